@@ -1,0 +1,70 @@
+"""Edits as plain data, so that describing one does not import libcst."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+HOLE = "__kept__"
+
+
+class Span(NamedTuple):
+    """Where a node is, as `ast` tells it: lines count from 1, and columns are UTF-8 bytes from 0."""
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """Replace an expression by `template`, in which `HOLE` stands for the expression at `kept`.
+
+    `kept` is the target itself, or an expression inside it. Parentheses are added where the place needs them.
+    """
+
+    target: Span
+    template: str
+    kept: Span | None = None
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Put a statement under `if condition:`. Neighbours with the same condition share one `if`."""
+
+    statement: Span
+    condition: str
+
+
+@dataclass(frozen=True)
+class Hoist:
+    """Move a statement, with its comments, above an earlier one in the same block."""
+
+    statement: Span
+    above: Span
+
+
+@dataclass(frozen=True)
+class Insert:
+    """Put statements before another, at its indentation."""
+
+    before: Span
+    code: str
+
+
+@dataclass(frozen=True)
+class AddImport:
+    """Add an import statement to those at the top of the file."""
+
+    code: str
+
+
+@dataclass(frozen=True)
+class AddHelper:
+    """Define a function below the imports at the top of the file."""
+
+    code: str
+
+
+Edit = Rewrite | Guard | Hoist | Insert | AddImport | AddHelper
