@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 HOLE = "__kept__"
+FENCE = "# %%"
+"""Starts a comment that opens a notebook's cell. No edit moves one, and no guard reaches across one."""
 
 
 class Span(NamedTuple):

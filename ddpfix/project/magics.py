@@ -1,0 +1,44 @@
+"""The lines of a notebook's cell that are IPython's, not Python."""
+
+from __future__ import annotations
+
+import re
+
+from ddpfix.project.lexing import skeleton
+
+_PYTHON_CELL_MAGICS = frozenset({"capture", "debug", "prun", "time", "timeit"})
+_CELL_MAGIC = re.compile(r"(?:[ \t]*(?:#.*)?\n)*[ \t]*%%(\w+)")
+_MAGIC = re.compile(
+    r"""[ \t]*(?:
+        [%!?]                                                   # %time, !ls, ?name
+      | [\w.,() \t]+=[ \t]*[%!]                                 # files = !ls
+      | [\w.*]+\?\??[ \t]*$                                     # name?
+      | (?:cat|cd|conda|cp|env|ls|mkdir|mv|pip|rm|run)[ \t]+    # magics work without their sign too
+        (?!(?:and|or|if|in|is|not)\b)(?:[\w~$'"]|[-./]+[\w/]|\.\.)
+    )""",
+    re.VERBOSE,
+)
+
+
+def magic_lines(lines: list[str]) -> set[int]:
+    """The indices of the lines to pass over."""
+    cell_magic = _CELL_MAGIC.match("\n".join(lines))
+    if cell_magic and cell_magic[1] not in _PYTHON_CELL_MAGICS:
+        return set(range(len(lines)))
+    magics: set[int] = set()
+    statement_start = 0
+    for index, line in enumerate(lines):
+        if index - 1 in magics and lines[index - 1].endswith("\\"):
+            magics.add(index)
+        elif _MAGIC.match(line) and _is_complete(lines[statement_start:index]):
+            magics.add(index)
+        if index in magics:
+            statement_start = index + 1
+    return magics
+
+
+def _is_complete(lines: list[str]) -> bool:
+    """Whether the next line starts a statement, rather than going on with a string or a bracket."""
+    bones = skeleton("\n".join([*lines, ""]))
+    in_brackets = sum(map(bones.count, "([{")) > sum(map(bones.count, ")]}"))
+    return not in_brackets and not bones.endswith(("$", "\\\n"))

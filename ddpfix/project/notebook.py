@@ -1,0 +1,162 @@
+"""A Jupyter notebook as one Python text.
+
+A comment opens each code cell, and another stands in for each line of IPython's. The codemods take both for
+fences, which no edit moves or crosses, so that the edited text can be cut into cells again.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from codemods.edits import FENCE
+from ddpfix.project import json_spans
+from ddpfix.project.errors import Refused
+from ddpfix.project.lexing import skeleton
+from ddpfix.project.magics import magic_lines
+from ddpfix.project.source import MAX_CODE_BYTES, Place, Source, plain_line_ends, split_lines, with_line_ends_of
+
+MAX_NOTEBOOK_BYTES = 64_000_000
+
+_CELL_MARK = f"{FENCE} <ddpfix cell>"
+_MAGIC_MARK = f"{FENCE} <ddpfix magic>"
+_STAND_IN = re.compile(rf"^([ \t]*)(pass  )?{re.escape(_MAGIC_MARK)}$", re.MULTILINE)
+
+
+class Cell(NamedTuple):
+    number: int
+    """Among all cells, Markdown too, from 1."""
+    typed: str
+    code: str
+    """`typed` with plain line ends, and stand-ins for the magics."""
+    magics: list[str]
+
+
+@dataclass(frozen=True)
+class Notebook(Source):
+    cells: list[Cell]
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return [line for cell in self.cells for line in ("", *plain_line_ends(cell.typed).split("\n"))] + [""]
+
+    def is_authors(self, line: int) -> bool:
+        return line not in self._mark_lines and line < len(self.lines)
+
+    def place(self, line: int) -> Place:
+        if not self.cells:
+            return super().place(line)
+        index = max(bisect_right(self._mark_lines, line) - 1, 0)
+        within = max(line - self._mark_lines[index], 1)
+        document, span = self._document, self._source_spans[index]
+        pieces = list(json_spans.items(document, span.start)) if document[span.start] == "[" else []
+        offset = pieces[min(within, len(pieces)) - 1].start if pieces else span.start
+        return Place(within, self.cells[index].number, document.count("\n", 0, offset) + 1)
+
+    def encode(self, text: str) -> bytes:
+        before, *codes = (code.removesuffix("\n") for code in text.split(_CELL_MARK + "\n"))
+        if before or len(codes) != len(self.cells):
+            raise Refused("the edit does not keep to the notebook's cells")
+        document = self._document
+        for cell, code, span in reversed(list(zip(self.cells, codes, self._source_spans, strict=True))):
+            if code != cell.code:
+                typed = with_line_ends_of(cell.typed, _with_magics(code, cell))
+                document = document[: span.start] + _respell(document, span, typed) + document[span.stop :]
+        return document.encode()
+
+    @cached_property
+    def _mark_lines(self) -> list[int]:
+        return [number for number, line in enumerate(self.text.split("\n"), 1) if line == _CELL_MARK]
+
+    @cached_property
+    def _document(self) -> str:
+        return self.data.decode()
+
+    @cached_property
+    def _source_spans(self) -> list[slice]:
+        document = self._document
+        spans = list(json_spans.items(document, json_spans.member(document, document.index("{"), "cells").start))
+        return [json_spans.member(document, spans[cell.number - 1].start, "source") for cell in self.cells]
+
+
+def read_notebook(data: bytes) -> Notebook:
+    try:
+        content = json.loads(data.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"is a broken notebook, not valid JSON: {error}") from None
+    if not isinstance(content, dict) or not isinstance(content.get("cells"), list):
+        raise Refused("is not a notebook of format 4: it has no list of cells")
+    sources = dict(enumerate(map(_code_of, content["cells"]), 1)) if _is_python(content.get("metadata")) else {}
+    if sum(len(typed or "") for typed in sources.values()) > MAX_CODE_BYTES:
+        raise Refused(f"has more code than the limit of {MAX_CODE_BYTES // 10**6} MB")
+    cells = [_cell(number, typed) for number, typed in sources.items() if typed]
+    return Notebook(data, "".join(f"{_CELL_MARK}\n{cell.code}\n" for cell in cells), cells)
+
+
+def _is_python(metadata: Any) -> bool:
+    for section, key in (("language_info", "name"), ("kernelspec", "language")):
+        try:
+            return "python" in metadata[section][key].lower()
+        except (KeyError, TypeError, AttributeError):
+            continue
+    return True
+
+
+def _code_of(cell: Any) -> str | None:
+    if not isinstance(cell, dict):
+        raise Refused("is a broken notebook: a cell is not a JSON object")
+    if cell.get("cell_type") != "code":
+        return None
+    try:
+        return "".join(cell["source"])
+    except (KeyError, TypeError):
+        raise Refused("is a broken notebook: the source of a code cell is not text") from None
+
+
+def _cell(number: int, typed: str) -> Cell:
+    lines = plain_line_ends(typed).split("\n")
+    magics = []
+    indices = magic_lines(lines)
+    for index in sorted(indices):
+        line = lines[index]
+        magics.append(line)
+        indent = line[: len(line) - len(line.lstrip(" \t"))]
+        # An indented magic may be all that its block holds.
+        opens_block = indent and index - 1 not in indices and _follows_colon(lines[:index])
+        lines[index] = f"{indent}pass  {_MAGIC_MARK}" if opens_block else _MAGIC_MARK
+    return Cell(number, typed, "\n".join(lines), magics)
+
+
+def _follows_colon(lines: list[str]) -> bool:
+    return skeleton("\n".join(lines)).rstrip().endswith(":")
+
+
+def _with_magics(code: str, cell: Cell) -> str:
+    """Put the magics back, each indented by as much more as its stand-in is."""
+    stand_ins = list(_STAND_IN.finditer(cell.code))
+    if len(_STAND_IN.findall(code)) != len(stand_ins):
+        raise Refused("the edit would move a magic to another cell")
+    pairs = zip(stand_ins, cell.magics, strict=True)
+
+    def restore(now: re.Match[str]) -> str:
+        before, magic = next(pairs)
+        return now[1][: len(now[1]) - len(before[1])] + magic
+
+    return _STAND_IN.sub(restore, code)
+
+
+def _respell(document: str, span: slice, typed: str) -> str:
+    """`typed` as JSON, laid out like the value at `span`. A line that was there keeps its escapes."""
+    ensure_ascii = document.isascii()
+    if document[span.start] != "[":
+        return json.dumps(typed, ensure_ascii=ensure_ascii)
+    pieces = list(json_spans.items(document, span.start))
+    spellings = {json.loads(document[piece]): document[piece] for piece in pieces}
+    opening, closing = document[span.start : pieces[0].start], document[pieces[-1].stop : span.stop]
+    separator = document[pieces[0].stop : pieces[1].start] if len(pieces) > 1 else "," + opening[1:]
+    lines = (spellings.get(line) or json.dumps(line, ensure_ascii=ensure_ascii) for line in split_lines(typed))
+    return opening + separator.join(lines) + closing
