@@ -70,3 +70,13 @@ class AddHelper:
 
 
 Edit = Rewrite | Guard | Hoist | Insert | AddImport | AddHelper
+
+
+def spans_of(edit: Edit) -> tuple[Span, ...]:
+    """The places that an edit names."""
+    match edit:
+        case Rewrite(span) | Guard(span) | Insert(span):
+            return (span,)
+        case Hoist(statement, above):
+            return statement, above
+    return ()

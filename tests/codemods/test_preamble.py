@@ -1,0 +1,56 @@
+import pytest
+
+from codemods.edits import HOLE, AddHelper, AddImport, Rewrite
+
+HELPER = "def u(m):\n    return m\n"
+
+
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [
+        ('"""Doc."""\nfrom __future__ import annotations\n', "x = m\n"),
+        ('"""Doc."""\n', "x = m\n"),
+        ("import sys\nsys.path.append(1)\nimport kit\n", "x = m\nimport late\n"),
+        ("import a\ntry:\n    import b\nexcept ImportError:\n    b = None\n", "x = m\n"),
+        ("import a\n", "def f():\n    x = m\nf()\nimport late\n"),
+        ("import a\n", "if a:\n    import b\n    x = m\n"),
+        ("import a\n", "# About x\nx = m\n"),
+    ],
+)
+def test_a_helper_goes_below_the_imports_and_above_its_use(code, above, below):
+    source = code(f"{above}\n{below}")
+    model = source.expression("m")
+    edited = source.edited(AddHelper(HELPER), Rewrite(model, f"u({HOLE})", model), AddHelper(HELPER))
+    assert edited == f"{above}\n\n{HELPER}\n\n{below.replace('= m', '= u(m)')}"
+
+
+def test_without_imports_a_helper_goes_between_the_header_and_the_first_comment(code):
+    edited = code("#!/bin/python\n# Licence\n\n# Packs\ndef f(): pass\n").edited(AddHelper(HELPER))
+    assert edited == f"#!/bin/python\n# Licence\n\n{HELPER}\n\n# Packs\ndef f(): pass\n"
+
+
+def test_a_helper_takes_the_files_quotes_and_indent(code):
+    helper = 'def u(m):\n    """Doc."""\n    if m == "a":\n        return "it\'s"\n'
+    edited = code("import a\nif 'x':\n  pass\n").edited(AddHelper(helper))
+    assert 'def u(m):\n  """Doc."""\n  if m == \'a\':\n    return "it\'s"\n' in edited
+
+
+@pytest.mark.parametrize(
+    ("before", "new", "after"),
+    [
+        (
+            "import abc\nimport os\n\nimport torch\n",
+            "import copy",
+            "import abc\nimport copy\nimport os\n\nimport torch\n",
+        ),
+        ('"""D."""\n\nimport os\n', "import copy", '"""D."""\n\nimport copy\nimport os\n'),
+        ("import torch\n\nx = 1\n", "import copy", "import copy\n\nimport torch\n\nx = 1\n"),
+        ("import torch\nimport yaml\n", "import torch.nn as nn", "import torch\nimport torch.nn as nn\nimport yaml\n"),
+        ("import torch\n\nx = 1\n", "from kit import u", "import torch\n\nfrom kit import u\n\nx = 1\n"),
+        ("def f(): pass\n", "from kit import u", "from kit import u\n\n\ndef f(): pass\n"),
+        ("import copy\n", "import copy", "import copy\n"),
+        ("from __future__ import annotations\n", "import abc", "from __future__ import annotations\n\nimport abc\n"),
+    ],
+)
+def test_an_import_goes_among_its_kin(code, before, new, after):
+    assert code(before).edited(AddImport(new)) == after
