@@ -28,11 +28,9 @@ def magic_lines(lines: list[str]) -> set[int]:
     magics: set[int] = set()
     statement_start = 0
     for index, line in enumerate(lines):
-        if index - 1 in magics and lines[index - 1].endswith("\\"):
+        goes_on = index - 1 in magics and lines[index - 1].endswith("\\")
+        if goes_on or (_MAGIC.match(line) and _is_complete(lines[statement_start:index])):
             magics.add(index)
-        elif _MAGIC.match(line) and _is_complete(lines[statement_start:index]):
-            magics.add(index)
-        if index in magics:
             statement_start = index + 1
     return magics
 

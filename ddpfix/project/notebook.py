@@ -59,7 +59,7 @@ class Notebook(Source):
 
     def encode(self, text: str) -> bytes:
         before, *codes = (code.removesuffix("\n") for code in text.split(_CELL_MARK + "\n"))
-        if before or len(codes) != len(self.cells):
+        if before or len(codes) != len(self.cells) or any(map(_starts_indented, codes)):
             raise Refused("the edit does not keep to the notebook's cells")
         document = self._document
         for cell, code, span in reversed(list(zip(self.cells, codes, self._source_spans, strict=True))):
@@ -119,20 +119,20 @@ def _code_of(cell: Any) -> str | None:
 
 def _cell(number: int, typed: str) -> Cell:
     lines = plain_line_ends(typed).split("\n")
-    magics = []
-    indices = magic_lines(lines)
-    for index in sorted(indices):
-        line = lines[index]
-        magics.append(line)
-        indent = line[: len(line) - len(line.lstrip(" \t"))]
-        # An indented magic may be all that its block holds.
-        opens_block = indent and index - 1 not in indices and _follows_colon(lines[:index])
-        lines[index] = f"{indent}pass  {_MAGIC_MARK}" if opens_block else _MAGIC_MARK
+    if _MAGIC_MARK in typed or _CELL_MARK in typed:
+        raise Refused(f"cell {number} has a comment that ddpfix uses as a mark of its own")
+    indices = sorted(magic_lines(lines))
+    magics = [lines[index] for index in indices]
+    for index in indices:
+        code_above = skeleton("\n".join(lines[:index])).rstrip() if lines[index].startswith((" ", "\t")) else ""
+        indent = lines[index].removesuffix(lines[index].lstrip(" \t")) if code_above else ""
+        # A magic may be all that its block holds.
+        lines[index] = indent + ("pass  " if code_above.endswith(":") else "") + _MAGIC_MARK
     return Cell(number, typed, "\n".join(lines), magics)
 
 
-def _follows_colon(lines: list[str]) -> bool:
-    return skeleton("\n".join(lines)).rstrip().endswith(":")
+def _starts_indented(code: str) -> bool:
+    return next((line for line in skeleton(code).split("\n") if line.strip()), "").startswith((" ", "\t"))
 
 
 def _with_magics(code: str, cell: Cell) -> str:

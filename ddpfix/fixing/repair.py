@@ -1,0 +1,123 @@
+"""Making as many fixes as pass their checks."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ddpfix.findings import Finding
+from ddpfix.fixing.editing import FixFailed
+from ddpfix.fixing.survey import Progress, Survey
+from ddpfix.fixing.tracking import Fault, origins
+from ddpfix.fixing.units import Unit, connected, units_of
+from ddpfix.fixing.verification import verified
+from ddpfix.project import Project
+from ddpfix.project.writing import Replacement
+from ddpfix.rules import NAMES
+
+_MAX_ROUNDS = 10
+
+
+@dataclass
+class Repair:
+    """A project on its way from `before` to `after`, in memory."""
+
+    before: Survey
+    after: Survey
+    made: list[Unit] = field(default_factory=list)
+    dropped: dict[Fault, str] = field(default_factory=dict)
+    """The findings of `before` whose fix failed its checks, with the reason."""
+
+    @classmethod
+    def start(cls, survey: Survey) -> Repair:
+        return cls(survey, survey)
+
+    def make_all(self, *, unsafe: bool, progress: Progress | None = None) -> None:
+        """Go on until a second run would change nothing: one fix can make another possible."""
+        for _ in range(_MAX_ROUNDS):
+            if not self.make(units_of(self.after.findings, unsafe=unsafe), progress):
+                return
+
+    def make(self, units: Sequence[Unit], progress: Progress | None = None) -> list[Unit]:
+        """Make those of the units that pass, and return them. One analysis does for all, unless some fail."""
+        base = self.after
+        passed: list[Unit] = []
+        pending = [list(units)] if units else []
+        while pending:
+            batch = pending.pop()
+            try:
+                self.after = verified(base, [*passed, *batch], progress)
+                passed += batch
+            except FixFailed as failure:
+                if len(batch) > 1:
+                    pending += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
+                else:
+                    self._drop(batch[0], base, str(failure))
+            if pending:
+                gc.collect()  # the command line turns the collector off, and analyses would pile up
+        self.made += passed
+        return passed
+
+    def replacements(self) -> list[list[Replacement]]:
+        """The files that change, in the groups that fixes tie together."""
+        groups = (sorted({path for unit in units for path in unit.paths}) for units in connected(self.made, _paths))
+        return [[self._replacement(path) for path in paths] for paths in groups]
+
+    def give_up(self, paths: Collection[Path]) -> None:
+        """Take back the fixes in these files, which are whole groups."""
+        self.made = [unit for unit in self.made if unit.paths.isdisjoint(paths)]
+        texts = self.texts()
+        self.after = self.before.of(self.before.project.edited(texts)) if texts else self.before
+
+    def texts(self) -> dict[Path, str]:
+        return {path: self.after.project.text(path) for unit in self.made for path in unit.paths}
+
+    def mended(self) -> list[Finding]:
+        """The findings of `before` that are gone."""
+        staying = set(self._origins(self.after).values())
+        return [finding for finding in self.before.findings if Fault.of(finding) not in staying]
+
+    def left(self, *, written: bool) -> list[Finding]:
+        """The findings that stay: at their new lines if the files were written, else at their old ones."""
+        if written:
+            origin = self._origins(self.after)
+            return [self._explained(finding, origin[Fault.of(finding)]) for finding in self.after.findings]
+        mended = set(self.mended())
+        return [
+            self._explained(finding, Fault.of(finding)) for finding in self.before.findings if finding not in mended
+        ]
+
+    def failures(self) -> list[tuple[Finding, str]]:
+        """The findings of `before` that stay because their fix was dropped, with the reason."""
+        faults = {Fault.of(finding): finding for finding in self.left(written=False)}
+        return [(faults[fault], reason) for fault, reason in self.dropped.items() if fault in faults]
+
+    def _origins(self, survey: Survey) -> dict[Fault, Fault | None]:
+        return origins(self.before, survey, {Fault.of(finding) for unit in self.made for finding in unit.findings})
+
+    def _drop(self, unit: Unit, base: Survey, reason: str) -> None:
+        origin = self._origins(base)
+        for finding in unit.findings:
+            self.dropped[origin[Fault.of(finding)] or Fault.of(finding)] = reason
+
+    def _explained(self, finding: Finding, origin: Fault | None) -> Finding:
+        if origin is None or origin not in self.dropped:
+            return finding
+        apology = f"The fix was dropped, which is ddpfix's fault and not your code's: {self.dropped[origin]}."
+        return replace(finding, fix=None, advice=f"{finding.advice} {apology}")
+
+    def _replacement(self, path: Path) -> Replacement:
+        return Replacement(path, self.before.project.source(path).data, self.after.project.source(path).data)
+
+
+def _paths(unit: Unit) -> set[Path]:
+    return unit.paths
+
+
+def mend(project: Project, rules: Collection[str] = NAMES, *, unsafe: bool = False) -> Repair:
+    """Do in memory what `ddpfix apply` does. The result's `texts()` are the edited files."""
+    repair = Repair.start(Survey.take(project, rules))
+    repair.make_all(unsafe=unsafe)
+    return repair

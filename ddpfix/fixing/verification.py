@@ -1,0 +1,94 @@
+"""The checks that fixes pass before any file is written."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from codemods.edits import Edit, Guard, Hoist, Rewrite, spans_of
+from ddpfix.fixing.editing import FixFailed, edited_texts, edits_by_file
+from ddpfix.fixing.survey import Progress, Survey
+from ddpfix.fixing.tracking import Fault, origins
+from ddpfix.fixing.units import Unit
+from ddpfix.project import Project, Refused
+from ddpfix.project.lexing import literals
+
+
+def verified(before: Survey, units: Sequence[Unit], progress: Progress | None = None) -> Survey:
+    """The survey of the project with these fixes made. Raises `FixFailed` if they do not pass."""
+    fixes = [fix for unit in units for fix in unit.fixes]
+    try:
+        edited = before.project.edited(edited_texts(before.project, fixes))
+    except Refused as refusal:
+        raise FixFailed(str(refusal)) from None
+    for path, edits in edits_by_file(fixes).items():
+        _require_compiles(before.project, edited, path)
+        _require_rest_unchanged(before.project, edited, path, edits)
+    after = before.of(edited, progress)
+    _require_mended(before, after, {Fault.of(finding) for unit in units for finding in unit.findings})
+    return after
+
+
+def _require_compiles(original: Project, edited: Project, path: Path) -> None:
+    """Compiling the tree rather than the text allows for newer syntax; what the original gets wrong is excused."""
+    if edited.tree(path) is None:
+        raise FixFailed(f"the edited {path.name} would not parse ({edited.errors[path]})")
+    if (complaint := _complaint(edited.tree(path))) and not _complaint(original.tree(path)):
+        raise FixFailed(f"the edited {path.name} would not compile ({complaint})")
+
+
+def _complaint(tree: ast.Module | None) -> str | None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            compile(tree or "", "<edited>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        except (SyntaxError, ValueError, RecursionError) as error:
+            return getattr(error, "msg", str(error))
+    return None
+
+
+def _require_rest_unchanged(original: Project, edited: Project, path: Path, edits: list[Edit]) -> None:
+    """Every line of code that no edit names is still there, to the byte and in order, and so is every comment."""
+    old, new = original.text(path), edited.text(path)
+    named = _lines_named(edits, original.tree(path) or ast.Module([], []))
+    remaining = iter(new.split("\n"))
+    for number, line in enumerate(old.split("\n"), 1):
+        if number not in named and line.strip()[:1] not in ("", "#") and line not in remaining:
+            raise FixFailed(f"it would also change line {number} of {path.name}")
+    if lost := _comments(old) - _comments(new):
+        raise FixFailed(f"it would lose the comment {next(iter(lost))!r}")
+
+
+def _lines_named(edits: list[Edit], tree: ast.Module) -> set[int]:
+    """The lines that the edits may change. Of an anchor, that is the first, which other statements may share."""
+    first_decorators = {
+        node.lineno: node.decorator_list[0].lineno
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) and node.decorator_list
+    }
+    lines = {span.line for edit in edits for span in spans_of(edit)}
+    for edit in edits:
+        match edit:
+            case Rewrite(span):
+                lines.update(range(span.line, span.end_line + 1))
+            case Guard(span) | Hoist(span):
+                lines.update(range(first_decorators.get(span.line, span.line), span.end_line + 1))
+    return lines
+
+
+def _comments(text: str) -> Counter[str]:
+    return Counter(text[literal.start : literal.end] for literal in literals(text) if literal.is_comment)
+
+
+def _require_mended(before: Survey, after: Survey, meant_to_go: set[Fault]) -> None:
+    for path, cause in after.analysis.failures.items():
+        if path not in before.analysis.failures:
+            raise FixFailed(f"{path.name} could no longer be analysed ({cause})")
+    for fault, origin in origins(before, after, meant_to_go).items():
+        if origin is None:
+            raise FixFailed(f"it would bring a new {fault.rule} finding into {fault.path.name}")
+        if origin in meant_to_go:
+            raise FixFailed("the finding would still be there")

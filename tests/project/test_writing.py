@@ -1,0 +1,49 @@
+import errno
+import os
+
+import pytest
+
+from ddpfix.project.writing import Replacement, WriteError, replace_together
+
+
+@pytest.fixture
+def group(tmp_path):
+    for name in "abc":
+        (tmp_path / name).write_bytes(b"old")
+    return [Replacement(tmp_path / name, b"old", b"new") for name in "abc"]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def fail_once(monkeypatch, function, nth, error):
+    real, calls = getattr(os, function), iter(range(100))
+
+    def flaky(*arguments):
+        if next(calls) == nth:
+            raise error
+        return real(*arguments)
+
+    monkeypatch.setattr(os, function, flaky)
+
+
+def test_a_group_is_replaced(group, tmp_path):
+    replace_together(group)
+    assert contents(tmp_path) == dict.fromkeys("abc", b"new")
+
+
+@pytest.mark.parametrize("function", ["fsync", "replace"])
+@pytest.mark.parametrize("nth", range(3))
+def test_a_failure_at_any_step_leaves_every_original(group, tmp_path, monkeypatch, function, nth):
+    fail_once(monkeypatch, function, nth, OSError(errno.ENOSPC, "No space left on device"))
+    with pytest.raises(WriteError, match="no space left"):
+        replace_together(group)
+    assert contents(tmp_path) == dict.fromkeys("abc", b"old")
+
+
+def test_an_interrupt_between_files_leaves_every_original(group, tmp_path, monkeypatch):
+    fail_once(monkeypatch, "replace", 2, KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        replace_together(group)
+    assert contents(tmp_path) == dict.fromkeys("abc", b"old")
