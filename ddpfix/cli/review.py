@@ -1,0 +1,69 @@
+"""`ddpfix apply -i`: a question for each fix."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from ddpfix.fixing import Repair, Survey, Unit, edited_texts, units_of
+from ddpfix.report.fixes import FixView
+from ddpfix.report.results import Found
+from ddpfix.report.terminal import show_block, show_sentence
+
+_ANSWERS = {"y": "yes", "n": "no", "a": "all", "q": "quit"}
+_HELP = "`y` makes this fix, `n` skips it, `a` makes it and all the rest, `q` stops and keeps those accepted."
+
+
+@dataclass
+class Review:
+    console: Console
+    _standing_answer: str | None = None
+    """An `a` or a `q` holds for the projects that follow, too."""
+
+    def repair(self, survey: Survey, *, unsafe: bool) -> Repair:
+        """Ask about each fix that passes its checks, and make those that are accepted."""
+        whole = Repair.start(survey)
+        offered = whole.make(units_of(survey.findings, unsafe=unsafe))
+        accepted: list[Unit] = []
+        for number, unit in enumerate(offered, 1):
+            answer = self._standing_answer
+            if answer is None:
+                self._show(survey, accepted, unit)
+                answer = self._ask(f"Make this fix? ({number} of {len(offered)})")
+            if answer in ("a", "q"):
+                self._standing_answer = answer
+            if answer in ("a", "y"):
+                accepted.append(unit)
+        if accepted == offered:
+            return whole
+        part = Repair(survey, survey, dropped=whole.dropped)
+        part.make(accepted)
+        return part
+
+    def _show(self, survey: Survey, accepted: list[Unit], unit: Unit) -> None:
+        """The diff is against the fixes accepted so far, so that a helper appears with the first that needs it."""
+        project = survey.project
+        earlier = [fix for other in accepted if not other.paths.isdisjoint(unit.paths) for fix in other.fixes]
+        before, after = (project.edited(edited_texts(project, fixes)) for fixes in (earlier, earlier + unit.fixes))
+        mended = [Found(finding, project) for finding in unit.findings]
+        show_block(self.console, FixView("fix", mended, unit.paths, before, after))
+
+    def _ask(self, question: str) -> str:
+        choices = ", ".join(f"[{letter}]{word[1:]}" for letter, word in _ANSWERS.items())
+        while True:
+            self.console.print(Text.assemble((question, "bold"), f" {choices}: "), end="", soft_wrap=True)
+            try:
+                line = sys.stdin.readline()
+            except KeyboardInterrupt:
+                self.console.line()
+                show_sentence(self.console, "Nothing was written.")
+                raise click.Abort from None
+            self.console.line(1 if sys.stdin.isatty() and line else 2)
+            reply = line.strip().lower() if line else "q"
+            if reply in _ANSWERS or reply in _ANSWERS.values():
+                return reply[0]
+            show_sentence(self.console, _HELP, style="")

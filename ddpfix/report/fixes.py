@@ -1,0 +1,60 @@
+"""Fixes in the terminal: the reasons, then the diffs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from ddpfix.findings import Finding
+from ddpfix.fixing import Repair
+from ddpfix.project import Project
+from ddpfix.report.console import Canvas
+from ddpfix.report.diff import DiffView
+from ddpfix.report.finding import headline
+from ddpfix.report.results import Found
+
+
+@dataclass(frozen=True)
+class FixView:
+    """A renderable: give it to `Console.print`."""
+
+    verdict: str
+    mended: Sequence[Found]
+    paths: Collection[Path]
+    before: Project
+    after: Project
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        canvas = Canvas(console, options)
+        alike: dict[tuple[str, str, str], list[Found]] = {}
+        for found in self.mended:
+            alike.setdefault((found.finding.rule, found.finding.message, found.finding.advice), []).append(found)
+        for group in alike.values():
+            finding = group[0].finding
+            is_unsafe = finding.fix is not None and finding.fix.safety == "unsafe"
+            yield from headline(canvas, self.verdict, "bold yellow" if is_unsafe else "bold green", group[0])
+            places = Text(", ").join(canvas.text(str(found.start), "blue") for found in group)
+            launches = Text(", ".join(finding.launches), "magenta")
+            yield from canvas.hanging(Text("  "), Text.assemble(places, (" in ", "dim"), launches))
+            warning = Text("Unsafe. " if is_unsafe else "", "bold yellow")
+            yield from canvas.hanging(Text("  "), Text.assemble(warning, canvas.prose(finding.advice)))
+        for path in sorted(self.paths):
+            yield Text()
+            yield DiffView(path, self.before.source(path), self.after.source(path))
+
+
+def views_of(repair: Repair, verdict: str) -> Iterator[FixView]:
+    """One view for each group of files that were mended together."""
+    before, all_mended = repair.before.project, repair.mended()
+    for group in repair.replacements():
+        paths = {replacement.path for replacement in group}
+        mended = [finding for finding in all_mended if _home_of(finding) in paths]
+        yield FixView(verdict, [Found(finding, before) for finding in mended], paths, before, repair.after.project)
+
+
+def _home_of(finding: Finding) -> Path:
+    return finding.fix.edits[0].path if finding.fix and finding.fix.edits else finding.path

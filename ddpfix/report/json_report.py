@@ -1,0 +1,37 @@
+"""`check --format json`."""
+
+from __future__ import annotations
+
+import json
+
+from ddpfix.report.results import Found, Location, Results
+
+
+def as_json(results: Results) -> str:
+    findings = [_finding(found) for found in results.found]
+    errors = [{"path": path, "message": cause} for path, cause in results.named_errors]
+    return dumped({"findings": findings, "errors": errors})
+
+
+def dumped(document: object) -> str:
+    """Pure ASCII, with nothing in it that GitHub's runner would take for a command."""
+    return json.dumps(document, indent=2).replace("##[", r"##\u005b") + "\n"
+
+
+def _finding(found: Found) -> dict[str, object]:
+    finding = found.finding
+    return {
+        "rule": finding.rule,
+        **_where(found.start),
+        "column": found.start.column,
+        "message": finding.message,
+        "launches": finding.launches,
+        "trace": [{**_where(location), "note": note} for location, note in found.trace],
+        "fix": finding.fix and finding.fix.safety,
+        "advice": finding.advice,
+    }
+
+
+def _where(location: Location) -> dict[str, object]:
+    cell = {} if location.place.cell is None else {"cell": location.place.cell}
+    return {"path": location.path, **cell, "line": location.place.line}

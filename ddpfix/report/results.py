@@ -1,0 +1,90 @@
+"""What a run has to report, and where its findings are in the terms that a user knows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from codemods.edits import Span
+from ddpfix.findings import Finding, Step
+from ddpfix.fixing import Survey
+from ddpfix.project import Place, Project
+
+
+def relative(path: Path) -> str:
+    """Relative to the working directory, with forward slashes."""
+    try:
+        return Path(os.path.relpath(path)).as_posix()
+    except ValueError:  # on another drive
+        return path.as_posix()
+
+
+class Location(NamedTuple):
+    path: str
+    place: Place
+    column: int | None = None
+    """In characters, from 1."""
+
+    def __str__(self) -> str:
+        cell = self.place.cell and f"cell {self.place.cell}"
+        return ":".join(str(part) for part in (self.path, cell, self.place.line, self.column) if part)
+
+
+class Found(NamedTuple):
+    """A finding, with the project whose text its positions refer to."""
+
+    finding: Finding
+    project: Project
+
+    @property
+    def start(self) -> Location:
+        return self._locate(self.span.line, self.span.column)
+
+    @property
+    def end(self) -> Location:
+        """Just past the faulty expression."""
+        return self._locate(self.span.end_line, self.span.end_column)
+
+    @property
+    def span(self) -> Span:
+        return self.finding.span
+
+    @property
+    def trace(self) -> list[tuple[Location, str]]:
+        return [(self._locate_step(step), step.note) for step in self.finding.trace]
+
+    def _locate(self, line: int, byte_column: int) -> Location:
+        source = self.project.source(self.finding.path)
+        before = source.lines[line - 1].encode(errors="replace")[:byte_column].decode(errors="ignore")
+        return Location(relative(self.finding.path), source.place(line), len(before) + 1)
+
+    def _locate_step(self, step: Step) -> Location:
+        return Location(relative(step.path), self.project.source(step.path).place(step.line))
+
+
+@dataclass
+class Results:
+    """Of all the projects of one run."""
+
+    found: list[Found] = field(default_factory=list)
+    errors: dict[Path, str] = field(default_factory=dict)
+    limits: list[str] = field(default_factory=list)
+    files: int = 0
+
+    def add(self, survey: Survey, findings: Iterable[Finding]) -> None:
+        project = survey.project
+        self.found += [Found(finding, project) for finding in findings]
+        self.errors |= survey.errors
+        self.limits += survey.analysis.limits
+        self.files += sum(project.covers(path) and path not in project.errors for path in project.files)
+
+    @property
+    def named_errors(self) -> list[tuple[str, str]]:
+        return sorted((relative(path), cause) for path, cause in self.errors.items())
+
+    @property
+    def status(self) -> int:
+        return 2 if self.errors else 1 if self.found else 0

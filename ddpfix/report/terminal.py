@@ -1,0 +1,27 @@
+"""Printing results for a person."""
+
+from __future__ import annotations
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from ddpfix.report.console import Canvas
+from ddpfix.report.finding import FindingView
+from ddpfix.report.results import Results
+
+
+def show_block(console: Console, block: RenderableType) -> None:
+    console.print(block, crop=False)
+    console.line()
+
+
+def show_findings(console: Console, results: Results) -> None:
+    for finding, project in results.found:
+        show_block(console, FindingView(finding, project))
+
+
+def show_sentence(console: Console, sentence: str, label: str = "", style: str = "bold") -> None:
+    """Leaves long lines to the terminal, so that a command or a path can be copied in one piece."""
+    canvas = Canvas(console, console.options)
+    line = Text.assemble((f"{label}: ", style), canvas.prose(sentence)) if label else canvas.prose(sentence, style)
+    console.print(line, soft_wrap=True)
