@@ -17,7 +17,8 @@ _GENERIC = re.compile(rf"\b(?:def|class)[ \t]+{_NAME}[ \t]*(?=\[)")
 _ALIAS = re.compile(rf"{_STATEMENT_START}(type[ \t]+({_NAME}))[ \t]*(?=[\[=])", re.MULTILINE)
 _LAZY_IMPORT = re.compile(rf"{_STATEMENT_START}(lazy[ \t]+(import|from))\b", re.MULTILINE)
 _EXCEPT = re.compile(r"^[ \t\f]*except\b[ \t]*(\*?)([^:()\n]*:)?", re.MULTILINE)
-_STAR = re.compile(rf"\*{_NAME}[ \t]*:[ \t]*(\*)|(?<=[\w\])])\[(?:[^\[\]()\n]*,)?[ \t]*(\*)(?!\*)")
+_STARRED_ANNOTATION = re.compile(rf"\*{_NAME}[ \t]*:[ \t]*\*")
+_BRACKET_OR_STAR = re.compile(r"(?P<subscript>(?<=[\w\])])\[)|[()\[\]{}]|(?<=[\[,])\s*\*")
 _BRACKET = re.compile(r"[\[\]]")
 _GAP_BETWEEN_STRINGS = re.compile(r"(?:[ \t\f\n]|\\\n)*")
 
@@ -46,8 +47,19 @@ def _lower_statements(bones: str, characters: list[str]) -> None:
         characters[slice(*match.span(1))] = " " * len(match[1])
         if match[2]:
             characters[slice(*match.span(2))] = match[2].replace(",", "|")
-    for match in _STAR.finditer(bones):
+    for match in (*_STARRED_ANNOTATION.finditer(bones), *_stars_in_subscripts(bones)):
         characters[match.end() - 1] = " "
+
+
+def _stars_in_subscripts(bones: str) -> Iterator[re.Match[str]]:
+    is_subscript = [False]
+    for match in _BRACKET_OR_STAR.finditer(bones):
+        if match[0] in "([{":
+            is_subscript.append(bool(match["subscript"]))
+        elif match[0] in ")]}":
+            is_subscript = is_subscript[:-1] or [False]
+        elif is_subscript[-1]:
+            yield match
 
 
 def _erase_brackets(bones: str, start: int, characters: list[str]) -> None:

@@ -19,7 +19,7 @@ NEW_SYNTAX = [
     'x = t"{m.a} and {m.a != 1}"',
     "try: m.a\nexcept* ValueError: m.a",
     "try: m.a\nexcept ValueError, TypeError: m.a",
-    "def f(*args: *Ts) -> tuple[int, *Ts]: return x[*m.a]",
+    "def f(*args: *Ts) -> tuple[*Us, list[int], *Ts]: return x[*m.a]",
     "lazy import os\nlazy from a import b\nm.a",
 ]
 
