@@ -12,6 +12,8 @@ from codemods.edits import AddHelper, AddImport, Edit
 from codemods.entries import BLANK, Entry, has_fence, split_off_blanks, split_off_comments
 from codemods.style import Statement, Style
 
+_MOST_STATEMENTS_BETWEEN_IMPORTS = 8
+
 
 def add_to_preamble(module: cst.Module, edits: Iterable[Edit], style: Style, first_use: int) -> cst.Module:
     """Add imports and helpers. `first_use` is the index of the first statement that may need them."""
@@ -42,7 +44,7 @@ def _end_of_imports(body: Sequence[Statement]) -> int:
     """Where the docstring and the imports end. Code between imports, such as a change of `sys.path`, is passed."""
     end = 0
     for index, statement in enumerate(body):
-        if isinstance(statement, cst.FunctionDef | cst.ClassDef):
+        if isinstance(statement, cst.FunctionDef | cst.ClassDef) or index - end > _MOST_STATEMENTS_BETWEEN_IMPORTS:
             break
         if _imported_by(statement) or _is_conditional_import(statement) or (index == 0 and _is_docstring(statement)):
             end = index + 1

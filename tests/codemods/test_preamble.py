@@ -14,6 +14,7 @@ HELPER = "def u(m):\n    return m\n"
         ("import a\ntry:\n    import b\nexcept ImportError:\n    b = None\n", "x = m\n"),
         ("import a\n", "def f():\n    x = m\nf()\nimport late\n"),
         ("import a\n", "if a:\n    import b\n    x = m\n"),
+        ("import a\n", "a.step()\n" * 9 + "import late\nx = m\n"),
         ("import a\n", "# About x\nx = m\n"),
     ],
 )
