@@ -16,7 +16,7 @@ from ddpfix.report.inert import inert, inert_code
 _UNLIMITED = 100_000
 _PROSE_WIDTH = 120
 _NARROWEST_COLUMN = 36
-_ASCII = str.maketrans({"│": "|", "─": "-", "╭": "-", "╰": "`", "━": "^", "⋮": ":", "├": "|", "▶": ">"})
+_ASCII = str.maketrans({"│": "|", "─": "-", "╭": "-", "╰": "`", "━": "^", "┆": ":", "├": "|", "▶": ">"})
 
 
 class _Console(Console):
@@ -71,11 +71,13 @@ class Canvas:
     def hanging(self, lead: Text, body: Text, rail: Text | None = None) -> Iterator[Text]:
         """`body` after `lead`. Further lines start with `rail`, and under `body` if there is room for that."""
         width = self.width if self.width >= _UNLIMITED else min(self.width, _PROSE_WIDTH)
-        indent = Text("  ") if rail is None else rail.copy()
+        indent = Text() if rail is None else rail.copy()
         if lead and width - lead.cell_len >= _NARROWEST_COLUMN:
             indent.pad_right(lead.cell_len - indent.cell_len)
         else:
-            lead, body = lead[: len(indent)], Text.assemble(lead[len(indent) :], body)
+            edge = 0 if rail is None else len(rail)
+            lead, body = lead[:edge], Text.assemble(lead[edge:], body)
+            indent.pad_right(2)
         for index, line in enumerate(body.wrap(self.console, max(width - indent.cell_len, 8))):
             line.rstrip()
             yield _not_a_command(Text.assemble(indent if index else lead, line))

@@ -50,7 +50,7 @@ class DiffView:
         for index, hunk in enumerate(hunks):
             cell = self._cell(hunk[0])
             if index and cell == self._cell(hunks[index - 1][0]):
-                yield canvas.drawn(f"{margin}⋮")
+                yield canvas.drawn(f"{margin}┆")
             else:
                 name = relative(self.path) + ("" if cell is None else f":cell {cell}")
                 yield from canvas.hanging(

@@ -69,4 +69,4 @@ def _excerpt(canvas: Canvas, found: Found, margin: str) -> Iterator[Text]:
         gutter = canvas.drawn(f"{source.place(number).line} ".rjust(len(margin)) + "│ ")
         yield from listed(canvas, gutter, rail, code[indent:], [mark], "bold red")
     if numbers[-1] < span.end_line:
-        yield canvas.drawn(f"{margin}⋮")
+        yield canvas.drawn(f"{margin}┆")

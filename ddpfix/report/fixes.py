@@ -42,8 +42,10 @@ class FixView:
             yield from canvas.hanging(Text("  "), Text.assemble(places, (" in ", "dim"), launches))
             warning = Text("Unsafe. " if is_unsafe else "", "bold yellow")
             yield from canvas.hanging(Text("  "), Text.assemble(warning, canvas.prose(finding.advice)))
-        for path in sorted(self.paths):
             yield Text()
+        for index, path in enumerate(sorted(self.paths)):
+            if index:
+                yield Text()
             yield DiffView(path, self.before.source(path), self.after.source(path))
 
 
