@@ -1,0 +1,149 @@
+"""A rehearsal's results: a live table, a block for each launch that failed, and JSON."""
+
+from __future__ import annotations
+
+import json
+import linecache
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from ddpfix.findings import Finding, Launch
+from ddpfix.report.console import Canvas
+from ddpfix.report.listing import coloured, listed
+from ddpfix.report.results import relative
+from ddpfix.smoke.outcome import FAULTS, Outcome, Result
+from ddpfix.smoke.stage.places import Place
+
+_TAIL_LINES = 12
+_TAIL_BYTES = 16_000
+_LONGEST_LINE = 300
+_MESSAGE_LINES = 8
+
+
+def _style(result: Result) -> str:
+    return "bold green" if result == "ok" else "bold red" if result in FAULTS else "bold yellow"
+
+
+def _location(place: Place) -> str:
+    return f"{relative(Path(place.path))}:{place.line}"
+
+
+class LaunchTable:
+    """A renderable: a row for each launch, whether it is done, running or still to come."""
+
+    def __init__(self, launches: Sequence[Launch]) -> None:
+        self.outcomes: list[Outcome] = []
+        self._launches = launches
+        self._activity = ""
+        self._started = time.monotonic()
+        self._spinner = Spinner("line", "running", style="cyan")
+
+    def show_activity(self, activity: str) -> None:
+        self._activity = activity
+
+    def add(self, outcome: Outcome) -> None:
+        self.outcomes.append(outcome)
+        self._activity, self._started = "", time.monotonic()
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        canvas, outcomes = Canvas(console, options), list(self.outcomes)
+        table = Table(box=None, pad_edge=False, header_style="dim", show_header=False)
+        for justify in ("left", "left", "right"):
+            table.add_column(justify=justify, no_wrap=True)
+        table.add_column(overflow="fold")
+        for index, launch in enumerate(self._launches):
+            name = Text(launch, "bold magenta")
+            if index < len(outcomes):
+                verdict = outcomes[index].verdict
+                detail = _location(verdict.place) if verdict.place else verdict.message.partition("\n")[0]
+                result = Text(verdict.result, _style(verdict.result))
+                table.add_row(name, result, f"{outcomes[index].seconds:.1f} s", canvas.prose(detail))
+            elif index == len(outcomes):
+                table.add_row(name, self._spinner, f"{time.monotonic() - self._started:.1f} s", self._activity)
+            else:
+                table.add_row(name, Text("waiting", "dim"))
+        for segments in console.render_lines(table, options, pad=False):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            yield line
+
+
+@dataclass(frozen=True)
+class FailureView:
+    """A renderable for a launch that is not ok."""
+
+    outcome: Outcome
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        canvas, verdict = Canvas(console, options), self.outcome.verdict
+        headline, *more = verdict.message.splitlines() or [""]
+        label = f"{verdict.result}[{self.outcome.launch}]"
+        title = Text.assemble((label, _style(verdict.result)), " ", canvas.prose(headline, "bold"))
+        yield from canvas.hanging(Text(), title)
+        rail = canvas.drawn("      │ ")
+        for line in more[:_MESSAGE_LINES]:
+            yield from canvas.hanging(rail, canvas.text(line.expandtabs(4)), rail)
+        stops = [(f"rank {position.rank} {position.doing}", position.place) for position in verdict.positions]
+        if not stops and verdict.rank is not None:
+            stops = [(f"rank {verdict.rank}", verdict.place)]
+        for index, (who, place) in enumerate(stops):
+            where = Text.assemble(" at ", canvas.text(_location(place), "blue")) if place else Text()
+            yield from canvas.hanging(canvas.drawn("      ├─▶ " if index else "      ╭─▶ "), canvas.text(who) + where)
+            if place:
+                yield from _source_line(canvas, place, rail)
+        if verdict.hint:
+            lead = Text.assemble(canvas.drawn("      ├ "), ("hint  ", "bold blue"))
+            yield from canvas.hanging(lead, canvas.prose(verdict.hint), rail)
+        tail = _tail(self.outcome.log)
+        note = "the end of its output, from " if tail else "it printed nothing to "
+        yield Text.assemble(canvas.drawn("      ╰ "), note, canvas.text(str(self.outcome.log), "blue"))
+        for line in tail:
+            yield from listed(
+                canvas, canvas.drawn("        │ "), canvas.drawn("        │ "), Text(canvas.code(line), "dim")
+            )
+
+
+def _source_line(canvas: Canvas, place: Place, rail: Text) -> Iterator[Text]:
+    if source := linecache.getline(place.path, place.line).strip():
+        (code,) = coloured(canvas, [canvas.code(source)])
+        yield from listed(canvas, canvas.drawn(f"{place.line:>5} │ "), rail, code)
+
+
+def _tail(log: Path) -> list[str]:
+    """The last lines as a terminal would have left them: without colours, or a progress bar's earlier states."""
+    with log.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        text = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", file.read().decode(errors="replace"))
+    lines = (line.rstrip().rpartition("\r")[2][:_LONGEST_LINE] for line in text.split("\n"))
+    return [line for line in lines if line][-_TAIL_LINES:]
+
+
+def as_json(outcomes: Sequence[Outcome], findings: Sequence[Sequence[Finding]]) -> str:
+    """`findings` has, for each outcome, those of `ddpfix check` on its line."""
+    return json.dumps({"launches": list(map(_entry, outcomes, findings))}, indent=2) + "\n"
+
+
+def _entry(outcome: Outcome, findings: Sequence[Finding]) -> dict[str, object]:
+    verdict = outcome.verdict
+    positions = (
+        f"rank {position.rank} {position.doing}" + (f" at {_location(position.place)}" if position.place else "")
+        for position in verdict.positions
+    )
+    explained = (f"ddpfix check finds {finding.rule}: {finding.message}" for finding in findings)
+    return {
+        "launch": outcome.launch,
+        "result": verdict.result,
+        "rank": verdict.rank,
+        "path": verdict.place and relative(Path(verdict.place.path)),
+        "line": verdict.place and verdict.place.line,
+        "message": "; ".join([verdict.message, *positions, *explained]),
+    }

@@ -1,0 +1,118 @@
+"""Match the ranks' collectives with each other, to find those that can never complete."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ddpfix.smoke.process import Process, place_from
+from ddpfix.smoke.stage.places import Place
+
+
+@dataclass(eq=False)
+class Channel:
+    """Ranks that must make the same calls in the same order."""
+
+    world: str
+    members: list[int]
+    made: Counter[int] = field(default_factory=Counter)
+    incomplete: dict[int, dict[int, Call]] = field(default_factory=dict)
+    """By turn and by rank, the calls that not all members have matched."""
+
+
+class Call(NamedTuple):
+    channel: Channel
+    turn: int
+    process: Process
+    name: str
+    signature: str
+    place: Place | None
+
+    @property
+    def absent(self) -> list[int]:
+        return [rank for rank in self.channel.members if self.channel.made[rank] <= self.turn]
+
+
+class Stall(NamedTuple):
+    cause: str
+    calls: list[Call]
+    leaver: Process | None = None
+
+
+class Channels:
+    def __init__(self, processes: dict[int, Process]) -> None:
+        self._processes = processes
+        self._channels: dict[tuple[str, str], Channel] = {}
+        self._members: dict[tuple[str, int], Process] = {}
+        self._blocking: dict[Process, Call] = {}
+        self.matches_messages = True
+
+    @property
+    def were_used(self) -> bool:
+        return bool(self._channels)
+
+    def enter(self, process: Process, event: dict[str, Any]) -> Stall | None:
+        """Add a call. If another rank has made a different one in this turn, that is a stall."""
+        world, name, members, rank = event["channel"]
+        if event["signature"] == "message" and not self.matches_messages:
+            return None
+        channel = self._channels.setdefault((world, name), Channel(world, members))
+        self._members[world, rank] = process
+        turn = channel.made[rank]
+        channel.made[rank] += 1
+        call = Call(channel, turn, process, event["name"], event["signature"], place_from(event["place"]))
+        if event["blocks"]:
+            self._blocking[process] = call
+        together = channel.incomplete.setdefault(turn, {})
+        together[rank] = call
+        if any(other.signature != call.signature for other in together.values()):
+            return Stall("the ranks are in different collectives", list(together.values()))
+        if not call.absent:
+            del channel.incomplete[turn]
+        return None
+
+    def waiting_in(self, process: Process) -> Call | None:
+        call = self._blocking.get(process)
+        return call if call and self._awaited(call) else None
+
+    def stall(self) -> Stall | None:
+        return self._desertion() or self._deadlock()
+
+    def _incomplete(self) -> list[Call]:
+        turns = (turn for channel in self._channels.values() for turn in channel.incomplete.values())
+        return [call for turn in turns for call in turn.values()]
+
+    def _desertion(self) -> Stall | None:
+        if any(process.has_left for process in self._processes.values()):
+            for call in self._incomplete():
+                for peer in self._awaited(call):
+                    if peer and peer.has_left and not self._may_return(call, peer):
+                        return Stall(f"rank {peer.rank} has left while another waits for it", [call], peer)
+        return None
+
+    @staticmethod
+    def _may_return(call: Call, peer: Process) -> bool:
+        """A process that has destroyed one group can still join the next."""
+        return call.name == "init_process_group" and not peer.is_ending
+
+    def _deadlock(self) -> Stall | None:
+        """Ranks that wait for each other, in different groups or for messages."""
+        stuck = {process: call for process in self._blocking if (call := self.waiting_in(process))}
+        while free := [process for process, call in stuck.items() if stuck.keys().isdisjoint(self._awaited(call))]:
+            for process in free:
+                del stuck[process]
+        return Stall("the ranks wait for each other in different collectives", list(stuck.values())) if stuck else None
+
+    def _awaited(self, call: Call) -> list[Process | None]:
+        if call.signature == "message" and not self.matches_messages:
+            return []
+        return [self._members.get((call.channel.world, rank)) or self._sibling(call, rank) for rank in call.absent]
+
+    def _sibling(self, call: Call, rank: int) -> Process | None:
+        """The process that should be this rank, though it has not joined: one started along with the caller."""
+        siblings = [process for process in self._processes.values() if process.parent == call.process.parent]
+        namesakes = [process for process in siblings if process.rank == call.process.rank]
+        candidates = [process for process in siblings if process.rank == rank]
+        generation = namesakes.index(call.process)
+        return candidates[generation] if len(candidates) >= len(namesakes) else None

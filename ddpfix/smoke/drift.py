@@ -1,0 +1,49 @@
+"""Compare the checksums that the ranks take of their parameters."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ddpfix.smoke.process import place_from
+from ddpfix.smoke.stage.places import Place
+
+Event = dict[str, Any]
+
+
+class Drift(NamedTuple):
+    parameter: str
+    ranks: tuple[int, int]
+    step: int
+    place: Place | None
+    cause: str
+
+
+class Comparison:
+    def __init__(self) -> None:
+        self.steps_compared = 0
+        self._unmatched: dict[tuple[Any, ...], dict[int, Event]] = {}
+        self._last_step: dict[tuple[Any, ...], Event] = {}
+
+    def add(self, event: Event) -> Drift | None:
+        world, channel, members, rank = event["channel"]
+        model = (world, channel, event["model"])
+        is_step = event["moment"] == "step"
+        if is_step:
+            self._last_step[model] = event
+        moment = (*model, event["moment"], event["count"])
+        by_rank = self._unmatched.setdefault(moment, {})
+        by_rank[rank] = event
+        if len(by_rank) < len(members):
+            return None
+        del self._unmatched[moment]
+        self.steps_compared += is_step
+        step = event if is_step else self._last_step.get(model)
+        if step is None:
+            return None
+        first, *others = sorted(by_rank)
+        for name, checksum in by_rank[first]["checksums"].items():
+            for other in others:
+                if by_rank[other]["checksums"].get(name) != checksum:
+                    cause = next((each["cause"] for each in by_rank.values() if each["cause"]), "")
+                    return Drift(name, (first, other), step["count"], place_from(step["place"]), cause)
+        return None

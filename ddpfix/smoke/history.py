@@ -1,0 +1,98 @@
+"""Replay a launch's journal, and keep the first thing that went wrong: all that follows is its echo."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ddpfix.smoke.channels import Channels, Stall
+from ddpfix.smoke.drift import Comparison, Drift
+from ddpfix.smoke.process import Error, Process, place_from
+
+
+class History:
+    def __init__(self) -> None:
+        self.processes: dict[int, Process] = {}
+        """The script's own processes. The launcher, workers and helpers are not among them."""
+        self.channels = Channels(self.processes)
+        self.comparison = Comparison()
+        self.fault: Process | Stall | Drift | None = None
+        self.status: int | None = None
+        """Of the process that the launch started."""
+        self.stray_errors: list[tuple[Process | None, Error]] = []
+        """Those that ended only a thread, a helper or the launcher."""
+        self.torch_error = ""
+        self.shortened = False
+        self.data_parallel_gpus = 0
+        self._first_pid = 0
+
+    @property
+    def running(self) -> list[Process]:
+        return [process for process in self.processes.values() if process.status is None]
+
+    @property
+    def is_over(self) -> bool:
+        if isinstance(self.fault, Process) and self.fault.status is not None:
+            return True
+        if isinstance(self.fault, Stall):  # The last word is still to come only from a rank that is on its way out.
+            called = {call.process for call in self.fault.calls}
+            return all(each in called or self.channels.waiting_in(each) for each in self.ranks if each.status is None)
+        return isinstance(self.fault, Drift) or (self.status is not None and all(p.is_ending for p in self.running))
+
+    @property
+    def ranks(self) -> list[Process]:
+        """The processes that do the work: not one that only spawns them."""
+        parents = {process.parent for process in self.processes.values() if process.rank is not None}
+        return [
+            process
+            for process in self.processes.values()
+            if process.rank is not None and (process.pid not in parents or process.has_joined)
+        ]
+
+    @property
+    def activity(self) -> str:
+        steps = self.comparison.steps_compared
+        return f"{steps} optimizer steps" if steps > 1 else "" if self.processes else "starting"
+
+    def add(self, event: dict[str, Any]) -> None:
+        fault = self._apply(event, self.processes.get(event.get("process", event["pid"])))
+        if self.fault is None:
+            self.fault = fault or self.channels.stall()
+
+    def _apply(self, event: dict[str, Any], process: Process | None) -> Process | Stall | Drift | None:
+        error, place = Error.from_field(event.get("error")), place_from(event.get("place"))
+        if event["event"] == "ended" and event["process"] == self._first_pid:
+            self.status = event["status"]
+        match event["event"], process:
+            case "launched", _:
+                self._first_pid = event["pid"]
+            case "began", _:
+                process = self.processes.setdefault(event["pid"], Process(event["pid"], event["parent"]))
+                process.rank, process.has_left = event["rank"], False
+            case "entered", Process():
+                process.unwinding, process.has_joined = error, True
+                return self.channels.enter(process, event)
+            case "weights", _:
+                return self.comparison.add(event)
+            case "destroyed", Process():
+                process.has_left, process.last_place, process.unwinding = True, place, error or process.unwinding
+            case "exiting", Process():
+                process.last_place = place or process.last_place
+            case "left", Process():
+                process.has_left = process.is_ending = True
+            case "failed", Process():
+                process.error = process.error or error
+                return process if process.own_error else None
+            case "ended", Process() if process.status is None:
+                process.status, process.has_left, process.is_ending = event["status"], True, True
+                return process if process.status and process.has_failed else None
+            case "failed" | "thread_failed", _ if error:
+                self.stray_errors.append((process, error))
+            case "torch_unusable", _:
+                self.torch_error = event["message"]
+            case "shortened", _:
+                self.shortened = True
+            case "data_parallel", _:
+                self.data_parallel_gpus = event["gpus"]
+            case "receives_from_anyone", _:
+                self.channels.matches_messages = False
+        return None

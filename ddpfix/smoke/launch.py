@@ -1,0 +1,113 @@
+"""Run one launch, and watch it until there is a verdict."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from ddpfix.findings import Launch
+from ddpfix.project import InputError
+from ddpfix.smoke import verdict
+from ddpfix.smoke.command import command, environment
+from ddpfix.smoke.history import History
+from ddpfix.smoke.interpreter import Interpreter
+from ddpfix.smoke.outcome import Outcome, Verdict
+from ddpfix.smoke.plan import Plan
+from ddpfix.smoke.stacks import Stacks
+from ddpfix.smoke.stage.settings import Settings
+
+_POLL_S = 0.02
+_SETTLING_S = 2
+"""After a fault, the time that the ranks get to reach their next collective, or to print their traceback."""
+
+
+def rehearse(plan: Plan, launch: Launch, python: Interpreter, logs: Path, progress: Callable[[str], None]) -> Outcome:
+    """`progress` hears again and again what the launch is doing."""
+    started = time.monotonic()
+    settings = Settings(
+        script=plan.script,
+        is_module=plan.is_module,
+        arguments=list(plan.arguments),
+        gpus=plan.gpus(launch),
+        batches=plan.batches,
+        start_folder=os.getcwd(),
+        scratch=os.path.realpath(tempfile.mkdtemp(prefix="ddpfix-")),
+        logs=str(logs / launch),
+        libraries=python.libraries,
+        own_code=python.own_code,
+    )
+    history = History()
+    with _kept(command(python.executable, launch, plan.ranks), settings) as keeper:
+        _follow(history, keeper, settings, started + plan.timeout, progress)
+        if history.torch_error:
+            raise InputError(f"torch cannot be used in {python.executable}: {history.torch_error}")
+        judged = verdict.judge(history, plan, launch, Stacks(settings))
+    return Outcome(launch, judged, time.monotonic() - started, _log_for(judged, settings))
+
+
+@contextmanager
+def _kept(program: list[str], settings: Settings) -> Iterator[subprocess.Popen[bytes]]:
+    keeper_source = str(Path(__file__).with_name("keeper.py"))
+    os.mkdir(settings.temporary)
+    Path(settings.journal).touch()
+    with open(settings.log_file(), "ab") as log:
+        keeper = subprocess.Popen(
+            [sys.executable, "-I", "-S", keeper_source, settings.scratch, settings.journal, *program],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    assert keeper.stdin
+    try:
+        keeper.stdin.write(json.dumps(environment(settings)).encode() + b"\n")
+        keeper.stdin.flush()
+        yield keeper
+    finally:
+        with suppress(OSError):
+            keeper.stdin.close()
+        while keeper.returncode is None:
+            with suppress(KeyboardInterrupt):  # A second Ctrl-C must not return before the processes are gone.
+                keeper.wait()
+
+
+def _follow(
+    history: History,
+    keeper: subprocess.Popen[bytes],
+    settings: Settings,
+    deadline: float,
+    progress: Callable[[str], None],
+) -> None:
+    with open(settings.journal, "rb") as journal:
+        while True:
+            had_fault = history.fault is not None
+            _replay(journal, history)
+            if history.fault is not None and not had_fault:
+                deadline = time.monotonic() + _SETTLING_S
+            if history.is_over or history.torch_error or time.monotonic() > deadline:
+                return
+            if keeper.poll() is not None:
+                raise InputError(f"the launch was ended from outside; its output is in {settings.log_file()}")
+            progress(history.activity)
+            time.sleep(_POLL_S)
+
+
+def _replay(journal: BinaryIO, history: History) -> None:
+    for line in journal.readlines():
+        if line.endswith(b"\n"):
+            history.add(json.loads(line))
+        else:  # It is being written.
+            journal.seek(-len(line), os.SEEK_CUR)
+
+
+def _log_for(judged: Verdict, settings: Settings) -> Path:
+    of_rank = Path(settings.log_file(judged.rank or 0))
+    return of_rank if of_rank.exists() else Path(settings.log_file())

@@ -1,0 +1,54 @@
+"""What the journal says of one process."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ddpfix.smoke.stage.places import Place
+
+
+def place_from(field: Any) -> Place | None:
+    return Place(*field) if field else None
+
+
+class Error(NamedTuple):
+    message: str
+    place: Place | None
+    missing: str | None
+    """What the rehearsal lacks, if that is the cause."""
+    lost_peer: bool
+
+    @classmethod
+    def from_field(cls, field: Any) -> Error | None:
+        return cls(**{**field, "place": place_from(field["place"])}) if field else None
+
+
+@dataclass(eq=False)
+class Process:
+    pid: int
+    parent: int | None = None
+    rank: int | None = None
+    error: Error | None = None
+    """What ended it."""
+    unwinding: Error | None = None
+    """What was on its way out when the process last called `torch.distributed`."""
+    has_joined: bool = False
+    has_left: bool = False
+    """It has destroyed its process group, or ended."""
+    is_ending: bool = False
+    last_place: Place | None = None
+    status: int | None = None
+
+    @property
+    def own_error(self) -> Error | None:
+        """An error that is not just the echo of another rank's end."""
+        return next((error for error in (self.error, self.unwinding) if error and not error.lost_peer), None)
+
+    @property
+    def lost_peer(self) -> bool:
+        return any(error and error.lost_peer for error in (self.error, self.unwinding))
+
+    @property
+    def has_failed(self) -> bool:
+        return self.own_error is not None or (bool(self.status) and not self.lost_peer)

@@ -1,0 +1,159 @@
+"""Find a path in the two layers that make up the script's view of the files.
+
+The lower layer is the real file system, which is only read. The upper layer is a folder in the launch's scratch space
+that mirrors it from the root, and holds all that was written. A marker hides a lower entry that was removed, with all
+beneath it. This state is on disk alone, so every process of the launch has the same view.
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import hashlib
+import os
+import stat
+import sys
+from typing import Any, NamedTuple
+
+from .. import settings
+from . import disk
+
+SCRATCH = settings.current().scratch
+UPPER = SCRATCH + "/upper"
+_DIRECT = (SCRATCH + "/", "/proc/", "/sys/", "/dev/")
+_LIBRARIES = tuple(folder + "/" for folder in settings.current().libraries)
+_MOST_LINKS = 40
+
+_lower_folders: set[str] = set()
+
+
+class Spot(NamedTuple):
+    """A path free of links, with the type of its entry in each layer: one of `stat.S_IF*`, or 0 for none."""
+
+    path: str
+    upper: int
+    lower: int
+
+    @property
+    def kind(self) -> int:
+        return self.upper or self.lower
+
+    @property
+    def upper_path(self) -> str:
+        return self.path if is_direct(self.path) else UPPER + self.path
+
+    @property
+    def readable_path(self) -> str:
+        """Where it is on disk. A folder in both layers keeps its real identity."""
+        if self.lower and self.upper in (0, stat.S_IFDIR):
+            return self.path or "/"
+        return self.upper_path
+
+    @property
+    def markers(self) -> str:
+        """The folder that has a marker for each removed entry of this one."""
+        return f"{SCRATCH}/removed/{hashlib.sha256(os.fsencode(self.path)).hexdigest()}"
+
+    @property
+    def parent(self) -> Spot:
+        return locate(os.path.dirname(self.path) or "/")
+
+
+_ROOT = Spot("", stat.S_IFDIR, stat.S_IFDIR)
+
+
+def failure(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
+def is_direct(path: str) -> bool:
+    """Whether a path is used as it is: scratch space, devices, and the libraries' bytecode, which is slow to redo."""
+    if path.startswith(_DIRECT):
+        return not (path + "/").startswith("/dev/shm/")
+    return "/__pycache__" in path and path.startswith(_LIBRARIES)
+
+
+def as_seen(path: str) -> str:
+    """The script's name for a path on disk."""
+    return path[len(UPPER) :] if path.startswith(UPPER + "/") else path
+
+
+def path_of(descriptor: int) -> str:
+    if sys.platform == "darwin":
+        return os.fsdecode(fcntl.fcntl(descriptor, getattr(fcntl, "F_GETPATH", 50), bytes(1024)).rstrip(b"\0"))
+    os.fstat(descriptor)  # For the right error.
+    return disk.readlink(f"/proc/self/fd/{descriptor}")
+
+
+def locate(path: Any, dir_fd: int | None = None, follow: bool = True) -> Spot:
+    """Resolve a path as the kernel would, but through both layers. Only its last part may be missing."""
+    text = os.fsdecode(path)
+    if not text:
+        raise failure(errno.ENOENT)
+    if not text.startswith("/"):
+        text = f"{disk.getcwd() if dir_fd is None else path_of(dir_fd)}/{text}"
+    must_be_folder = text.endswith(("/", "/."))
+    trail, names, links = [_ROOT], _names_last_first(text), 0
+    while names:
+        name = names.pop()
+        if name == "..":
+            trail = trail[:-1] or [_ROOT]
+            continue
+        spot = child(trail[-1], name)
+        if spot.path == UPPER:
+            trail = [_ROOT]
+        elif spot.path.startswith(_DIRECT[1:]) and is_direct(spot.path):  # Its links are the kernel's to follow.
+            whole = "/".join([spot.path, *reversed(names)])
+            return Spot(whole, _kind(whole), 0)
+        elif spot.kind == stat.S_IFLNK and (names or follow or must_be_folder):
+            links += 1
+            if links > _MOST_LINKS:
+                raise failure(errno.ELOOP)
+            target = disk.readlink(spot.readable_path)
+            trail = [_ROOT] if target.startswith("/") else trail
+            names += _names_last_first(target)
+        elif spot.kind != stat.S_IFDIR and (names or (must_be_folder and spot.kind)):
+            raise failure(errno.ENOTDIR if spot.kind else errno.ENOENT)
+        else:
+            trail.append(spot)
+    return trail[-1]
+
+
+def child(folder: Spot, name: str) -> Spot:
+    path = f"{folder.path}/{name}"
+    if is_direct(path):
+        return Spot(path, _kind(path), 0)
+    upper = _kind(UPPER + path) if folder.upper else 0
+    lower = _lower_kind(path) if folder.lower == stat.S_IFDIR else 0
+    if lower and folder.upper and _kind(f"{folder.markers}/{name}"):
+        lower = 0
+    return Spot(path, upper, lower)
+
+
+def is_held_apart(path: str) -> bool:
+    """Whether the path, or its folder, is one that only the upper layer has."""
+    try:
+        spot = locate(path)
+        return any(each.upper and not each.lower and not is_direct(each.path) for each in (spot, spot.parent))
+    except (OSError, ValueError):
+        return False
+
+
+def _names_last_first(path: str) -> list[str]:
+    return [name for name in reversed(path.split("/")) if name not in ("", ".")]
+
+
+def _kind(path: str) -> int:
+    try:
+        return stat.S_IFMT(disk.lstat(path).st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
+
+
+def _lower_kind(path: str) -> int:
+    if path in _lower_folders:
+        return stat.S_IFDIR
+    kind = _kind(path)
+    if kind == stat.S_IFDIR:
+        _lower_folders.add(path)
+    return kind

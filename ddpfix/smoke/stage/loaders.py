@@ -1,0 +1,69 @@
+"""End each pass over a DataLoader early, without breaking code that counts on its length."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from functools import lru_cache
+from typing import Any
+
+from torch.utils.data import dataloader
+
+from . import journal, places, settings, syntax
+from .patching import Function, wrap
+
+
+def install() -> None:
+    for name in ("__next__", "next"):
+        wrap(dataloader._BaseDataLoaderIter, name, _next_batch)
+    wrap(dataloader.DataLoader, "__len__", _length)
+    _shorten_subclasses(dataloader.DataLoader)
+
+
+def _shorten_subclasses(base: Any) -> None:
+    """A loader that reuses its workers takes `len(self)` batches from an endless pass, by its own `__len__`."""
+
+    def on_subclass(subclass: Any, /, **kwargs: Any) -> None:
+        super(base, subclass).__init_subclass__(**kwargs)
+        if "__len__" in vars(subclass):
+            wrap(subclass, "__len__", _length)
+
+    base.__init_subclass__ = classmethod(on_subclass)
+
+
+def _length(length: Function, loader: Any) -> int:
+    full: int = length(loader)
+    batches = settings.current().batches
+    asker = next(frame for frame in places.outer_frames() if frame.f_code.co_name != "__len__")
+    # In `step % (len(loader) // 10)`, a short length would divide by zero.
+    if full <= batches or (places.in_users_code(asker) and syntax.floor_divides_a_length(asker)):
+        return full
+    _note_shortening()
+    return batches
+
+
+def _next_batch(next_batch: Function, iterator: Any) -> Any:
+    if iterator._num_yielded >= settings.current().batches and _caller_can_stop():
+        _note_shortening()
+        raise StopIteration
+    return next_batch(iterator)
+
+
+@lru_cache(maxsize=None)
+def _note_shortening() -> None:
+    journal.write("shortened")
+
+
+def _caller_can_stop() -> bool:
+    """A bare `next(batches)` trusts that there are more, and would crash where the real run does not."""
+    frames = places.outer_frames()
+    for frame in frames:
+        if dis.opname[frame.f_code.co_code[frame.f_lasti]] == "FOR_ITER" or syntax.expects_stop_iteration(frame):
+            return True
+        if frame.f_code.co_name == "__next__":  # It hands the end on to its own caller.
+            continue
+        if not syntax.calls_next_without_default(frame):
+            return True
+        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+        return not is_generator and any(map(syntax.expects_stop_iteration, frames))
+    return True

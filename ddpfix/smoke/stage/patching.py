@@ -1,0 +1,129 @@
+"""The ways in which the stage gets between a program and its libraries."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from importlib.machinery import ModuleSpec
+from types import BuiltinFunctionType, FrameType, ModuleType
+from typing import Any, Callable, Iterable
+
+Function = Callable[..., Any]
+
+
+class _BuiltinStandIn:
+    """Like the built-in function that it replaces, this does not become a method when put in a class."""
+
+    __name__: str
+
+    def __init__(self, call: Function) -> None:
+        self._call = call
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("__wrapped__"), name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return BuiltinFunctionType  # torch._dynamo checks this as it is imported.
+
+
+def wrap(owner: Any, name: str, replacement: Function) -> None:
+    """Make `owner.name(...)` call `replacement(original, ...)`. A name that this version lacks is passed over."""
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return replacement(original, *args, **kwargs)
+
+    stand_in: Any = _BuiltinStandIn(call) if isinstance(original, BuiltinFunctionType) else call
+    functools.update_wrapper(stand_in, original)
+    if isinstance(owner, ModuleType):  # So that pickle finds it.
+        stand_in.__module__, stand_in.__name__, stand_in.__qualname__ = owner.__name__, name, name
+    setattr(owner, name, stand_in)
+
+
+def wrap_everywhere(module: ModuleType, replacements: dict[str, Function], holders: Iterable[Any]) -> None:
+    """Wrap a module's functions, also in the modules and classes that have already imported them by name."""
+    stand_ins = {}
+    for name, replacement in replacements.items():
+        original = getattr(module, name, None)
+        if original is not None:
+            wrap(module, name, replacement)
+            stand_ins[id(original)] = getattr(module, name)
+    for holder in holders:
+        for name, value in list(getattr(holder, "__dict__", {}).items()):
+            if id(value.__func__ if type(value) is staticmethod else value) in stand_ins:
+                setattr(holder, name, stand_ins[id(getattr(holder, name))])
+
+
+def modules_under(*packages: str) -> list[ModuleType]:
+    return [module for name, module in list(sys.modules.items()) if name.startswith(packages)]
+
+
+class _Pretence:
+    """A module's attribute that has another value for some of its readers."""
+
+    def __init__(self, name: str, value: object, audience: Callable[[FrameType], bool]) -> None:
+        self._name, self._value, self._audience = name, value, audience
+
+    def __get__(self, module: ModuleType | None, owner: type | None = None) -> object:
+        if module is None or self._audience(sys._getframe(1)):
+            return self._value
+        try:
+            return vars(module)[self._name]
+        except KeyError:
+            raise AttributeError(self._name) from None
+
+    def __set__(self, module: ModuleType, value: object) -> None:
+        self._value = vars(module)[self._name] = value
+
+    def __delete__(self, module: ModuleType) -> None:
+        delattr(type(module), self._name)
+        del vars(module)[self._name]
+
+
+def pretend(module: ModuleType, audience: Callable[[FrameType], bool], values: dict[str, Any]) -> None:
+    """Show other values to the code that `audience` picks, for those of the names that the module has."""
+    pretences = {name: _Pretence(name, value, audience) for name, value in values.items() if hasattr(module, name)}
+    object.__setattr__(module, "__class__", type(type(module).__name__, (type(module),), pretences))
+
+
+class _ImportWatcher:
+    def __init__(self, name: str, action: Function, on_error: Function | None) -> None:
+        self._name, self._action, self._on_error = name, action, on_error
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != self._name:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec:
+                wrap(spec.loader, "exec_module", self._execute)
+                return spec
+        return None
+
+    def _execute(self, exec_module: Function, module: ModuleType) -> None:
+        if module.__name__ != self._name:  # A loader may serve many modules.
+            exec_module(module)
+            return
+        try:
+            exec_module(module)
+            self._action(module)
+        except Exception as error:
+            if self._on_error:
+                self._on_error(error)
+            raise
+
+
+def when_imported(name: str, action: Callable[[Any], None], on_error: Function | None = None) -> None:
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _ImportWatcher(name, action, on_error))

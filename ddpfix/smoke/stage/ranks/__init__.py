@@ -1,0 +1,1 @@
+"""Process groups on gloo, and the record of what each rank does in them."""

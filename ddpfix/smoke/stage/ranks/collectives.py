@@ -1,0 +1,70 @@
+"""Record the collectives and messages of `torch.distributed`."""
+
+from __future__ import annotations
+
+import inspect
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .. import journal
+from ..gpu import devices
+from ..patching import Function, modules_under, wrap_everywhere
+from . import calls, groups
+
+_COLLECTIVES = (
+    *("barrier", "monitored_barrier", "broadcast", "broadcast_object_list", "all_reduce", "all_reduce_coalesced"),
+    *("reduce", "all_gather", "all_gather_coalesced", "all_gather_object", "all_gather_into_tensor"),
+    *("all_gather_single", "_all_gather_base", "gather", "gather_object", "scatter", "scatter_object_list"),
+    *("reduce_scatter", "reduce_scatter_tensor", "reduce_scatter_single", "all_to_all", "all_to_all_single"),
+)
+_SAME_SIZE_ON_EVERY_RANK = ("all_reduce", "broadcast", "reduce")
+_MESSAGES = ("send", "isend", "recv", "irecv")
+
+_signature = lru_cache(maxsize=None)(inspect.signature)
+
+
+def install() -> None:
+    replacements: dict[str, Function] = {
+        **{name: partial(_collective, name) for name in _COLLECTIVES},
+        **{name: partial(_message, name) for name in _MESSAGES},
+    }
+    wrap_everywhere(dist.distributed_c10d, replacements, modules_under("torch.distributed"))
+
+
+def _collective(name: str, collective: Function, /, *args: Any, **kwargs: Any) -> Any:
+    call = _signature(collective).bind(*args, **kwargs)
+    given = call.arguments
+    if "device_ids" in given:
+        given["device_ids"] = None
+    if "device" in given:
+        given["device"] = devices.real(given["device"])
+    channel = groups.channel_of(given.get("group"))
+    with calls.entering(channel, name, signature=_describe(name, given), blocks=not given.get("async_op")):
+        return collective(*call.args, **call.kwargs)
+
+
+def _describe(name: str, given: dict[str, Any]) -> str:
+    tensor = given.get("tensor")
+    if name not in _SAME_SIZE_ON_EVERY_RANK or not isinstance(tensor, torch.Tensor):
+        return name
+    root = next((f", root {given[key]}" for key in ("src", "dst") if given.get(key) is not None), "")
+    return f"{name} ({tensor.numel() * tensor.element_size()} bytes{root})"
+
+
+def _message(name: str, message: Function, /, *args: Any, **kwargs: Any) -> Any:
+    given = _signature(message).bind(*args, **kwargs).arguments
+    sends = name.endswith("send")
+    channel = groups.channel_of(given.get("group"))
+    if channel:
+        side = "dst" if sends else "src"
+        peer = given.get(side) if given.get(f"group_{side}") is None else channel.members[given[f"group_{side}"]]
+        if peer is None:
+            journal.write("receives_from_anyone")
+            return message(*args, **kwargs)
+        ends = [channel.rank, int(peer)] if sends else [int(peer), channel.rank]
+        channel = channel._replace(name=f"{channel.name}:{ends}", members=ends)
+    with calls.entering(channel, name, signature="message", blocks=not name.startswith("i")):
+        return message(*args, **kwargs)

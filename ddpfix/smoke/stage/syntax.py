@@ -1,0 +1,71 @@
+"""Questions about running code that only its source can answer."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+from functools import lru_cache
+from types import FrameType
+
+_LOOPS = (ast.For, ast.While)
+
+
+@lru_cache(maxsize=None)
+def _nodes_around(filename: str, line: int) -> tuple[ast.AST, ...]:
+    try:
+        tree = ast.parse("".join(linecache.getlines(filename)))
+    except (SyntaxError, ValueError):
+        return ()
+    return tuple(node for node in ast.walk(tree) if _covers(node, line))
+
+
+def _covers(node: ast.AST, line: int) -> bool:
+    return getattr(node, "lineno", line + 1) <= line <= getattr(node, "end_lineno", 0)
+
+
+def _around(frame: FrameType) -> tuple[ast.AST, ...]:
+    return _nodes_around(frame.f_code.co_filename, frame.f_lineno)
+
+
+def calls_next_without_default(frame: FrameType) -> bool:
+    calls = (node for node in _around(frame) if isinstance(node, ast.Call))
+    return any(
+        (getattr(call.func, "id", "") == "next" and len(call.args) == 1)
+        or getattr(call.func, "attr", "") in ("next", "__next__")
+        for call in calls
+    )
+
+
+def expects_stop_iteration(frame: FrameType) -> bool:
+    """Whether the line is in a `try` meant for the end of an iterator: by name, or by being so short."""
+    for node in _around(frame):
+        if isinstance(node, ast.Try) and any(_covers(statement, frame.f_lineno) for statement in node.body):
+            caught = " ".join(ast.dump(handler.type) if handler.type else "'Exception'" for handler in node.handlers)
+            short = len(node.body) <= 2 and not any(isinstance(statement, _LOOPS) for statement in node.body)
+            if "'StopIteration'" in caught or ("'Exception'" in caught and short and calls_next_without_default(frame)):
+                return True
+    return False
+
+
+def floor_divides_a_length(frame: FrameType) -> bool:
+    return any(
+        isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv) and "id='len'" in ast.dump(node.left)
+        for node in _around(frame)
+    )
+
+
+def recovers(frame: FrameType) -> bool:
+    """Whether a frame that holds an exception is in an `except` that ends it, rather than cleaning up for it."""
+    handlers = (node for node in _around(frame) if isinstance(node, ast.ExceptHandler))
+    return any(not isinstance(handler.body[-1], ast.Raise) for handler in handlers)
+
+
+def deciding_source(filename: str, line: int) -> str:
+    """The source of the `assert` on this line, or of the test that directly guards the `raise` on it."""
+    for node in _nodes_around(filename, line):
+        guards = isinstance(node, ast.If) and any(
+            isinstance(statement, ast.Raise) and _covers(statement, line) for statement in (*node.body, *node.orelse)
+        )
+        if isinstance(node, ast.Assert) or (guards and isinstance(node, ast.If)):
+            return ast.get_source_segment("".join(linecache.getlines(filename)), node.test) or ""
+    return ""

@@ -1,0 +1,141 @@
+"""Give a launch its one result."""
+
+from __future__ import annotations
+
+import signal
+from dataclasses import replace
+
+from ddpfix.findings import Launch
+from ddpfix.smoke.channels import Call, Stall
+from ddpfix.smoke.drift import Drift
+from ddpfix.smoke.history import History
+from ddpfix.smoke.outcome import Position, Verdict
+from ddpfix.smoke.plan import Plan
+from ddpfix.smoke.process import Error, Process
+from ddpfix.smoke.stacks import Stacks
+
+_ERRORS_OF_A_SHORT_PASS = ("ZeroDivisionError", "IndexError", "StopIteration", "AssertionError", "ValueError")
+
+
+def judge(history: History, plan: Plan, launch: Launch, stacks: Stacks) -> Verdict:
+    match history.fault:
+        case Process() as process:
+            verdict = _failure(process, stacks)
+        case Stall() as stall:
+            verdict = _stalled(stall, history, stacks)
+        case Drift() as drift:
+            verdict = _drifted(drift)
+        case None if history.is_over:
+            verdict = _ended(history, launch)
+        case None:
+            verdict = _out_of_time(history, plan, stacks)
+    if verdict.result == "crash" and history.shortened and verdict.message.startswith(_ERRORS_OF_A_SHORT_PASS):
+        hint = f"Each pass over a DataLoader ended after {plan.batches}. If the script needs more, raise `--batches`."
+        return replace(verdict, hint=hint)
+    if verdict.result == "crash" and "environment variable RANK expected" in verdict.message:
+        return replace(verdict, hint="If the script is written for torchrun alone, rehearse it with `--launch ddp`.")
+    return verdict
+
+
+def _raised(error: Error, rank: int | None) -> Verdict:
+    if error.missing:
+        return Verdict("unsupported", f"the script needs {error.missing}, which a rehearsal lacks", rank, error.place)
+    return Verdict("crash", error.message, rank, error.place)
+
+
+def _failure(process: Process, stacks: Stacks) -> Verdict:
+    if error := process.own_error:
+        return _raised(error, process.rank)
+    status = process.status or 0
+    return Verdict(
+        "crash", _death(status), process.rank, stacks.place_of(process) if status < 0 else process.last_place
+    )
+
+
+def _death(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
+    return f"killed by {name}" + ", perhaps for lack of memory" * (-status == signal.SIGKILL)
+
+
+def _stalled(stall: Stall, history: History, stacks: Stacks) -> Verdict:
+    # A rank that left, or went to another collective, on its way out with an error: that error is the news.
+    if stall.leaver and stall.leaver.has_failed:
+        return _failure(stall.leaver, stacks)
+    for call in stall.calls:
+        if call.process.unwinding and not call.process.unwinding.lost_peer:
+            return _raised(call.process.unwinding, call.process.rank)
+    by_process = {call.process: call for call in stall.calls}
+    launched_together = [each for each in history.ranks if not each.is_ending or each in (*by_process, stall.leaver)]
+    alike = len({call.name for call in stall.calls}) < len({call.signature for call in stall.calls})
+    positions = sorted(
+        (
+            _waiting(by_process[process], alike) if process in by_process else _position(process, history, stacks)
+            for process in launched_together
+        ),
+        key=lambda position: position.rank,
+    )
+    first = min(stall.calls, key=lambda call: call.process.rank or 0)
+    return Verdict("hang", stall.cause, first.process.rank, first.place, tuple(positions))
+
+
+def _waiting(call: Call, in_detail: bool = False) -> Position:
+    return Position(call.process.rank or 0, call.place, f"waits in {call.signature if in_detail else call.name}")
+
+
+def _position(process: Process, history: History, stacks: Stacks) -> Position:
+    if call := history.channels.waiting_in(process):
+        return _waiting(call)
+    if process.has_left:
+        return Position(process.rank or 0, process.last_place, "has left" if process.last_place else "has finished")
+    return Position(process.rank or 0, stacks.place_of(process), "is working")
+
+
+def _drifted(drift: Drift) -> Verdict:
+    first, other = drift.ranks
+    message = f"`{drift.parameter}` differs between ranks {first} and {other} after optimizer step {drift.step}"
+    return Verdict("drift", message + f": {drift.cause}" * bool(drift.cause), other, drift.place)
+
+
+def _ended(history: History, launch: Launch) -> Verdict:
+    for process in history.processes.values():
+        if process.error:  # It lost a peer that the journal does not know.
+            return _raised(process.error, process.rank)
+    if history.status:
+        reason = history.stray_errors[-1][1].message if history.stray_errors else _death(history.status)
+        return Verdict("unsupported", f"the launch failed outside the script: {reason}")
+    died = [(process, error) for process, error in history.stray_errors if process]
+    for process, error in died:
+        if error.missing:
+            return _raised(error, process.rank)
+    return Verdict(
+        "ok", _what_was_shown(history, launch) + "".join(f"; a thread died of {e.message}" for _, e in died[:1])
+    )
+
+
+def _what_was_shown(history: History, launch: Launch) -> str:
+    if steps := history.comparison.steps_compared:
+        return f"the ranks' parameters were equal after {steps} optimizer step{'s' * (steps > 1)}"
+    if history.channels.were_used:
+        return "the ranks' collectives matched; no DDP model was trained"
+    if history.data_parallel_gpus > 1:
+        return f"DataParallel ran on {history.data_parallel_gpus} GPUs"
+    return {"single": "ran to its end", "dp": "DataParallel was not used", "ddp": "no process group was started"}[
+        launch
+    ]
+
+
+def _out_of_time(history: History, plan: Plan, stacks: Stacks) -> Verdict:
+    for process, error in history.stray_errors:
+        if process:  # Most likely, the script waits for the thread that died.
+            return _raised(error, process.rank)
+    working = [process for process in history.ranks if process.status is None] or history.running
+    calls = [call for process in working if (call := history.channels.waiting_in(process))]
+    if calls and len(calls) == len(working):
+        return _stalled(Stall("the ranks wait for one that never came", calls), history, stacks)
+    positions = sorted((_position(process, history, stacks) for process in working), key=lambda each: each.rank)
+    busy = next((position for position in positions if position.doing == "is working"), None)
+    message = f"still {'working' if positions else 'starting'} after {plan.timeout:g} s"
+    hint = "Give the script a smaller configuration, or raise `--timeout`."
+    return Verdict("timeout", message, busy and busy.rank, busy and busy.place, tuple(positions), hint)

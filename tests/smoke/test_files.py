@@ -1,0 +1,83 @@
+"""A rehearsal leaves the real files alone, and the script cannot tell."""
+
+import os
+import shutil
+import subprocess
+
+TREES = 150
+
+
+def plant(folder):
+    (folder / "runs/exp").mkdir(parents=True)
+    for name in ("last.pt", "log.txt", "runs/last.pt", "runs/exp/last.pt", "runs/exp/log.txt"):
+        (folder / name).write_text(f"real {name}")
+    (folder / "latest").symlink_to("runs/exp")
+    (folder / "best.pt").symlink_to("runs/exp/last.pt")
+
+
+def fingerprint(folder):
+    """Any change to an entry, even of its mode or its number of links, moves its ctime."""
+    return {path: (path.lstat().st_ctime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
+
+
+def test_random_operations_answer_as_real_ones_do_and_change_nothing(theatre):
+    theatre.copy("changes_files.py")
+    for seed in range(TREES):
+        plant(theatre.root / str(seed) / "data")
+    twin = shutil.copytree(theatre.root, theatre.root.with_name("twin"), symlinks=True)
+    real = subprocess.check_output([theatre.python, "changes_files.py", str(TREES)], cwd=twin, text=True)
+    before = fingerprint(theatre.root)
+
+    run = theatre.run("--launch", "single,dp", "changes_files.py", str(TREES))
+
+    assert run.log("single").splitlines() == real.splitlines()
+    assert run.log("dp").splitlines() == real.splitlines(), "the second launch saw what the first wrote"
+    assert fingerprint(theatre.root) == before
+
+
+def test_files_outside_the_project_are_safe_too(theatre):
+    outside = theatre.root.with_name("checkpoints")
+    plant(outside)
+    (theatre.root / "shared").symlink_to(outside)
+    before = fingerprint(outside)
+    theatre.write(
+        "clean.py",
+        f"""
+        import os, shutil
+        open("shared/last.pt", "w").close()
+        assert os.path.getsize({str(outside / "last.pt")!r}) == 0
+        shutil.rmtree({str(outside)!r})
+        assert not os.path.exists("shared")
+        """,
+    )
+    assert theatre.run("--launch", "single", "clean.py").results == ["ok"]
+    assert fingerprint(outside) == before
+
+
+def test_an_error_names_the_path_that_the_script_gave(theatre):
+    theatre.write("save.py", "import os\nos.mkdir('out')\nopen('out/missing/last.pt', 'w')")
+    launch = theatre.run("--launch", "single", "save.py").only
+    assert launch["result"] == "crash"
+    assert launch["message"] == "FileNotFoundError: [Errno 2] No such file or directory: 'out/missing/last.pt'"
+
+
+def test_a_shell_that_cannot_see_a_written_file_is_not_the_scripts_fault(theatre):
+    theatre.write(
+        "pack.py",
+        """
+        import subprocess
+        open("metrics.csv", "w").close()
+        subprocess.run("cat metrics.csv", shell=True, check=True)
+        """,
+    )
+    launch = theatre.run("--launch", "single", "pack.py").only
+    assert launch["result"] == "unsupported"
+    assert "metrics.csv" in launch["message"]
+
+
+def test_only_the_logs_are_left(theatre):
+    theatre.write("helper.py", "import tempfile\ntempfile.mkdtemp()")
+    theatre.write("main.py", "import helper")
+    assert theatre.run("--launch", "single", "main.py").results == ["ok"]
+    assert [path.name for path in theatre.temporary.glob("*/*")] == ["single.log"]
+    assert sorted(os.listdir(theatre.root)) == ["helper.py", "main.py", "pyproject.toml"]

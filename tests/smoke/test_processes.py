@@ -1,0 +1,67 @@
+"""No process outlives the command."""
+
+import os
+import signal
+import time
+
+import pytest
+
+LEAVES_A_DAEMON = """
+import os, signal, subprocess, sys, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+daemon = subprocess.Popen(["sleep", "600"], start_new_session=True, env={})
+print("pids", os.getpid(), daemon.pid)
+time.sleep(float(sys.argv[1]))
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def pids(theatre):
+    lines = [line for log in theatre.temporary.glob("*/*.log") for line in log.read_text().splitlines(keepends=True)]
+    return [int(pid) for line in lines if line.startswith("pids") and line.endswith("\n") for pid in line.split()[1:]]
+
+
+def survivors(theatre):
+    def is_alive(pid):
+        try:
+            os.kill(pid, 0)
+        except ProcessLookupError:
+            return False
+        return True
+
+    assert pids(theatre)
+    return list(filter(is_alive, pids(theatre)))
+
+
+@pytest.mark.parametrize(("seconds", "result"), [("0", "ok"), ("600", "timeout")])
+def test_after_a_result(theatre, seconds, result):
+    theatre.write("train.py", LEAVES_A_DAEMON)
+    assert theatre.run("--launch", "single", "--timeout", "3", "train.py", seconds).results == [result]
+    assert survivors(theatre) == []
+
+
+@pytest.mark.parametrize(("launch", "processes", "stop"), [("ddp", 4, signal.SIGINT), ("single", 2, signal.SIGTERM)])
+def test_after_an_interrupt(theatre, launch, processes, stop):
+    theatre.write("train.py", LEAVES_A_DAEMON)
+    command = theatre.start("--launch", launch, "train.py", "600", start_new_session=True)
+    wait_for(lambda: len(pids(theatre)) == processes)
+    os.killpg(command.pid, stop)
+    assert "interrupted" in command.communicate()[1]
+    assert command.returncode == 130
+    assert survivors(theatre) == []
+
+
+def test_after_ddpfix_itself_is_killed(theatre):
+    theatre.write("train.py", LEAVES_A_DAEMON)
+    command = theatre.start("--launch", "single", "train.py", "600")
+    wait_for(lambda: pids(theatre))
+    command.kill()
+    command.communicate()
+    wait_for(lambda: len(list(theatre.temporary.iterdir())) == 1)
+    assert survivors(theatre) == []

@@ -1,0 +1,236 @@
+"""Each of the six results, from whole rehearsals. torchrun costs seconds, so the rarer cases fork their ranks."""
+
+import textwrap
+
+import pytest
+
+PREAMBLE = """
+import os, sys, time
+import torch
+import torch.distributed as dist
+from torch import nn
+"""
+
+TORCHRUN = """
+dist.init_process_group("nccl")
+main(dist.get_rank())
+"""
+
+FORKED = """
+def start(rank):
+    dist.init_process_group("nccl", init_method="tcp://127.0.0.1:29500", rank=rank, world_size=2)
+    main(rank)
+
+if __name__ == "__main__":
+    torch.multiprocessing.start_processes(start, nprocs=2, start_method="fork")
+"""
+
+DDP = """
+bare = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)).cuda()
+model = nn.parallel.DistributedDataParallel(bare, device_ids=[rank])
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+batch = torch.arange(8.0).view(4, 2).cuda() ** (rank + 1)
+"""
+
+
+@pytest.fixture
+def on_two_ranks(theatre):
+    def run(*bodies, start=FORKED, options=()):
+        body = "".join(textwrap.indent(textwrap.dedent(each), "    ") for each in bodies)
+        theatre.write("train.py", f"{PREAMBLE}\ndef main(rank):{body}{start}")
+        return theatre.run("--launch", "ddp" if start == TORCHRUN else "dp", *options, "train.py")
+
+    return run
+
+
+def where(launch):
+    return launch["result"], launch["rank"], launch["path"], launch["line"]
+
+
+def test_ok_in_every_launch_and_last_pt_survives(theatre):
+    theatre.copy("train.py")
+    theatre.write("last.pt", "three weeks of training")
+    run = theatre.run("train.py")
+    assert [(each["launch"], each["result"]) for each in run.launches] == [
+        ("single", "ok"),
+        ("dp", "ok"),
+        ("ddp", "ok"),
+    ]
+    assert list(run.launches[0]) == ["launch", "result", "rank", "path", "line", "message"]
+    assert "after 6 optimizer steps" in run.launches[2]["message"]
+    assert run.status == 0
+    assert (theatre.root / "last.pt").read_text() == "three weeks of training"
+
+
+def test_crash_names_the_rank_that_failed_and_not_its_peer(theatre, on_two_ranks):
+    run = on_two_ranks(
+        """
+        ema = torch.ones(1) if rank == 0 else None
+        try:
+            time.sleep(0.3 * rank)
+            ema.add_(1)
+            dist.barrier()
+        finally:
+            dist.destroy_process_group()
+        """,
+        start=TORCHRUN,
+    )
+    assert where(run.only) == ("crash", 1, "train.py", theatre.line_of("train.py", "ema.add_"))
+    assert run.only["message"].startswith("AttributeError: 'NoneType' object has no attribute 'add_'")
+    assert run.status == 1
+
+
+def test_crash_in_a_spawned_child(theatre, on_two_ranks):
+    run = on_two_ranks("\n[0][rank]\ndist.barrier()\n", start=FORKED.replace('"fork"', '"spawn"'))
+    assert where(run.only) == ("crash", 1, "train.py", theatre.line_of("train.py", "[0][rank]"))
+
+
+def test_crash_behind_a_barrier_in_finally(theatre, on_two_ranks):
+    run = on_two_ranks(
+        """
+        try:
+            dist.all_reduce(torch.tensor([1 / (1 - rank)]))
+        finally:
+            dist.barrier()
+        """
+    )
+    assert where(run.only) == ("crash", 1, "train.py", theatre.line_of("train.py", "all_reduce"))
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [("os._exit(3)", "exited with status 3"), ("__import__('ctypes').string_at(0)", "killed by SIGSEGV")],
+)
+def test_crash_without_an_exception(theatre, on_two_ranks, statement, message):
+    run = on_two_ranks(f"\nif rank == 1:\n    {statement}\ndist.barrier()\n")
+    assert where(run.only) == ("crash", 1, "train.py", theatre.line_of("train.py", statement))
+    assert run.only["message"] == message
+
+
+def test_crash_in_a_loaders_worker_points_into_the_dataset(theatre):
+    theatre.write("data/labels.py", "class Labels(list):\n    def __getitem__(self, index):\n        return {}['cat']")
+    theatre.write(
+        "train.py",
+        """
+        from torch.utils.data import DataLoader
+        from data.labels import Labels
+        list(DataLoader(Labels([1]), num_workers=1))
+        """,
+    )
+    launch = theatre.run("--launch", "single", "train.py").only
+    assert (*where(launch), launch["message"]) == ("crash", 0, "data/labels.py", 3, "KeyError: 'cat'")
+
+
+def test_hang_in_different_collectives(theatre, on_two_ranks):
+    run = on_two_ranks(
+        """
+        if rank == 0:
+            dist.all_reduce(torch.ones(1).cuda())
+        dist.barrier()
+        """,
+        start=TORCHRUN,
+        options=("--timeout", "inf"),
+    )
+    reduce, barrier = (theatre.line_of("train.py", name) for name in ("all_reduce", "barrier"))
+    assert where(run.only) == ("hang", 0, "train.py", reduce)
+    assert f"rank 0 waits in all_reduce at train.py:{reduce}" in run.only["message"]
+    assert f"rank 1 waits in barrier at train.py:{barrier}" in run.only["message"]
+    assert run.status == 1
+
+
+def test_hang_when_a_rank_has_left(theatre, on_two_ranks):
+    run = on_two_ranks("\nif rank == 1:\n    dist.barrier()\n", start=TORCHRUN)
+    assert where(run.only) == ("hang", 1, "train.py", theatre.line_of("train.py", "barrier"))
+    assert "rank 0 has finished" in run.only["message"]
+
+
+def test_hang_when_a_rank_never_joins(on_two_ranks):
+    run = on_two_ranks("\npass\n", start=FORKED.replace("    dist.init", "    rank == 1 or dist.init"))
+    assert run.results == ["hang"]
+    assert "rank 0 waits in init_process_group" in run.only["message"]
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("dist.all_reduce(torch.ones(1 + rank))", "rank 1 waits in all_reduce (8 bytes)"),
+        ("dist.recv(torch.ones(1), 1 - rank)", "rank 0 waits in recv"),
+        ("dist.barrier([dist.new_group(), dist.new_group()][rank])", "wait for each other"),
+        ("rank == 0 and nn.SyncBatchNorm(1)(torch.ones(2, 1))", "rank 0 waits in SyncBatchNorm's forward"),
+    ],
+)
+def test_other_hangs(on_two_ranks, body, words):
+    run = on_two_ranks(f"\n{body}\n")
+    assert run.results == ["hang"]
+    assert words in run.only["message"]
+
+
+def test_hang_in_a_lone_ddp_forward(theatre, on_two_ranks):
+    run = on_two_ranks(
+        DDP,
+        """
+        model(batch).sum().backward()
+        if rank == 0:
+            with torch.no_grad():
+                model.eval()(batch)
+        dist.barrier()
+        """,
+    )
+    assert where(run.only) == ("hang", 0, "train.py", theatre.line_of("train.py", "eval"))
+    assert "broadcast of buffers" in run.only["message"]
+
+
+def test_hang_in_a_backward_that_one_rank_skips(theatre, on_two_ranks):
+    run = on_two_ranks(DDP, "\nloss = model(batch).sum()\nif rank == 1:\n    loss.backward()\n")
+    assert where(run.only) == ("hang", 1, "train.py", theatre.line_of("train.py", "backward"))
+    assert "all_reduce of gradients" in run.only["message"]
+
+
+def test_drift_names_the_first_parameter(theatre, on_two_ranks):
+    run = on_two_ranks(DDP, "\nbare[0](batch).sum().backward()\noptimizer.step()\n", start=TORCHRUN)
+    assert where(run.only) == ("drift", 1, "train.py", theatre.line_of("train.py", "optimizer.step"))
+    assert run.only["message"].startswith("`0.weight` differs between ranks 0 and 1 after optimizer step 1")
+    assert run.status == 1
+
+
+def test_drift_when_only_one_rank_steps(theatre, on_two_ranks):
+    run = on_two_ranks(
+        DDP,
+        """
+        for _ in range(2):
+            model(batch).sum().backward()
+            if rank == 0:
+                optimizer.step()
+        """,
+    )
+    assert where(run.only) == ("drift", 1, "train.py", theatre.line_of("train.py", "optimizer.step"))
+
+
+def test_timeout_says_where_the_script_is(theatre):
+    theatre.write("tränen.py", "import time\nwhile True: time.sleep(0.1)")
+    run = theatre.run("--launch", "single", "--timeout", "2", "tränen.py")
+    assert where(run.only) == ("timeout", 0, "tränen.py", 2)
+    assert run.status == 2
+
+
+def test_waiting_for_a_rank_that_still_works_is_no_hang(theatre, on_two_ranks):
+    run = on_two_ranks("\ntime.sleep(600 * rank)\ndist.barrier()\n", options=("--timeout", "12"))
+    assert where(run.only) == ("timeout", 1, "train.py", theatre.line_of("train.py", "sleep"))
+    assert "rank 0 waits in barrier" in run.only["message"]
+
+
+@pytest.mark.parametrize(
+    ("source", "named"),
+    [
+        ("import torch\ntorch.cuda.CUDAGraph()", "torch.cuda.CUDAGraph"),
+        ("import torch\ntorch.cuda.current_blas_handle()", "torch.cuda.current_blas_handle"),
+        ("import torch\nassert not torch.ones(1).cuda().cpu().neg().is_cuda", "which device a tensor is on"),
+        ("import os\nimport flash_attn", "flash_attn"),
+    ],
+)
+def test_unsupported_names_what_is_lacking(theatre, source, named):
+    theatre.write("train.py", source)
+    run = theatre.run("--launch", "single", "train.py")
+    assert where(run.only) == ("unsupported", 0, "train.py", 2)
+    assert named in run.only["message"]
+    assert run.status == 2
