@@ -1,0 +1,73 @@
+"""Storing a value in an assignment's target."""
+
+from __future__ import annotations
+
+import ast
+
+from ddpfix.flow import attributes, containers, expressions, gradients, naming, operators, scopes, uses
+from ddpfix.flow.facts import Access, Effect
+from ddpfix.flow.state import Run
+from ddpfix.flow.values import NONE, Const, Container, Kind, Object, Seq, Value, data
+
+
+def assign(run: Run, target: ast.expr, value: Value) -> None:
+    if isinstance(target, ast.Name):
+        scopes.bind(run, target.id, _as_option(run, target.id, value), target)
+    elif isinstance(target, ast.Attribute):
+        attributes.write(run, target, target.value, expressions.evaluate(run, target.value), target.attr, value)
+    elif isinstance(target, ast.Subscript):
+        _store_item(run, target, value)
+    elif isinstance(target, ast.Tuple | ast.List):
+        is_starred = any(isinstance(element, ast.Starred) for element in target.elts)
+        parts = containers.unpack(run, data(marks=value.marks) if is_starred else value, len(target.elts))
+        for element, part in zip(target.elts, parts, strict=True):
+            assign(run, element.value if isinstance(element, ast.Starred) else element, part)
+
+
+def _as_option(run: Run, name: str, value: Value) -> Value:
+    """A script that runs `exec` on a settings file, as nanoGPT does, has its options as top-level constants."""
+    frame = run.frame
+    if isinstance(value, Const) and not (frame.function or frame.nesting) and value.value is not None:
+        if not naming.is_launch_like(name) and frame.module.runs_settings:
+            return Object(name)
+    return value
+
+
+def _store_item(run: Run, target: ast.Subscript, value: Value) -> None:
+    holder, key = expressions.evaluate(run, target.value), expressions.evaluate(run, target.slice)
+    use = uses.note(run, Access.ITEM, "__getitem__", target, target.value, holder)
+    if inside := gradients.from_inside(run, use):
+        holder = inside
+    if run.grad and not isinstance(holder, Container) and not isinstance(value, Const):
+        gradients.sink(run, target, Effect.CHANGE, holder.marks)
+    if isinstance(key, Const) and isinstance(key.value, str):
+        value = scopes.christen(run, key.value, run.passing(value, target, f"stored under {key.value!r}"))
+
+    def store(option: Value) -> Value:
+        if isinstance(option, Object) and option.kind is not Kind.ENVIRON:
+            option.is_edited |= not isinstance(key, Const)
+            containers.store(run, option, key, value, target)
+        return NONE
+
+    run.each(holder, store)
+
+
+def update(run: Run, node: ast.AugAssign) -> None:
+    """`target += value` and its kin."""
+    target, value = node.target, expressions.evaluate(run, node.value)
+    if isinstance(node.op, ast.Div | ast.FloorDiv):
+        operators.note_division(run, node, value)
+    if isinstance(target, ast.Attribute):
+        holder = expressions.evaluate(run, target.value)
+        use = uses.note(run, Access.UPDATE, target.attr, target, target.value, holder)
+        if gradients.from_inside(run, use):
+            return
+        old = attributes.get(run, holder, target.attr, target)
+    else:
+        old = expressions.evaluate(run, target)
+    if isinstance(old, Seq):
+        containers.add_unknown(run, old, containers.items_of(run, value).typical)
+    elif operators.is_launch_number(old):
+        assign(run, target, operators.calculate(run, node, node.op, old, value))
+    else:
+        assign(run, target, data(marks=old.marks | value.marks))

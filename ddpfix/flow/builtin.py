@@ -1,0 +1,285 @@
+"""Python's built-in functions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+
+from ddpfix.flow import attributes, containers, expressions, gradients, operators, outside, unknowns, uses, wrapping
+from ddpfix.flow.arguments import Arguments
+from ddpfix.flow.classes import Class
+from ddpfix.flow.conditions import ALWAYS, NEVER
+from ddpfix.flow.facts import Access, Effect, Use
+from ddpfix.flow.state import Frame, Run
+from ddpfix.flow.values import (
+    NONE,
+    Alt,
+    AtLeast,
+    Const,
+    Kind,
+    Object,
+    Seq,
+    Super,
+    TypeOf,
+    Value,
+    Weight,
+    Wrapped,
+    alts_of,
+    data,
+    layers,
+    possible,
+    text_of,
+)
+
+_Builtin = Callable[[Run, Arguments], Value | None]
+_NEED_NO_ARGUMENT = ("dict", "exit", "list", "super")
+
+
+def call(run: Run, name: str, arguments: Arguments) -> Value:
+    if name == "print":
+        return NONE
+    handler = _BUILTINS.get(name)
+    found = handler(run, arguments) if handler and (arguments.positional or name in _NEED_NO_ARGUMENT) else None
+    return found or unknowns.call(run, name, arguments)
+
+
+def _first_expression(arguments: Arguments) -> ast.expr | None:
+    node = arguments.node
+    return node.args[0] if isinstance(node, ast.Call) and node.args and arguments.written else None
+
+
+def _number(run: Run, arguments: Arguments) -> Value:
+    def convert(value: Value) -> Value:
+        if text := text_of(value):
+            return Const(int(text)) if text.lstrip("-").isdecimal() and len(text) < 20 else data()
+        return data() if value.marks or not isinstance(value, Const | AtLeast | Object) else value
+
+    first = arguments.positional[0]
+    return run.choose(Alt(alt.when, convert(alt.value)) for alt in alts_of(first))
+
+
+def _text(run: Run, arguments: Arguments) -> Value | None:
+    first = arguments.positional[0]
+    if isinstance(first, Const):
+        return Const(str(first.value))
+    return first if type(first) is Object and not first.marks and not first.weight else None
+
+
+def _extreme(is_largest: bool) -> _Builtin:
+    def handle(run: Run, arguments: Arguments) -> Value | None:
+        if len(arguments.positional) == 1:
+            _items(run, arguments)
+        if len(arguments.positional) != 2 or not any(map(operators.is_launch_number, arguments.positional)):
+            return None
+        a, b = arguments.positional
+        return run.pick(operators.compare(run, ast.Gt() if is_largest else ast.Lt(), a, b), a, b)
+
+    return handle
+
+
+def _length(run: Run, arguments: Arguments) -> Value:
+    first = arguments.positional[0]
+    if expression := _first_expression(arguments):
+        uses.note(run, Access.LENGTH, "__len__", arguments.node, expression, first)
+    if isinstance(first, Seq) and first.closed and first.label == "tuple":
+        return Const(len(first.fields))
+    return outside.field_of(run, first, "len()") if type(first) is Object and not first.marks else data()
+
+
+def _items(run: Run, arguments: Arguments, index: int = 0) -> containers.Items:
+    value = arguments.positional[index]
+    expression = arguments.expression_of(value)
+    return expressions.iterate(run, expression, value) if expression else containers.items_of(run, value)
+
+
+def _passing_on(made: Seq, sources: list[Value]) -> Seq:
+    """Let a loop over `made` count as one over the loader among the sources."""
+    made.inner_items = next((source for source in sources if source.weight is Weight.CARGO), None)
+    if made.inner_items:
+        made.weight = Weight.CARGO
+    return made
+
+
+def _collect(run: Run, arguments: Arguments) -> Value:
+    if not arguments.positional:
+        return containers.sequence(run, (), "list")
+    items = _items(run, arguments)
+    if items.exact is None:
+        return containers.open_sequence(run, items.typical)
+    return containers.sequence(run, items.exact, "list")
+
+
+def _reorder(run: Run, arguments: Arguments) -> Value:
+    return containers.open_sequence(run, _items(run, arguments).typical)
+
+
+def _iter(run: Run, arguments: Arguments) -> Value:
+    return _passing_on(containers.open_sequence(run, _items(run, arguments).typical), arguments.positional)
+
+
+def _next(run: Run, arguments: Arguments) -> Value:
+    return containers.items_of(run, arguments.positional[0]).typical
+
+
+def _enumerate(run: Run, arguments: Arguments) -> Value:
+    items = _items(run, arguments)
+    if items.exact is None or len(list(arguments)) > 1:
+        pair = containers.sequence(run, [data(), items.typical])
+        return _passing_on(containers.open_sequence(run, pair), arguments.positional[:1])
+    return containers.sequence(run, [containers.sequence(run, [Const(i), item]) for i, item in enumerate(items.exact)])
+
+
+def _zip(run: Run, arguments: Arguments) -> Value:
+    columns = [_items(run, arguments, index) for index in range(len(arguments.positional))]
+    lengths = [len(column.exact) for column in columns if column.exact is not None]
+    if arguments.is_open:
+        return data(marks=arguments.marks)
+    if not lengths:
+        row = containers.sequence(run, [column.typical for column in columns])
+        return _passing_on(containers.open_sequence(run, row), arguments.positional)
+    rows = ([c.exact[i] if c.exact is not None else c.typical for c in columns] for i in range(min(lengths)))
+    return containers.sequence(run, [containers.sequence(run, row) for row in rows])
+
+
+def _dict(run: Run, arguments: Arguments) -> Value:
+    made = containers.dictionary(run, ())
+    if arguments.positional:
+        first = run.narrow(arguments.positional[0])
+        if isinstance(first, Object) and first.kind in (Kind.WEIGHTS, Kind.CHECKPOINT):
+            return first
+        containers.merge(run, made, first, arguments.node)
+    containers.merge(run, made, containers.dictionary(run, arguments.keywords.items()), arguments.node)
+    made.closed &= not arguments.is_open
+    return made
+
+
+def _quantify(is_all: bool) -> _Builtin:
+    def handle(run: Run, arguments: Arguments) -> Value | None:
+        items = _items(run, arguments).exact
+        if items is None:
+            return None
+        found, join = (ALWAYS, run.logic.both) if is_all else (NEVER, run.logic.either)
+        for item in items:
+            found = join(found, operators.truth(run, item))
+        return run.flag(found)
+
+    return handle
+
+
+def _probe(run: Run, access: Access, name: str, arguments: Arguments) -> Use | None:
+    expression = _first_expression(arguments)
+    use = uses.note(run, access, name, arguments.node, expression, arguments.positional[0]) if expression else None
+    if use and any(layers(use.subject)):
+        use.other = arguments.get(1)
+        run.frame.has_probed |= name not in uses.WRAPPER_ONLY and access is Access.PROBE
+    return use
+
+
+def _isinstance(run: Run, arguments: Arguments) -> Value | None:
+    if len(arguments.positional) != 2:
+        return None
+    value, classes = arguments.positional
+    _probe(run, Access.CLASS_TEST, "", arguments)
+    if any(layers(value)) and not any(wrapping.wrapper_of(cls) for cls in wrapping.classes_in(classes)):
+        run.frame.has_probed = True
+    return run.flag(wrapping.is_instance(run, value, classes))
+
+
+def _type(run: Run, arguments: Arguments) -> Value:
+    _probe(run, Access.CLASS_TEST, "", arguments)
+    alts = alts_of(arguments.positional[0])
+    return run.choose(Alt(a.when, TypeOf(a.value) if isinstance(a.value, Object) else data()) for a in alts)
+
+
+def _hasattr(run: Run, arguments: Arguments) -> Value | None:
+    if (name := text_of(arguments.get(1))) is None:
+        return run.flag(run.guess()) if arguments.positional[0].weight else None
+    _probe(run, Access.PROBE, name, arguments)
+    return run.flag(attributes.has(run, arguments.positional[0], name))
+
+
+def _getattr(run: Run, arguments: Arguments) -> Value | None:
+    subject, name, default = arguments.positional[0], text_of(arguments.get(1)), arguments.get(2)
+    node, expression = arguments.node, _first_expression(arguments)
+    if name is None or expression is None or not isinstance(node, ast.expr):
+        return data(marks=subject.marks)
+    if default is None:
+        return attributes.read(run, node, expression, subject, name)
+    use = _probe(run, Access.PROBE, name, arguments)
+    if name not in uses.WRAPPER_ONLY and name != "_orig_mod" and (inside := gradients.from_inside(run, use)):
+        return run.pick(attributes.has(run, subject, name), inside, default)
+    is_unknown = type(subject) is Object and not subject.is_model and name not in uses.WRAPPER_ONLY
+    if is_unknown and isinstance(subject, Object) and not (subject.cls and name in subject.fields):
+        return attributes.get(run, subject, name, node)
+    present, outer = attributes.has(run, subject, name), run.path
+    if not run.can(present):
+        return default
+    run.path = run.logic.both(outer, present)
+    found = attributes.get(run, subject, name, node)
+    run.path = outer
+    return run.pick(present, found, default)
+
+
+def _setattr(run: Run, arguments: Arguments) -> Value | None:
+    subject, name, value = arguments.positional[0], text_of(arguments.get(1)), arguments.get(2)
+    node, expression = arguments.node, _first_expression(arguments)
+    if name and value and expression and isinstance(node, ast.expr):
+        attributes.write(run, node, expression, subject, name, value)
+        return NONE
+    gradients.sink(run, node, Effect.CHANGE, subject.marks)
+    gradients.sink(run, node, Effect.ESCAPE, arguments.marks)
+    for option in possible(subject):
+        if isinstance(option, Wrapped):
+            option.takes_any_name = True
+    return NONE
+
+
+def _vars(run: Run, arguments: Arguments) -> Value | None:
+    first = arguments.positional[0]
+    return first if type(first) is Object and first.cls is None else None
+
+
+def _super(run: Run, arguments: Arguments) -> Value | None:
+    frame: Frame | None = run.frame
+    while frame and not (frame.function and frame.function.owner):
+        frame = frame.outer
+    if frame and frame.function and frame.function.owner and frame.arguments and frame.arguments.positional:
+        named = arguments.get(0)
+        return Super(frame.arguments.positional[0], named if isinstance(named, Class) else frame.function.owner)
+    return None
+
+
+def _exit(run: Run, arguments: Arguments) -> Value:
+    run.rule_out(ALWAYS if run.frame.nesting else NEVER)
+    return NONE
+
+
+_BUILTINS: dict[str, _Builtin] = {
+    "all": _quantify(is_all=True),
+    "any": _quantify(is_all=False),
+    "bool": lambda run, arguments: run.flag(operators.truth(run, arguments.positional[0])),
+    "dict": _dict,
+    "enumerate": _enumerate,
+    "exit": _exit,
+    "float": _number,
+    "getattr": _getattr,
+    "hasattr": _hasattr,
+    "int": _number,
+    "isinstance": _isinstance,
+    "iter": _iter,
+    "len": _length,
+    "list": _collect,
+    "max": _extreme(is_largest=True),
+    "min": _extreme(is_largest=False),
+    "next": _next,
+    "reversed": _reorder,
+    "set": _collect,
+    "setattr": _setattr,
+    "sorted": _reorder,
+    "str": _text,
+    "super": _super,
+    "tuple": _collect,
+    "type": _type,
+    "vars": _vars,
+    "zip": _zip,
+}

@@ -1,0 +1,278 @@
+"""Calling the project's functions and classes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable
+
+from ddpfix.flow import (
+    candidates,
+    containers,
+    expressions,
+    gradients,
+    library,
+    loaders,
+    naming,
+    outside,
+    scopes,
+    statements,
+    unknowns,
+    wrapping,
+)
+from ddpfix.flow.arguments import Arguments, parameters_of
+from ddpfix.flow.classes import Class
+from ddpfix.flow.conditions import FIRST_PROCESS, NEVER
+from ddpfix.flow.facts import Effect
+from ddpfix.flow.modules import DEFS, last_name
+from ddpfix.flow.state import Frame, Run
+from ddpfix.flow.values import (
+    Alt,
+    Choice,
+    External,
+    Function,
+    Kind,
+    Object,
+    Partial,
+    Value,
+    Weight,
+    data,
+    from_inner_model,
+    layers,
+    none_at,
+    possible,
+)
+from ddpfix.libraries.schema import Role
+
+_DEEPEST_CALL = 24
+_COSTLY_CALL = 400
+_MOST_REPEATS = 2
+_MAIN_ONLY = {"only", "on"}
+
+
+def call(run: Run, callee: Value, arguments: Arguments) -> Value:
+    if isinstance(callee, External):
+        return library.call(run, callee.dotted, arguments)
+    if isinstance(callee, Function):
+        return call_function(run, callee, arguments)
+    if isinstance(callee, Partial):
+        arguments = arguments.after(*callee.positional, **callee.keywords)
+        if isinstance(callee.function, Function) and callee.function.owner and callee.positional:
+            return call_function(run, callee.function, arguments, callee.positional[0])
+        return call(run, callee.function, arguments)
+    if isinstance(callee, Class):
+        return instantiate(run, callee, arguments)
+    if gradients.is_model(callee):
+        return gradients.forward(run, callee, arguments)
+    if isinstance(callee, Choice):
+        return run.each(callee, lambda option: call(run, option, arguments))
+    if not isinstance(callee, Object):
+        return data()
+    if callee.cls and isinstance(method := callee.cls.member("__call__") or callee.cls.member("forward"), Function):
+        return call_function(run, method, arguments.after(callee), callee)
+    return candidates.call_object(run, callee, arguments) or unknowns.call(run, "", arguments, callee)
+
+
+def blank_instance(run: Run, cls: Class, node: ast.AST) -> Object:
+    made = Object(cls.label)
+    made.kind, made.cls, made.born, made.site = Kind.INSTANCE, cls, run.path, run.site(node)
+    return made
+
+
+def instantiate(run: Run, cls: Class, arguments: Arguments) -> Value:
+    if wrapper := wrapping.wrapper_of(cls):
+        return wrapping.construct(run, wrapper, arguments, cls)
+    made = blank_instance(run, cls, arguments.node)
+    if cls.meaning is Role.LEAVE_ALONE:
+        made.kind = Kind.LEFT_ALONE
+    elif cls.meaning is Role.SERVICE:
+        made.kind, made.maker = Kind.SERVICE, cls.foreign_bases[0]
+    constructor = cls.member("__init__")
+    if cls.is_record and not (constructor and "__init__" in cls.members):
+        _fill_record(run, made, cls, arguments)
+        constructor, arguments = cls.member("__post_init__"), Arguments(arguments.node)
+    if isinstance(constructor, Function):
+        # A model's constructor is long, and its fields are judged from its source when they are needed.
+        call_function(run, constructor, arguments.after(made), made, always=not cls.is_module)
+    elif isinstance(cls.meaning, Role) and cls.meaning in loaders.KINDS:
+        loaders.construct(run, cls.meaning, made, arguments)
+    elif not cls.is_record:
+        for name, value in arguments.keywords.items():
+            run.replace(made, name, value)
+    return made
+
+
+def _fill_record(run: Run, made: Object, cls: Class, arguments: Arguments) -> None:
+    annotated = (line for own in reversed(cls.lineage) for line in own.node.body if isinstance(line, ast.AnnAssign))
+    for index, name in enumerate(dict.fromkeys(last_name(line.target) for line in annotated)):
+        given = arguments.get(index, name)
+        if given is None:  # a default is an option: a config class's are overridden from outside
+            given = outside.by_name(run, name, cls.member(name)) or outside.unknown(run, name)
+        run.replace(made, name, run.passing(given, arguments.node, f"stored in {cls.label}.{name}"))
+        if "typing.NamedTuple" in cls.foreign_bases:
+            made.fields[index] = made.fields[name]
+
+
+def call_function(
+    run: Run, function: Function, arguments: Arguments, receiver: Value | None = None, *, always: bool = False
+) -> Value:
+    """Interpret a call if it matters. A method's `receiver` is among the arguments too."""
+    if function.decorated is None:
+        function.decorated = _decorate(run, function)
+    if function.decorated is not function:
+        return call(run, function.decorated, arguments)
+    if not (always or run.relevance.matters(function, arguments, receiver)):
+        return _pass_over(run, function, arguments, receiver)
+    key = _signature(run, function, arguments)
+    if _is_too_deep(run, function) or (run.repeats[key] >= _MOST_REPEATS and not from_inner_model(arguments.marks)):
+        gradients.sink(run, arguments.node, Effect.ESCAPE, arguments.marks)
+        run.episode.passed_over.add(function.module)
+        return _pass_over(run, function, arguments, receiver)
+    steps, starts = run.steps, len(run.episode.starts)
+    result = enter(run, function, arguments, receiver)
+    if run.steps - steps > _COSTLY_CALL and result.weight is not Weight.CARGO and starts == len(run.episode.starts):
+        run.repeats[key] += 1
+    return result
+
+
+def _signature(run: Run, function: Function, arguments: Arguments) -> Hashable:
+    """What makes one call of a function differ from another, as far as findings go."""
+    shapes = tuple(
+        (value.weight, any(layers(value)), vars(value).get("cls")) for value in arguments if value.weight
+    )
+    return function.node, shapes, run.logic.worlds[run.path], run.grad
+
+
+def _is_too_deep(run: Run, function: Function) -> bool:
+    frame: Frame | None = run.frame
+    running = 0
+    while frame:
+        running += frame.function is not None and frame.function.node is function.node
+        frame = frame.caller
+    if run.frame.depth >= _DEEPEST_CALL:
+        run.limits[f"calls are followed {_DEEPEST_CALL} deep, so not into {function.name}()"] = None
+    return running > 1 or run.frame.depth >= _DEEPEST_CALL
+
+
+def _pass_over(run: Run, function: Function, arguments: Arguments, receiver: Value | None) -> Value:
+    if receiver is not None:
+        arguments = Arguments(arguments.node, arguments.positional[1:], arguments.keywords, arguments.is_open)
+    return unknowns.call(run, function.name, arguments, receiver)
+
+
+def enter_root(run: Run, function: Function, arguments: Arguments, receiver: Value | None) -> None:
+    """Interpret a function whose caller we have not seen."""
+    if function.decorated is None:
+        function.decorated = _decorate(run, function)
+    if isinstance(function.decorated, Function):
+        enter(run, function.decorated, arguments, receiver, is_guessed=True)
+    run.visited.add(function.node)
+
+
+def enter(
+    run: Run, function: Function, arguments: Arguments, receiver: Value | None, *, is_guessed: bool = False
+) -> Value:
+    """Interpret a function's body."""
+    node, caller = function.node, run.frame
+    frame = Frame(function.module, run.path)
+    frame.function, frame.outer, frame.receiver, frame.arguments = function, function.scope, receiver, arguments
+    frame.caller, frame.call, frame.depth, frame.is_guessed = caller, arguments.node, caller.depth + 1, is_guessed
+    _bind_parameters(run, frame, function, arguments)
+    gradients.sink(run, arguments.node, Effect.ESCAPE, arguments.spilt)
+    run.visited.add(node)
+    path, grad = run.path, run.grad
+    run.frame = frame
+    _apply_library_decorators(run, function)
+    if isinstance(node, ast.Lambda):
+        result = expressions.evaluate(run, node.body)
+    else:
+        statements.run_block(run, node.body)
+        result = _result(run, frame)
+    run_callbacks(run, frame)
+    run.frame, run.path, run.grad = caller, path, grad
+    if is_guessed:
+        gradients.sink(run, arguments.node, Effect.ESCAPE, result.marks)
+    return run.passing(result, arguments.node, f"returned by {function.name}()") if not is_guessed else result
+
+
+def _result(run: Run, frame: Frame) -> Value:
+    if frame.yields:
+        made = containers.sequence(run, (), "generator")
+        for value in frame.yields:
+            containers.add_unknown(run, made, value)
+        return made
+    if run.path != NEVER and frame.function:
+        frame.returns.append(Alt(run.path, none_at(run.site(frame.function.node))))
+    return frame.returns[0].value if len(frame.returns) == 1 else run.choose(frame.returns)
+
+
+def run_callbacks(run: Run, frame: Frame) -> None:
+    """Interpret the local functions that were handed to code that is not followed."""
+    while frame.callbacks:
+        function, run.path = frame.callbacks.pop()
+        arguments = Arguments(function.node, is_open=True)
+        if function.node not in run.visited and run.relevance.matters(function, arguments, None):
+            enter(run, function, arguments, None, is_guessed=True)
+
+
+def _bind_parameters(run: Run, frame: Frame, function: Function, arguments: Arguments) -> None:
+    signature = function.node.args
+    count = len(signature.posonlyargs) + len(signature.args)
+    keywords = dict(arguments.keywords)
+    for index, (parameter, default) in enumerate(parameters_of(signature)):
+        name = parameter.arg
+        value = arguments.positional[index] if index < min(count, len(arguments.positional)) else keywords.pop(name, None)
+        if value is None and default is not None and not arguments.is_open:
+            value = scopes.evaluate_in(run, function.scope, default)
+        elif value is None:
+            value = outside.unknown(run, name)
+            if isinstance(value, Object):
+                value.born = run.path
+        elif value is not frame.receiver:
+            value = run.passing(value, arguments.node, f"passed to {_spoken(function)}()")
+        frame.fields[name] = value = scopes.christen(run, name, value)
+        if value.weight:
+            frame.hot |= {name}
+    if signature.vararg:
+        rest = frame.fields[signature.vararg.arg] = containers.sequence(run, arguments.positional[count:])
+        rest.closed = not arguments.is_open
+    if signature.kwarg:
+        more = frame.fields[signature.kwarg.arg] = containers.dictionary(run, keywords.items())
+        more.closed = not arguments.is_open
+
+
+def _spoken(function: Function) -> str:
+    return function.owner.label if function.owner and function.name == "__init__" else function.name
+
+
+def _apply_library_decorators(run: Run, function: Function) -> None:
+    if not isinstance(function.node, DEFS):
+        return
+    for name in map(last_name, function.node.decorator_list):
+        if name in ("no_grad", "inference_mode", "enable_grad"):
+            run.grad = name == "enable_grad"
+        elif naming.is_launch_like(name) and naming.pieces(name) & _MAIN_ONLY:
+            run.path = run.logic.both(run.path, FIRST_PROCESS)
+
+
+def _decorate(run: Run, function: Function) -> Value:
+    """Apply the project's own decorators that speak of the launch or of gradients. Others change nothing here."""
+    if not isinstance(function.node, DEFS) or not function.node.decorator_list:
+        return function
+    plain = Function(function.node, function.scope)
+    plain.owner, plain.decorated = function.owner, plain
+    function.decorated = function
+    result: Value = plain
+    for decorator in reversed(function.node.decorator_list):
+        maker = scopes.evaluate_in(run, function.scope, decorator.func if isinstance(decorator, ast.Call) else decorator)
+        if isinstance(maker, Function) and _changes_calls(run, maker):
+            with scopes.elsewhere(run, function.scope):
+                applied = expressions.evaluate(run, decorator)
+                made = call(run, applied, Arguments(decorator, [result]))
+            if all(isinstance(option, Function | Partial) for option in possible(made)):
+                result = made
+    return function if result is plain else result
+
+
+def _changes_calls(run: Run, decorator: Function) -> bool:
+    module, node = decorator.module, decorator.node
+    return run.relevance.reaches(module, node) or bool(module.words(node) & {"no_grad", "inference_mode"})

@@ -1,0 +1,134 @@
+"""Calls on something from a registry: the project's few classes that fit stand in for it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+
+from ddpfix.flow import calls, scopes
+from ddpfix.flow.arguments import Arguments, parameters_of
+from ddpfix.flow.classes import Class
+from ddpfix.flow.conditions import ALWAYS, Sort
+from ddpfix.flow.modules import DEFS, last_name, statements
+from ddpfix.flow.state import Run
+from ddpfix.flow.values import Alt, Choice, Function, Kind, Object, Value, Weight, layers
+from ddpfix.libraries.schema import words
+from ddpfix.libraries.torch import MODULE_NAMES
+
+_MOST_CLASSES = 8
+_MOST_FILES = 12
+_EVERYONES = (MODULE_NAMES - {"train"}) | words("""
+    add append close extend format get info insert load log pop put save set step update watch write
+""")
+
+
+def classes_defining(run: Run, name: str) -> list[Class] | None:
+    """The project's classes that define a method of this name; None if they are too many."""
+    return _classes(run, f"def {name}(", lambda node: any(_is_method(member, name) for member in node.body))
+
+
+def _is_method(member: ast.stmt, name: str) -> bool:
+    return isinstance(member, DEFS) and member.name == name
+
+
+def _classes(run: Run, text: str, fits: Callable[[ast.ClassDef], bool], most: int = _MOST_FILES) -> list[Class] | None:
+    if len(run.codebase.containing(text)) > most:
+        return None
+    found = [
+        scopes.scope_of(run, module).fields.get(node.name)
+        for module in run.codebase.modules_containing(text)
+        for node in statements(module.tree.body)
+        if isinstance(node, ast.ClassDef) and fits(node)
+    ]
+    return [cls for cls in found if isinstance(cls, Class)]
+
+
+def call_method(run: Run, name: str, receiver: Value, arguments: Arguments) -> Value | None:
+    """Follow a call on an unknown receiver, if something of weight goes in or may come out."""
+    if not isinstance(receiver, Object) or receiver.kind is not Kind.UNKNOWN or receiver.is_model or receiver.marks:
+        return None
+    is_wanted = any(_is_cargo(value) for value in arguments) or "loader" in name
+    if not is_wanted or name in _EVERYONES:
+        return None
+    classes = [cls for cls in classes_defining(run, name) or () if _accepts(cls.member(name), arguments)]
+    return _try_each(run, classes, lambda cls: _call_on_stand_in(run, receiver, cls, name, arguments))
+
+
+def call_object(run: Run, callee: Object, arguments: Arguments) -> Value | None:
+    """Follow a call of an unknown class or module that gets a wrapped model."""
+    named = {last_name(expression): value for expression, value in arguments.written} | arguments.keywords
+    wrapped = [name for name, value in named.items() if name and any(layers(value))]
+    if not wrapped or callee.kind is not Kind.UNKNOWN or callee.marks:
+        return None
+    if keywords := [name for name in wrapped if name in arguments.keywords and name != "model"]:
+        modules = _classes(run, f" {keywords[0]}", lambda node: _takes(node, "forward", keywords[0])) or []
+        if modules:
+            return _try_each(run, modules, lambda cls: _call_on_stand_in(run, callee, cls, "forward", arguments))
+    registered = _classes(run, "register", lambda node: _is_registered(node), most=_MOST_FILES * 10) or []
+    classes = [cls for cls in registered if _gets_it_as(cls, wrapped[0], named[wrapped[0]], arguments)]
+    return _try_each(run, classes, lambda cls: calls.instantiate(run, cls, arguments))
+
+
+def _is_cargo(value: Value) -> bool:
+    return isinstance(value, Choice) and value.weight is Weight.CARGO
+
+
+def _takes(node: ast.ClassDef, method: str, parameter: str) -> bool:
+    return any(
+        isinstance(member, DEFS) and member.name == method and parameter in _names(member.args) for member in node.body
+    )
+
+
+def _names(signature: ast.arguments) -> list[str]:
+    return [parameter.arg for parameter, _ in parameters_of(signature)]
+
+
+def _is_registered(node: ast.ClassDef) -> bool:
+    return any(re.search("regist", ast.unparse(decorator), re.IGNORECASE) for decorator in node.decorator_list)
+
+
+def _gets_it_as(cls: Class, name: str, value: Value, arguments: Arguments) -> bool:
+    constructor = cls.member("__init__")
+    if cls.is_module or not isinstance(constructor, Function) or not _accepts(constructor, arguments):
+        return False
+    names = _names(constructor.node.args)[1:]
+    return name in names if name in arguments.keywords else (name, value) in zip(names, arguments.positional, strict=False)
+
+
+def _accepts(method: Value | None, arguments: Arguments) -> bool:
+    if not isinstance(method, Function):
+        return False
+    signature = method.node.args
+    names = _names(signature)[1:]
+    required = [parameter.arg for parameter, default in parameters_of(signature)[1:] if default is None]
+    return (
+        (len(arguments.positional) <= len(names) or signature.vararg is not None)
+        and (arguments.keywords.keys() <= set(names) or signature.kwarg is not None)
+        and (arguments.is_open or set(required[len(arguments.positional) :]) <= arguments.keywords.keys())
+    )
+
+
+def _call_on_stand_in(run: Run, receiver: Object, cls: Class, name: str, arguments: Arguments) -> Value:
+    stand_in = receiver.fields.get(cls)
+    if stand_in is None:
+        stand_in = receiver.fields[cls] = calls.blank_instance(run, cls, arguments.node)
+    method = cls.member(name)
+    assert isinstance(method, Function)
+    return calls.call_function(run, method, arguments.after(stand_in), stand_in)
+
+
+def _try_each(run: Run, classes: list[Class], action: Callable[[Class], Value]) -> Value | None:
+    if not 0 < len(classes) <= _MOST_CLASSES:
+        return None
+    choice = Choice(list(_exclusive(run, classes)), Weight.NONE)
+    return run.each(choice, lambda cls: action(cls) if isinstance(cls, Class) else cls)
+
+
+def _exclusive(run: Run, classes: list[Class]) -> Iterator[Alt]:
+    left = ALWAYS
+    for cls in classes[:-1]:
+        chosen = run.logic.atom(Sort.OPTION, cls.label)
+        yield Alt(run.logic.both(left, chosen), cls)
+        left = run.logic.without(left, chosen)
+    yield Alt(left, classes[-1])

@@ -1,0 +1,128 @@
+"""The project's files: text search, parsing on demand, and where an import leads."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from ddpfix.flow.modules import Module
+from ddpfix.project import Project
+
+# Both start with a literal, which `re` finds fast.
+_IMPORTED = re.compile(rb"import (\([^)]*\)|[^\n]*)")
+_WORD = re.compile(rb"[A-Za-z_]\w*")
+# A folder or script of one of these names is an example or a shim; `import torch` still means the library.
+_NEVER_LOCAL = frozenset({"torch", "os", "sys", "copy", "argparse", "functools", "typing", "numpy", "collections"})
+
+
+class Codebase:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._modules: dict[Path, Module | None] = {}
+        self._searches: dict[str, list[Path]] = {}
+        self._resolved: dict[tuple[str, str], str | None] = {}
+        self._files: dict[str, Path] = {}
+        """Each importable file, by its path without the ending; a package's is its folder's."""
+        self._folders: set[str] = set()
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        for path in project.files:
+            if path.suffix == ".py":
+                self._add(path)
+
+    def _add(self, path: Path) -> None:
+        key = self.key_of(path)
+        self._files[key] = path
+        self._by_name[key.rpartition("/")[2]].append(key)
+        while (key := key.rpartition("/")[0]) and key not in self._folders:
+            self._folders.add(key)
+
+    @staticmethod
+    def key_of(path: Path) -> str:
+        return path.as_posix().removesuffix(".py").removesuffix("/__init__")
+
+    def module(self, path: Path) -> Module | None:
+        if path not in self._modules:
+            tree = self.project.tree(path)
+            self._modules[path] = tree and Module(path, self.project.text(path), tree)
+        return self._modules[path]
+
+    def file_at(self, key: str) -> Path | None:
+        return self._files.get(key)
+
+    def exists(self, key: str) -> bool:
+        return key in self._files or key in self._folders
+
+    def resolve(self, importer: Path, dotted: str, level: int = 0) -> str | None:
+        """The key of the project's module or package that an import names."""
+        folder = importer.parent.as_posix()
+        if level:
+            for _ in range(level - 1):
+                folder = folder.rpartition("/")[0]
+            key = "/".join([folder, *filter(None, dotted.split("."))])
+            return key if self.exists(key) else None
+        if (folder, dotted) not in self._resolved:
+            self._resolved[folder, dotted] = self._resolve_absolute(folder, dotted)
+        key = self._resolved[folder, dotted]
+        return None if key == self.key_of(importer) and importer.stem != "__init__" else key
+
+    def _resolve_absolute(self, folder: str, dotted: str) -> str | None:
+        if dotted.partition(".")[0] in _NEVER_LOCAL:
+            return None
+        tail = "/" + dotted.replace(".", "/")
+        if folder + tail in self._files:
+            return folder + tail
+        above = self.project.root.parent.as_posix()
+        nearby = []
+        while len(folder) >= len(above) and folder:
+            nearby += [folder + tail, f"{folder}/src{tail}"]
+            folder = folder.rpartition("/")[0]
+        # A folder that is itself in a package is not on the path, unless nothing else fits.
+        importable = [key for key in nearby if key.removesuffix(tail) not in self._files]
+        elsewhere = [
+            key
+            for key in self._by_name.get(dotted.rpartition(".")[2], ())
+            if key.endswith(tail) and key.removesuffix(tail) not in self._files and ("." in dotted or key in self._folders)
+        ]
+        for key in (*importable, *(elsewhere if len(elsewhere) == 1 else ())):
+            if key in self._files:
+                return key
+        return next((key for key in nearby if key in self._folders and not key.startswith(above + tail)), None) or next(
+            (key for key in nearby[2:] if key in self._files and "." in dotted), None
+        )
+
+    def containing(self, text: str) -> list[Path]:
+        """The files in which this text occurs."""
+        if text not in self._searches:
+            needle = text.encode()
+            self._searches[text] = [path for path, raw in self.contents if needle in raw]
+        return self._searches[text]
+
+    def modules_containing(self, text: str) -> list[Module]:
+        return [module for path in self.containing(text) if (module := self.module(path))]
+
+    @cached_property
+    def contents(self) -> list[tuple[Path, bytes]]:
+        return [(path, self.project.raw(path)) for path in self.project.files]
+
+    @cached_property
+    def _importers(self) -> dict[bytes, list[Path]]:
+        index: dict[bytes, list[Path]] = defaultdict(list)
+        for path, raw in self.contents:
+            names = b" ".join(_IMPORTED.findall(raw))
+            for word in {*_WORD.findall(names), *([b"*"] if b"*" in names else [])}:
+                index[word].append(path)
+        return index
+
+    def users_of(self, module: Module, names: Iterable[str]) -> set[Path]:
+        """The files that may import one of a module's names: directly, with a star, or through the module."""
+        holders = {part.encode() for part in self.key_of(module.path).split("/")[-2:]} | {b"*"}
+        found: set[Path] = set()
+        for name in map(str.encode, names):
+            found.update(self._importers.get(name, ()))
+            for holder in holders:
+                needle = name if holder == b"*" else b"." + name
+                found.update(path for path in self._importers.get(holder, ()) if needle in self.project.raw(path))
+        return found

@@ -1,0 +1,161 @@
+"""Formulas over the launch and over opaque facts.
+
+A *world* is one process in one launch; there are four. A condition is a binary decision diagram whose inner nodes
+test *atoms* (facts that ddpfix cannot evaluate, such as an option) and whose leaves are sets of worlds, as bit masks.
+So a condition about the launch alone is a small integer, and equal conditions are the same integer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ddpfix.findings import Launch
+
+Cond = int
+
+NEVER = 0
+SINGLE = 1
+DP = 2
+MAIN_RANK = 4
+OTHER_RANK = 8
+ONE_PROCESS = SINGLE | DP
+DDP = MAIN_RANK | OTHER_RANK
+FIRST_PROCESS = ONE_PROCESS | MAIN_RANK
+ALWAYS = ONE_PROCESS | DDP
+WORLDS_OF: dict[Launch, Cond] = {"single": SINGLE, "dp": DP, "ddp": DDP}
+
+_LEAVES = ALWAYS + 1
+_NODE_BUDGET = 400_000
+
+
+class OutOfBudget(Exception):
+    """The analysis of one root has grown past a limit, which the message names."""
+
+
+class Sort(Enum):
+    OPTION = auto()  # comes from outside the program, and may go either way
+    DATA = auto()  # computed while the program runs
+    LAUNCH = auto()  # looks like a test of the launch, of which we cannot tell the meaning
+    GUESS = auto()  # stands for our own ignorance: a finding must hold either way
+
+
+@dataclass(frozen=True, slots=True)
+class Atom:
+    sort: Sort
+    label: str = ""
+    subject: object = None
+    """Atoms with one subject ask different things about the same value."""
+
+
+class Logic:
+    """Makes and combines conditions. Newer atoms sit nearer the top, so that entering a branch is cheap."""
+
+    def __init__(self) -> None:
+        self.atoms: list[Atom] = []
+        self._nodes: list[tuple[int, Cond, Cond]] = [(-1, leaf, leaf) for leaf in range(_LEAVES)]
+        self._unique: dict[tuple[int, Cond, Cond], Cond] = {}
+        self._both: dict[tuple[Cond, Cond], Cond] = {}
+        self._negated: dict[Cond, Cond] = {leaf: ALWAYS ^ leaf for leaf in range(_LEAVES)}
+        self._support: dict[Cond, frozenset[int]] = dict.fromkeys(range(_LEAVES), frozenset())
+        self._limit = _NODE_BUDGET
+        self.worlds: list[Cond] = list(range(_LEAVES))
+        """For each condition, the worlds in which it can hold."""
+
+    def renew_budget(self) -> None:
+        self._limit = len(self._nodes) + _NODE_BUDGET
+        self._both.clear()
+
+    def atom(self, sort: Sort, label: str = "", subject: object = None) -> Cond:
+        self.atoms.append(Atom(sort, label, subject))
+        return self._node(len(self.atoms) - 1, NEVER, ALWAYS)
+
+    def _node(self, atom: int, low: Cond, high: Cond) -> Cond:
+        if low == high:
+            return low
+        key = (atom, low, high)
+        found = self._unique.get(key)
+        if found is None:
+            found = self._unique[key] = len(self._nodes)
+            self._nodes.append(key)
+            self.worlds.append(self.worlds[low] | self.worlds[high])
+            if found > self._limit:
+                self.renew_budget()
+                raise OutOfBudget("its conditions grew too large")
+        return found
+
+    def both(self, a: Cond, b: Cond) -> Cond:
+        if a > b:
+            a, b = b, a
+        if b < _LEAVES:
+            return a & b
+        if a in (ALWAYS, b):
+            return b
+        if a == NEVER:
+            return NEVER
+        found = self._both.get((a, b))
+        if found is None:
+            atom_a, low_a, high_a = self._nodes[a]
+            atom_b, low_b, high_b = self._nodes[b]
+            if atom_a > atom_b:
+                found = self._node(atom_a, self.both(low_a, b), self.both(high_a, b))
+            elif atom_b > atom_a:
+                found = self._node(atom_b, self.both(a, low_b), self.both(a, high_b))
+            else:
+                found = self._node(atom_a, self.both(low_a, low_b), self.both(high_a, high_b))
+            self._both[a, b] = found
+        return found
+
+    def negate(self, a: Cond) -> Cond:
+        found = self._negated.get(a)
+        if found is None:
+            atom, low, high = self._nodes[a]
+            found = self._negated[a] = self._node(atom, self.negate(low), self.negate(high))
+            self._negated[found] = a
+        return found
+
+    def either(self, a: Cond, b: Cond) -> Cond:
+        if a == NEVER or b == NEVER or (a < _LEAVES and b < _LEAVES):
+            return a | b
+        return self.negate(self.both(self.negate(a), self.negate(b)))
+
+    def without(self, a: Cond, b: Cond) -> Cond:
+        return self.both(a, self.negate(b))
+
+    def top(self, a: Cond) -> int:
+        """The newest atom in a condition."""
+        return self._nodes[a][0]
+
+    def support(self, a: Cond) -> frozenset[int]:
+        """The atoms that a condition depends on, as indices into `atoms`."""
+        found = self._support.get(a)
+        if found is None:
+            atom, low, high = self._nodes[a]
+            found = self._support[a] = self.support(low) | self.support(high) | {atom}
+        return found
+
+    def in_world(self, a: Cond, world: Cond) -> Cond:
+        """What the atoms must be for `a` to hold in one world. The result says nothing about the launch."""
+        done: dict[Cond, Cond] = {leaf: ALWAYS if leaf & world else NEVER for leaf in range(_LEAVES)}
+
+        def visit(node: Cond) -> Cond:
+            if node not in done:
+                atom, low, high = self._nodes[node]
+                done[node] = self._node(atom, visit(low), visit(high))
+            return done[node]
+
+        return visit(a)
+
+    def for_some(self, a: Cond, atoms: Collection[int]) -> Cond:
+        """Where `a` holds for some values of these atoms."""
+        done: dict[Cond, Cond] = {leaf: leaf for leaf in range(_LEAVES)}
+
+        def visit(node: Cond) -> Cond:
+            if node not in done:
+                atom, low, high = self._nodes[node]
+                low, high = visit(low), visit(high)
+                done[node] = self.either(low, high) if atom in atoms else self._node(atom, low, high)
+            return done[node]
+
+        return visit(a) if atoms else a

@@ -1,0 +1,139 @@
+"""Following tensors from a forward pass to a backward pass, by the marks that they carry."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from ddpfix.flow import calls, models
+from ddpfix.flow.arguments import Arguments
+from ddpfix.flow.conditions import NEVER
+from ddpfix.flow.facts import Effect, Forward, Sink, Use
+from ddpfix.flow.state import Run
+from ddpfix.flow.values import (
+    NO_MARKS,
+    Alt,
+    Function,
+    Mark,
+    Object,
+    Origin,
+    Value,
+    Wrapped,
+    alts_of,
+    cores,
+    data,
+    from_inner_model,
+    layers,
+)
+from ddpfix.libraries.schema import words
+from ddpfix.libraries.torch import MODULE_NAMES
+
+# Attributes and methods whose result is no part of any graph.
+DETACHED = words("""
+    data detach device dim dtype grad is_cuda item ndim numel numpy requires_grad shape size tolist
+    format keys in_features out_features in_channels out_channels num_embeddings embedding_dim
+""")
+# Methods of tensors and containers: calling one does not run a layer.
+_PLAIN_METHODS = (MODULE_NAMES - {"forward"}) | words("""
+    abs add argmax clamp clamp_ clone contiguous copy copy_ exp expand flatten get index int items log long lower max
+    mean min mul norm permute pow repeat reshape sigmoid softmax split sqrt square squeeze std sub sum t transpose
+    unsqueeze values view
+""")
+_TRAINS = re.compile(r"backward|scale_loss|scaler$|^grad$|minimi[sz]e")
+_FREEZES = re.compile(r"freeze|requires_grad|trainable")
+_CHANGES = re.compile(
+    r"^(add_module|append|apply|extend|insert|pop|register_(module|parameter)|set_submodule)$"
+    r"|replace_|convert_|prune|quanti|lora|peft|adapter|parametri|_norm$(?<!grad_norm)|^reset|^resize|^fuse|^set_"
+)
+
+
+def sink(run: Run, node: ast.AST, effect: Effect, marks: frozenset[Mark]) -> None:
+    if from_inner_model(marks) or effect in (Effect.BACKWARD, Effect.STEP):
+        run.record(Sink(run.place(node), effect, marks))
+
+
+def note_call(run: Run, name: str, receiver: Value | None, arguments: Arguments) -> None:
+    """Judge by its name what a call that is not followed does to the marked values in it."""
+    marks = arguments.marks | receiver.marks if receiver else arguments.marks
+    if name == "step":
+        sink(run, arguments.node, Effect.STEP, marks)
+    elif _TRAINS.search(name):
+        sink(run, arguments.node, Effect.BACKWARD, marks)
+    elif not marks:
+        return
+    elif _FREEZES.search(name):
+        sink(run, arguments.node, Effect.FREEZE, marks)
+    elif _CHANGES.search(name):
+        sink(run, arguments.node, Effect.CHANGE, receiver.marks if receiver else marks)
+
+
+def result_marks(run: Run, name: str, callee: Value | None, arguments: Arguments) -> frozenset[Mark]:
+    """The marks on what an unknown call returns. `callee` is the thing called, or the method's receiver."""
+    if name in DETACHED:
+        return NO_MARKS
+    marks = callee.marks if callee else NO_MARKS
+    if run.grad and name not in _PLAIN_METHODS and from_inner_model(marks):
+        marks |= {Mark(Origin.CALLED, mark.node) for mark in marks if mark.origin is Origin.READ}
+    return marks | arguments.marks
+
+
+def from_inside(run: Run, use: Use | None, arguments: Arguments | None = None) -> Object | None:
+    """What a use would give had it reached the model inside its wrapper; None if the wrapper is not in its way."""
+    if use is None or not any(run.frame.has_probed or run.can(alt.when) for alt, _ in use.blocked):
+        return None
+    node = use.place.node
+    marks = {Mark(Origin.READ, node), *(arguments.marks if arguments else ())}
+    if arguments is not None and run.grad:
+        marks.add(Mark(Origin.CALLED, node))
+    run.inner_reads.add(node)
+    return data(use.name, frozenset(marks))
+
+
+def is_model(value: Value) -> bool:
+    return any(isinstance(core, Object) and core.is_model for core in cores(value))
+
+
+def forward(run: Run, model: Value, arguments: Arguments) -> Value:
+    """Call a model, wrapped or not."""
+    marks = set(arguments.marks)
+    for alt in alts_of(model):
+        if not run.can(alt.when):
+            continue
+        wrapper = next((layer for layer in layers(alt.value) if layer.wrapper.kind == "ddp"), None)
+        if wrapper:
+            run.record(Forward(run.place(arguments.node), model, wrapper, alt, through_wrapper=True))
+            marks |= {Mark(Origin.FORWARD, None, core) for core in _objects(wrapper) if run.grad}
+        else:
+            marks |= bypass(run, alt, arguments.node)
+    for core in dict.fromkeys(_objects(model)):
+        if core.cls and isinstance(method := core.cls.member("forward"), Function):
+            marks |= calls.call_function(run, method, arguments.after(core), core).marks
+    return data("output", frozenset(marks))
+
+
+def bypass(run: Run, alt: Alt, node: ast.AST, method: str = "forward") -> frozenset[Mark]:
+    """Note a call that runs a model past the DDP wrapper that it has."""
+    marks = NO_MARKS
+    for core in _objects(alt.value):
+        if not run.grad or any(frame.receiver is core for frame, _ in run.place(node).stack()):
+            continue
+        if method != "forward" and not (models.runs_layers(core.cls, method) if core.cls else _is_step(method)):
+            continue
+        for wrapper in core.wraps:
+            when = run.logic.both(alt.when, wrapper.born)
+            if wrapper.wrapper.kind == "ddp" and run.logic.both(run.path, when) != NEVER:
+                run.record(Forward(run.place(node), core, wrapper, Alt(when, core, alt.trail), through_wrapper=False))
+                marks |= {Mark(Origin.BYPASS, node, core)}
+    return marks
+
+
+def _is_step(method: str) -> bool:
+    return method in ("training_step", "train_step", "forward_train")
+
+
+def parameters(model: Value) -> Value:
+    return data("parameters", frozenset(Mark(Origin.PARAMETERS, None, core) for core in _objects(model)) | model.marks)
+
+
+def _objects(model: Value) -> list[Object]:
+    return [core for core in cores(model) if isinstance(core, Object) and not isinstance(core, Wrapped)]

@@ -1,0 +1,250 @@
+"""Calls that leave the project, carried out as `ddpfix.libraries` describes them."""
+
+from __future__ import annotations
+
+from ddpfix import libraries
+from ddpfix.flow import (
+    builtin,
+    calls,
+    checkpoints,
+    containers,
+    loaders,
+    options,
+    outside,
+    unknowns,
+    wrapping,
+)
+from ddpfix.flow.arguments import Arguments
+from ddpfix.flow.conditions import ALWAYS, DDP, FIRST_PROCESS, ONE_PROCESS, Cond
+from ddpfix.flow.facts import GroupCall, ParamsGiven, Spawn
+from ddpfix.flow.state import Run
+from ddpfix.flow.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Alt,
+    Choice,
+    Const,
+    Container,
+    External,
+    Kind,
+    Object,
+    Partial,
+    Value,
+    Weights,
+    Wrapped,
+    data,
+    is_none,
+    text_of,
+)
+from ddpfix.libraries import torch
+from ddpfix.libraries.schema import Preparer, Role, Wrapper
+
+_GROUP_ROLES = (Role.GROUP_RANK, Role.GROUP_SIZE, Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE, Role.NEEDS_GROUP)
+
+
+def knows(dotted: str) -> bool:
+    return libraries.meaning_of(dotted) is not None
+
+
+def named(run: Run, dotted: str) -> Value:
+    """The value of a dotted name outside the project."""
+    if libraries.is_property(dotted) and isinstance(role := libraries.meaning_of(dotted), Role):
+        return _answer(run, role) or data()
+    if dotted == "typing.TYPE_CHECKING":
+        return FALSE
+    name = dotted.rpartition(".")[2]
+    if name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
+        return outside.unknown(run, name)
+    return External(dotted)
+
+
+def _answer(run: Run, role: Role) -> Value | None:
+    """What a question about the launch gives."""
+    if role in (Role.RANK, Role.GROUP_RANK):
+        return outside.rank(run)
+    if role in (Role.WORLD_SIZE, Role.GROUP_SIZE):
+        return outside.world_size(run)
+    if role is Role.GPU_COUNT:
+        return outside.gpu_count(run)
+    if role in (Role.IS_DISTRIBUTED, Role.IS_MAIN):
+        return run.flag(DDP if role is Role.IS_DISTRIBUTED else FIRST_PROCESS)
+    if role is Role.ENVIRON:
+        run.environment.kind = Kind.ENVIRON
+        return run.environment
+    return TRUE if role is Role.IS_AVAILABLE else None
+
+
+def call(run: Run, dotted: str, arguments: Arguments) -> Value:
+    package, _, name = dotted.rpartition(".")
+    if package == "builtins":
+        return builtin.call(run, name, arguments)
+    if package == "os.environ" and name == "get":
+        dotted = "os.getenv"
+    meaning = torch.DDP if dotted in run.codebase.project.config.wrappers else libraries.meaning_of(dotted)
+    if isinstance(meaning, Wrapper):
+        return wrapping.construct(run, meaning, arguments)
+    if isinstance(meaning, Preparer):
+        return wrapping.prepare(run, meaning, dotted, arguments)
+    if isinstance(meaning, Role):
+        if meaning in _GROUP_ROLES:
+            _note_group_call(run, meaning, name, arguments)
+        found = _answer(run, meaning) or _on_processes(run, meaning, arguments) or _on_models(run, meaning, arguments)
+        found = found or _on_data(run, meaning, dotted, arguments) or _plumbing(run, meaning, dotted, arguments)
+        if found:
+            return found
+    if dotted == "typing.cast" and len(arguments.positional) == 2:
+        return arguments.positional[1]
+    result = unknowns.call(run, name, arguments)
+    if type(result) is Object and result.site and result.site.node is arguments.node:
+        result.maker = dotted
+        if meaning is Role.LEAVE_ALONE:
+            result.kind = Kind.LEFT_ALONE
+    return result
+
+
+def _note_group_call(run: Run, role: Role, name: str, arguments: Arguments) -> None:
+    group = arguments.keywords.get("group")
+    if group is None and name in ("barrier", "get_rank", "get_world_size"):
+        group = arguments.get(0)
+    is_world = group is None or is_none(group) or (isinstance(group, External) and group.dotted.endswith("WORLD"))
+    run.record(GroupCall(run.place(arguments.node), role, name, on_subgroup=not is_world or arguments.is_open))
+    if role is not Role.OPTIONAL_COLLECTIVE:
+        for error in ("RuntimeError", "ValueError", "AssertionError"):  # which one depends on torch's version
+            if run.fail(ONE_PROCESS, error):
+                break
+
+
+def _on_processes(run: Run, role: Role, arguments: Arguments) -> Value | None:
+    if role is Role.START_GROUP:
+        return _start(run, ALWAYS, arguments)
+    if role is Role.JOIN_LAUNCH:
+        return _start(run, DDP, arguments)
+    if role is Role.SPAWN and (worker := arguments.get(0, "fn")):
+        if text_of(arguments.get(5, "start_method")) != "fork":
+            run.record(Spawn(run.place(arguments.node)))
+        count = arguments.get(2, "nprocs")
+        is_alone = count is None or (isinstance(count, Const) and count.value == 1)
+        return _run_worker(run, worker, [outside.ZERO if is_alone else outside.rank(run)], arguments.get(1, "args"), arguments)
+    if role is Role.START_METHOD:
+        context = Object(text_of(arguments.get(0, "method")) or "")
+        context.kind = Kind.PROCESS
+        run.replace(run.environment, "start method", Const(context.label))
+        return context
+    if role is Role.PROCESS:
+        return _process(run, text_of(run.environment.fields.get("start method")) or "", arguments)
+    if role is Role.EXIT and run.frame.nesting:
+        run.rule_out(ALWAYS)
+    return None
+
+
+def _start(run: Run, when: Cond, arguments: Arguments) -> Value:
+    if not run.fail(ONE_PROCESS, "ValueError"):
+        run.rule_out(run.logic.both(when, ONE_PROCESS))
+    else:
+        when = DDP
+    run.episode.started = run.logic.either(run.episode.started, run.logic.both(run.path, when))
+    run.episode.starts.append(run.site(arguments.node))
+    return data()
+
+
+def _run_worker(run: Run, worker: Value, first: list[Value], given: Value | None, arguments: Arguments) -> Value:
+    rest = containers.items_of(run, given).exact if given else []
+    calls.call(run, worker, Arguments(arguments.node, [*first, *(rest or [])], is_open=rest is None))
+    return data()
+
+
+def _process(run: Run, start_method: str, arguments: Arguments) -> Value:
+    made = Object(start_method)
+    made.kind = Kind.PROCESS
+    made.fields.update(arguments.keywords)
+    return made
+
+
+def call_process_method(run: Run, process: Object, name: str, arguments: Arguments) -> Value:
+    """A method of a process, or of the context that makes them. The label is the start method."""
+    if name == "Process":
+        return _process(run, process.label, arguments)
+    if name in ("start", "Pool") and process.label in ("spawn", "forkserver"):
+        run.record(Spawn(run.place(arguments.node)))
+    if name == "start" and (worker := process.fields.get("target")):
+        return _run_worker(run, worker, [], process.fields.get("args"), arguments)
+    return data()
+
+
+def _on_models(run: Run, role: Role, arguments: Arguments) -> Value | None:
+    if role in (Role.NO_GRAD, Role.ENABLE_GRAD, Role.SET_GRAD):
+        mode = Object()
+        given = arguments.get(0, "mode") or TRUE
+        is_off = isinstance(given, Const) and bool(given.value) == (role is Role.NO_GRAD)
+        mode.kind, mode.fields["enabled"] = Kind.GRAD_MODE, FALSE if is_off and role is not Role.ENABLE_GRAD else TRUE
+        return mode
+    if role in (Role.SAVE, Role.LOAD):
+        return checkpoints.save(run, arguments) if role is Role.SAVE else checkpoints.load(arguments)
+    first = arguments.get(0, "model", "module", "models")
+    if first is None:
+        return None
+    if role is Role.SAME_PAIR and (optimizer := arguments.get(1, "optimizers")) and not is_none(optimizer):
+        return containers.sequence(run, [first, optimizer])
+    if role in (Role.SAME_MODEL, Role.SAME_PAIR):
+        return first
+    if role is Role.UNWRAP:
+        return wrapping.unwrap(run, first)
+    if role is Role.BARE_WEIGHTS:
+        return Weights(wrapping.unwrap(run, first), run.site(arguments.node))
+    return run.passing(_copy(run, first, {}), arguments.node, "copied") if role is Role.COPY else None
+
+
+def _copy(run: Run, value: Value, copies: dict[Object, Object]) -> Value:
+    if isinstance(value, Choice):
+        return run.choose(Alt(alt.when, _copy(run, alt.value, copies), alt.trail) for alt in value.alts)
+    if isinstance(value, Container):
+        return containers.copy(run, value)
+    if not isinstance(value, Object):
+        return value
+    if value not in copies:
+        made = copies[value] = object.__new__(type(value))
+        vars(made).update(vars(value), fields=dict(value.fields), wraps=(), holder=None, copy_of=value)
+        made.copied_at = len(run.episode.facts)
+        if isinstance(made, Wrapped):
+            made.inner = _copy(run, made.inner, copies)
+        else:
+            made.born = run.path
+    return copies[value]
+
+
+def _on_data(run: Run, role: Role, dotted: str, arguments: Arguments) -> Value | None:
+    if role in loaders.KINDS:
+        made = Object(dotted.rpartition(".")[2])
+        made.maker, made.born = dotted, run.path
+        return loaders.construct(run, role, made, arguments)
+    if role is Role.SAME_ITEMS:
+        bar = Object(dotted.rpartition(".")[2])
+        bar.site, bar.inner_items = run.site(arguments.node), arguments.get(0, "iterable")
+        if bar.inner_items:
+            bar.weight, bar.marks = bar.inner_items.weight, bar.inner_items.marks
+        return bar
+    params = arguments.keywords.get("dataloader_params")
+    if role is Role.KEEPS_SAMPLER and isinstance(params, Object) and (expression := arguments.expression_of(params)):
+        run.record(ParamsGiven(run.place(arguments.node), params, expression))
+    return None
+
+
+def _plumbing(run: Run, role: Role, dotted: str, arguments: Arguments) -> Value | None:
+    if role is Role.SERVICE:
+        return outside.service(dotted)
+    if role is Role.PARSER:
+        return options.parser()
+    if role is Role.PARTIAL and arguments.positional and not arguments.is_open:
+        return Partial(arguments.positional[0], tuple(arguments.positional[1:]), arguments.keywords)
+    if role is Role.GETENV and (name := text_of(arguments.get(0, "key"))):
+        return outside.variable(run, name, arguments.get(1, "default") or NONE)
+    if role is Role.DICT:
+        return builtin.call(run, "dict", arguments)
+    if role is Role.NAMESPACE:
+        made = Object("args")
+        made.kind, made.born = Kind.INSTANCE, run.path
+        for name, value in arguments.keywords.items():
+            run.replace(made, name, value)
+        return made
+    return None

@@ -1,0 +1,96 @@
+"""Loops. A body is interpreted once, with the variables that it changes made unknown first."""
+
+from __future__ import annotations
+
+import ast
+
+from ddpfix.flow import assignments, expressions, loaders, statements
+from ddpfix.flow.conditions import NEVER, Cond
+from ddpfix.flow.modules import span_of, targets
+from ddpfix.flow.modules import statements as statements_in
+from ddpfix.flow.state import Loop, Run
+from ddpfix.flow.values import Const, Value, data, possible
+
+_SHORT_BODY = 12
+
+
+def run_for(run: Run, node: ast.For) -> None:
+    iterable = expressions.evaluate(run, node.iter)
+    loaders.note_loop(run, node, iterable)
+    items = expressions.iterate(run, node.iter, iterable)
+    is_short = span_of(node).end_line - node.lineno < _SHORT_BODY
+    if items.exact is not None and len(items.exact) <= expressions.MOST_UNROLLED and (is_short or iterable.weight):
+        # An empty list may have been filled where we did not look.
+        _repeat(run, node, items.exact or [data()], is_unrolled=bool(items.exact))
+    else:
+        _repeat(run, node, [items.typical], is_unrolled=False)
+
+
+def run_while(run: Run, node: ast.While) -> None:
+    _repeat(run, node, [data()], is_unrolled=False)
+
+
+def _repeat(run: Run, node: ast.For | ast.While, items: list[Value], is_unrolled: bool) -> None:
+    frame, entry, outer = run.frame, run.path, run.loops
+    exits, reads = frame.exits, len(run.inner_reads)
+    loop = Loop(frame, node, is_unrolled)
+    run.loops = (*outer, loop)
+    if not is_unrolled:
+        _forget_constants(run, node)
+    alive = entry
+    for item in items:
+        alive = _run_body(run, loop, alive, item)
+    if len(run.inner_reads) > reads and not is_unrolled:
+        _run_body(run, loop, entry, items[0])  # what one pass leaves in a variable, the next may train on
+    run.loops = outer
+    run.path = run.logic.either(alive, loop.broken) if loop.has_returned else entry
+    frame.exits = exits + loop.has_returned
+    if node.orelse:
+        after = run.path
+        end = statements.run_branch(run, run.logic.without(after, loop.broken), node.orelse)
+        run.path = after if frame.exits == exits else run.logic.either(end, loop.broken)
+
+
+def _run_body(run: Run, loop: Loop, path: Cond, item: Value) -> Cond:
+    """Run one pass, and tell where the loop goes on after it."""
+    node, frame, logic = loop.node, run.frame, run.logic
+    returns = len(frame.returns)
+    run.path = path
+    if isinstance(node, ast.While):
+        holds = expressions.test(run, node.test)
+        run.path = logic.both(path, logic.worlds[holds] if _is_counting(node) else holds)
+    elif path != NEVER:
+        assignments.assign(run, node.target, item)
+    if run.path == path and not frame.nesting and not _leaves(node):
+        statements.run_block(run, node.body)
+    else:
+        statements.run_branch(run, run.path, node.body)
+    for alt in frame.returns[returns:]:
+        loop.has_returned = True
+        path = logic.without(path, alt.when)
+    return logic.without(path, loop.broken)
+
+
+def _is_counting(node: ast.While) -> bool:
+    """Such a test is taken to hold at first, so that what the body binds is bound."""
+    return isinstance(node.test, ast.Compare) and isinstance(node.test.ops[0], ast.Lt | ast.LtE)
+
+
+def _leaves(node: ast.For | ast.While) -> bool:
+    return any(isinstance(statement, ast.Break | ast.Continue) for statement in statements_in(node.body))
+
+
+def _forget_constants(run: Run, node: ast.For | ast.While) -> None:
+    frame = run.frame
+    for statement in statements_in(node.body):
+        for target in targets(statement):
+            if isinstance(target, ast.Name) and (old := frame.fields.get(target.id)):
+                if not old.weight and all(isinstance(option, Const) for option in possible(old)):
+                    run.replace(frame, target.id, data(target.id))
+
+
+def leave(run: Run, node: ast.Break | ast.Continue) -> None:
+    if isinstance(node, ast.Break) and run.loops:
+        run.loops[-1].broken = run.logic.either(run.loops[-1].broken, run.path)
+    run.frame.exits += 1
+    run.path = NEVER

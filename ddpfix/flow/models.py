@@ -1,0 +1,217 @@
+"""What a model class's source says about its attributes and methods."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from enum import IntEnum
+
+from ddpfix.flow.arguments import parameters_of
+from ddpfix.flow.classes import Class
+from ddpfix.flow.modules import DEFS, Def, last_name
+from ddpfix.flow.values import Function
+from ddpfix.libraries.schema import words
+from ddpfix.libraries.torch import BUFFERLESS_LAYERS, MODULE_NAMES
+
+_PLAIN_MAKERS = words("""
+    abs arange array bool float full int len linspace max min ones range round sorted str sum tensor zeros
+""")
+_PLAIN_TYPES = words("bool dict Dict float int list List Optional None Sequence str tuple Tuple")
+_REBUILDERS = words("""
+    add_module backward delattr register_module register_parameter requires_grad_ setattr step zero_grad
+    remove_weight_norm weight_norm spectral_norm register_parametrization
+""")
+
+
+class Nature(IntEnum):
+    """What an attribute is, from the most harmless up."""
+
+    ABSENT = 0
+    DATA = 1
+    BUFFER = 2
+    UNSURE = 3  # assigned, from something that could be a layer
+    LAYER = 4  # a child or a parameter
+    METHOD = 5
+
+
+def nature(cls: Class, name: str) -> Nature:
+    found = Nature.ABSENT
+    for own in cls.lineage:
+        member = own.members.get(name)
+        if isinstance(member, DEFS):
+            return Nature.METHOD
+        if member is not None:
+            found = max(found, _nature_of(member, None))
+        for method, statement in own.own_stores.get(name, ()):
+            found = max(found, _nature_of(vars(statement)["value"], method))
+        for verb in re.findall(rf"(\w+)\(\s*(?:name=)?['\"]{re.escape(name)}['\"]", own.module.lines_of(own.node)):
+            if verb == "register_buffer":
+                found = max(found, Nature.BUFFER)
+            elif verb in ("register_parameter", "add_module", "register_module"):
+                found = Nature.LAYER
+    return found
+
+
+def _nature_of(value: ast.expr, method: Def | None) -> Nature:
+    if isinstance(value, ast.Constant | ast.JoinedStr | ast.Compare | ast.UnaryOp):
+        return Nature.DATA
+    if isinstance(value, ast.BinOp):
+        layered = any(_nature_of(side, method) is Nature.LAYER for side in (value.left, value.right))
+        return Nature.LAYER if layered else Nature.DATA
+    if parts := _parts(value):
+        return max(_nature_of(part, method) for part in parts)
+    if isinstance(value, ast.List | ast.Tuple | ast.Dict):
+        return Nature.UNSURE  # empty, so filled later
+    if isinstance(value, ast.Call):
+        maker, spelling = last_name(value.func), ast.unparse(value.func)
+        if maker in _PLAIN_MAKERS and not any(word.arg == "requires_grad" for word in value.keywords):
+            return Nature.DATA
+        if spelling.startswith(("nn.", "torch.nn.")):
+            return Nature.DATA if maker.endswith("Loss") else Nature.LAYER
+        return Nature.LAYER if maker == "Parameter" else Nature.UNSURE
+    return Nature.DATA if method and _is_plain_parameter(value, method) else Nature.UNSURE
+
+
+def _parts(value: ast.expr) -> list[ast.expr]:
+    if isinstance(value, ast.List | ast.Tuple | ast.Set):
+        return value.elts
+    if isinstance(value, ast.Dict | ast.BoolOp):
+        return value.values
+    if isinstance(value, ast.IfExp):
+        return [value.body, value.orelse]
+    return [value.elt] if isinstance(value, ast.ListComp) else []
+
+
+def _is_plain_parameter(value: ast.expr, method: Def) -> bool:
+    for parameter, default in parameters_of(method.args):
+        if isinstance(value, ast.Name) and parameter.arg == value.id:
+            if parameter.annotation:
+                return set(re.findall(r"\w+", ast.unparse(parameter.annotation))) <= _PLAIN_TYPES
+            return isinstance(default, ast.Constant) and default.value is not None
+    return False
+
+
+def reached_methods(cls: Class, name: str) -> Iterator[Function]:
+    """A method and those that it calls on `self`, with what they override."""
+    pending, seen = [name], {name}
+    while pending:
+        current = pending.pop()
+        for own in cls.lineage:
+            if current in own.members and isinstance(method := own.member(current), Function):
+                yield method
+                fresh = {attribute.attr for attribute, _ in _uses_of_self(method) if attribute} - seen
+                seen |= fresh
+                pending += fresh
+
+
+def _uses_of_self(method: Function) -> Iterator[tuple[ast.Attribute | None, ast.AST]]:
+    """Each `self.name` with the node around it, and None for each `self` that stands alone."""
+    for parent in ast.walk(method.node):
+        for child in ast.iter_child_nodes(parent):
+            if isinstance(child, ast.Attribute) and (_is_self(child.value) or last_name(child.value) == "super"):
+                yield child, parent
+            elif _is_self(child) and not isinstance(parent, ast.Attribute):
+                yield None, parent
+
+
+def _is_self(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and node.id == "self"
+
+
+def may_touch_parameters(cls: Class, name: str) -> bool:
+    """Whether a method could compute with the model's parameters, or hand them out."""
+    for method in reached_methods(cls, name):
+        for attribute, parent in _uses_of_self(method):
+            if attribute is None:
+                return True
+            kind = nature(cls, attribute.attr)
+            is_number = isinstance(parent, ast.BinOp | ast.Compare) and kind is Nature.UNSURE
+            if kind not in (Nature.DATA, Nature.BUFFER, Nature.METHOD) and not is_number:
+                if isinstance(attribute.ctx, ast.Load) and attribute.attr != "training":
+                    return True
+    return False
+
+
+def runs_layers(cls: Class, name: str) -> bool:
+    """Whether calling this attribute certainly runs the model, or one of its layers."""
+    if nature(cls, name) is Nature.LAYER:
+        return True
+    return not runs_without_gradients(cls, name) and any(
+        isinstance(parent, ast.Call)
+        and (parent.func is attribute or _is_self(parent.func))
+        and (attribute is None or attribute.attr == "forward" or nature(cls, attribute.attr) is Nature.LAYER)
+        for method in reached_methods(cls, name)
+        for attribute, parent in _uses_of_self(method)
+    )
+
+
+def runs_without_gradients(cls: Class, name: str) -> bool:
+    method = cls.member(name)
+    if not isinstance(method, Function) or not isinstance(method.node, DEFS):
+        return False
+    if any("enable_grad" in other.module.words(other.node) for other in reached_methods(cls, name)):
+        return False
+    body = method.node.body[1:] if ast.get_docstring(method.node) else method.node.body
+    guards = list(method.node.decorator_list)
+    if len(body) == 1 and isinstance(body[0], ast.With):
+        guards += [item.context_expr for item in body[0].items]
+    return any(last_name(guard) in ("no_grad", "inference_mode") for guard in guards)
+
+
+def may_rebuild(cls: Class, name: str) -> bool:
+    """Whether a method could train the model by itself, or freeze, add or replace parameters."""
+    for method in reached_methods(cls, name):
+        for node in ast.walk(method.node):
+            if isinstance(node, ast.Call):
+                callee = last_name(node.func)
+                if callee in _REBUILDERS or re.search("freeze|replace_|fuse", callee):
+                    return True
+                if callee == "Parameter" or re.match(r"(torch\.)?nn\.[A-Z](?!\w*Loss)", ast.unparse(node.func)):
+                    return True
+            elif isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
+                if node.attr == "requires_grad" or nature(cls, node.attr) is Nature.LAYER:
+                    return True
+                if nature(cls, node.attr) is Nature.UNSURE and _is_made_by_a_call(cls, node.attr):
+                    return True
+    return False
+
+
+def _is_made_by_a_call(cls: Class, name: str) -> bool:
+    return any(
+        method.name == "__init__" and isinstance(vars(statement)["value"], ast.Call)
+        for method, statement in cls.stores(name)
+    )
+
+
+def writes_in_place(cls: Class, name: str) -> bool:
+    """Whether a method could change the values of weights."""
+    return any(
+        word in ("load_state_dict", "init", "reset_parameters") or (word.endswith("_") and not word.endswith("__"))
+        for method in reached_methods(cls, name)
+        for word in method.module.words(method.node) - {"_"}
+    )
+
+
+def reader_of(cls: Class, name: str) -> tuple[Function, ast.Attribute] | None:
+    """A place, outside the constructor, where the model reads one of its own attributes."""
+    for method in cls.methods():
+        if method.name != "__init__" and name in method.module.words(method.node):
+            for attribute, _ in _uses_of_self(method):
+                if attribute and attribute.attr == name and isinstance(attribute.ctx, ast.Load):
+                    return method, attribute
+    return None
+
+
+def has_no_buffers(cls: Class) -> bool:
+    if not cls.is_fully_known:
+        return False
+    for own in cls.lineage:
+        constructor = own.members.get("__init__")
+        if own.module.words(own.node) & {"register_buffer", "Buffer"}:
+            return False
+        calls = [node for node in ast.walk(constructor) if isinstance(node, ast.Call)] if constructor else []
+        if any(last_name(call) not in BUFFERLESS_LAYERS | _PLAIN_MAKERS | {"super", "__init__"} for call in calls):
+            return False
+    fields = {name for own in cls.lineage for name in own.own_stores} - MODULE_NAMES
+    return all(nature(cls, name) is not Nature.UNSURE for name in fields)

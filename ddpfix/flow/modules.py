@@ -1,0 +1,147 @@
+"""A parsed file, and cheap questions about its syntax."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from codemods.edits import Span
+
+Def = ast.FunctionDef | ast.AsyncFunctionDef
+Callable = Def | ast.Lambda
+DEFS = (ast.FunctionDef, ast.AsyncFunctionDef)
+SCOPES = (*DEFS, ast.Lambda, ast.ClassDef, ast.Module)
+SHORT_TRY = 3
+"""A `try` with no more statements than this is there for what they do; a longer one is a safety net."""
+_WORD = re.compile(r"[A-Za-z_]\w*")
+
+
+class Module:
+    def __init__(self, path: Path, text: str, tree: ast.Module) -> None:
+        self.path = path
+        self.text = text
+        self.tree = tree
+        self._words: dict[ast.AST, frozenset[str]] = {}
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        return {child: parent for parent in ast.walk(self.tree) for child in ast.iter_child_nodes(parent)}
+
+    @cached_property
+    def runs_settings(self) -> bool:
+        return "\nexec(" in self.text
+
+    def lines_of(self, node: ast.AST) -> str:
+        """The whole lines that a node stands on."""
+        span = span_of(node)
+        return "\n".join(self.lines[span.line - 1 : span.end_line])
+
+    def words(self, node: ast.AST) -> frozenset[str]:
+        """The identifiers on a node's lines: a fast over-estimate of the names that it uses."""
+        found = self._words.get(node)
+        if found is None:
+            found = self._words[node] = frozenset(_WORD.findall(self.lines_of(node)))
+        return found
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def statement_of(self, node: ast.AST) -> ast.stmt:
+        return next(above for above in (node, *self.ancestors(node)) if isinstance(above, ast.stmt))
+
+    def scope_of(self, node: ast.AST) -> ast.AST:
+        return next((above for above in self.ancestors(node) if isinstance(above, SCOPES)), self.tree)
+
+    def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
+        """The list of statements that holds this one."""
+        return next(block for block in blocks(self.parents[statement]) if statement in block)
+
+
+class Site(NamedTuple):
+    module: Module
+    node: ast.AST
+
+    @property
+    def line(self) -> int:
+        return span_of(self.node).line
+
+
+def span_of(node: ast.AST) -> Span:
+    place = vars(node)
+    return Span(place["lineno"], place["col_offset"], place["end_lineno"], place["end_col_offset"])
+
+
+def holds(outer: ast.AST, inner: ast.AST) -> bool:
+    """Whether one node lies within another of the same file."""
+    big, small = span_of(outer), span_of(inner)
+    return big[:2] <= small[:2] and small[2:] <= big[2:]
+
+
+def blocks(node: ast.AST) -> list[list[ast.stmt]]:
+    """The blocks of a compound statement."""
+    fields = vars(node)
+    found = [fields[name] for name in ("body", "orelse", "finalbody") if isinstance(fields.get(name), list)]
+    return found + [clause.body for clause in fields.get("handlers") or fields.get("cases") or ()]
+
+
+def statements(block: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements of a block at any depth, without entering functions and classes."""
+    for statement in block:
+        yield statement
+        if not isinstance(statement, SCOPES):
+            for inner in blocks(statement):
+                yield from statements(inner)
+
+
+def targets(statement: ast.stmt) -> Iterator[ast.expr]:
+    """What an assignment stores to, with tuples taken apart."""
+    if isinstance(statement, ast.Assign):
+        pending = list(statement.targets)
+    elif isinstance(statement, ast.AugAssign) or (isinstance(statement, ast.AnnAssign) and statement.value):
+        pending = [statement.target]
+    else:
+        return
+    while pending:
+        target = pending.pop()
+        if isinstance(target, ast.Tuple | ast.List):
+            pending += target.elts
+        else:
+            yield target
+
+
+def last_name(node: ast.AST | None) -> str:
+    """What people would call an expression: `model` for `self.model`, `cfg["model"]`, `model[0]` and `model()`."""
+    while True:
+        if isinstance(node, ast.Name):
+            return node.id
+        if isinstance(node, ast.Attribute):
+            return node.attr
+        if isinstance(node, ast.Call):
+            node = node.func
+        elif isinstance(node, ast.Subscript):
+            if isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str):
+                return node.slice.value
+            node = node.value
+        else:
+            return ""
+
+
+def is_main_guard(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and any(
+        isinstance(part, ast.Name) and part.id == "__name__" for part in ast.walk(node.test)
+    )
+
+
+def catches(handler: ast.ExceptHandler, error: str) -> bool:
+    caught = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
+    return handler.type is None or any(last_name(name) in (error, "Exception", "BaseException") for name in caught)

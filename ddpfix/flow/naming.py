@@ -1,0 +1,54 @@
+"""What names say about values whose making ddpfix cannot see, such as parsed options."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum, auto
+from functools import cache
+
+
+class Sense(Enum):
+    RANK = auto()
+    WORLD_SIZE = auto()
+    DISTRIBUTED = auto()
+    MAIN = auto()
+    ACCELERATOR = auto()
+
+
+_SENSES = {
+    Sense.RANK: r"(get_)?((ddp|dist|global|local|world)_)*rank|(local_)?process_index",
+    Sense.WORLD_SIZE: r"(get_)?((ddp|dist|global)_)?world_size|num_processes",
+    Sense.DISTRIBUTED: r"((is|use|using|with|enable)_)?(distributed|ddp)(_(run|training|train|enabled))?"
+    r"|(is|use)_dist|dist_(train|test)|is_dist_avail_and_initialized",
+    Sense.MAIN: r"is_((local|global)_)?(main|master|primary|chief|rank_?(0|zero)|(world_|local_)?process_zero|zero)"
+    r"(_(process|proc|rank|worker))?|(main|master)_(process|proc)",
+    Sense.ACCELERATOR: r"accelerator",
+}
+_SENSE_PATTERNS = {sense: re.compile(pattern) for sense, pattern in _SENSES.items()}
+_LAUNCH_WORDS = frozenset(
+    """chief ddp deepspeed devices dist distrib distribute distributed dp fsdp gpu gpus launcher leader main master
+    mgpu multigpu multiprocessing ngpu ngpus node nodes nproc nprocs parallel primary procid rank ranks replica
+    replicas slurm tpu world wrap wrapped xla zero""".split()  # noqa: SIM905
+)
+_PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
+
+
+@cache
+def sense_of(name: str) -> Sense | None:
+    bare = name.strip("_").lower().rpartition(".")[2]
+    return next((sense for sense, pattern in _SENSE_PATTERNS.items() if pattern.fullmatch(bare)), None)
+
+
+@cache
+def pieces(name: str) -> frozenset[str]:
+    """The words in a name, in lower case: `ModelEMA` and `model_ema` both give `model` and `ema`."""
+    return frozenset(piece.lower() for piece in _PIECE.findall(name))
+
+
+@cache
+def is_launch_like(name: str) -> bool:
+    return not pieces(name).isdisjoint(_LAUNCH_WORDS) or name in ("should_save", "should_log")
+
+
+def is_ema(name: str) -> bool:
+    return "ema" in pieces(name)

@@ -1,0 +1,217 @@
+"""Which code is worth interpreting. Most of a project has nothing to do with the launch, and is passed over."""
+
+from __future__ import annotations
+
+import ast
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ddpfix.flow.arguments import Arguments
+from ddpfix.flow.classes import Class
+from ddpfix.flow.codebase import Codebase
+from ddpfix.flow.modules import DEFS, Module, last_name, span_of, statements, targets
+from ddpfix.flow.values import Function, Object, Value, Weight, possible
+
+# Each pattern starts with a literal, which `re` finds fast; what must stand before it is checked by looking behind.
+_MARKERS = (
+    r"Parallel(?<=DataParallel)",
+    r"distributed(?:(?<=torch\.distributed)|(?<=import distributed)|(?<=\.distributed)\b|(?<=if distributed))",
+    r"dist\.(?<!\wdist\.)(?:all_|barrier|broadcast|destroy|gather|get_|init_|is_|new_g|reduce|scatter)",
+    r"rank(?:(?<=get_rank)|(?<=local_rank)|(?<=global_rank)|(?<![a-z]rank)(?<!lora_rank)"
+    r"(?:['\"]\]|\(\))? *(?:[=!]=|[<>]|in |not in |:\n))",
+    r"RANK(?<![A-Z]RANK)\b",
+    r"_SIZE(?<=WORLD_SIZE)",
+    r"_ma(?:(?<=is_ma)(?:in|ster)|in_process(?!_first))",
+    r"ccelerator(?:\(|\.(?:prepare|wait_for|gather))",
+    r"Sampler(?<=DistributedSampler)",
+    r"spawn[('\"]",
+    r"ema(?<![A-Za-z]ema)(?![a-z])\w* = ",
+    r"_model\((?:(?<=auto_model\()|(?<=prepare_model\())",
+    r"DDP\w*\(",
+)
+_BYTE_MARKERS = [re.compile(marker.encode()) for marker in _MARKERS]
+_TEXT_MARKERS = [
+    re.compile(marker) for marker in (*_MARKERS, r"rank\b", "distributed", "world_size", "device_count", "main_proc")
+]
+# A function with one of these words is interpreted when it is called, but does not make its callers relevant.
+_LOCAL_WORDS = frozenset(
+    {"ArgumentParser", "DataLoader", "backward", "dataloader_params", "global", "load_state_dict", "set_epoch"}
+)
+_MAKES = re.compile(r"DataParallel\(|DDP\w*\(|\.prepare(_model)?\(|auto_model\(|DistributedSampler\(|init_process_group\(")
+_COMMON_METHODS = frozenset({"__init__", "forward", "get", "update", "load", "save", "log", "add", "reset", "step"})
+_MOST_NAMESAKES = 3
+_SMALL_FUNCTION = 5
+
+Definition = tuple[Module, ast.AST]
+
+
+class Relevance:
+    def __init__(self, codebase: Codebase) -> None:
+        self._codebase = codebase
+        self._extra = [name.rpartition(".")[2] + "(" for name in codebase.project.config.wrappers]
+        self._marked_lines: dict[Module, list[int]] = {}
+        self._definitions: dict[Module, dict[str, list[ast.AST]]] = {}
+        self._known: dict[str, list[Definition]] = defaultdict(list)
+        self._reaches: dict[ast.AST, bool] = {}
+        self._exports: set[str] = set()
+        self._makers: set[str] = set()
+        self._cargo_fields: dict[Class, set[str]] = {}
+        self._small: dict[ast.AST, bool] = {}
+        self._closures: dict[tuple[Class, ast.AST], frozenset[str]] = {}
+
+    def marked_files(self) -> list[Path]:
+        """The files that wrap, test a rank or call `torch.distributed`."""
+        extra = [word.encode() for word in self._extra]
+        return [
+            path
+            for path, raw in self._codebase.contents
+            if any(marker.search(raw) for marker in _BYTE_MARKERS) or any(word in raw for word in extra)
+        ]
+
+    def learn(self, module: Module) -> None:
+        """Let calls by name from other files lead to this module's functions."""
+        for name, nodes in self.definitions(module).items():
+            self._known[name] += [(module, node) for node in nodes]
+
+    def definitions(self, module: Module) -> dict[str, list[ast.AST]]:
+        """A module's functions and methods by name. A constructor goes by its class's name."""
+        if module not in self._definitions:
+            found: dict[str, list[ast.AST]] = defaultdict(list)
+            for statement in statements(module.tree.body):
+                if isinstance(statement, DEFS):
+                    found[statement.name].append(statement)
+                elif isinstance(statement, ast.ClassDef):
+                    for method in statement.body:
+                        if isinstance(method, DEFS):
+                            found[statement.name if method.name == "__init__" else method.name].append(method)
+            self._definitions[module] = dict(found)
+        return self._definitions[module]
+
+    def exports(self, module: Module) -> list[str]:
+        """The top-level names through which a wrapper, a sampler or an answer about the rank may reach importers."""
+        names = [name for line in statements(module.tree.body) for name in self._exported_by(module, line)]
+        self._exports.update(names)
+        return names
+
+    def _exported_by(self, module: Module, line: ast.stmt) -> list[str]:
+        if isinstance(line, ast.Assign):
+            return [last_name(target) for target in targets(line)] if self.is_marked(module, line) else []
+        if not isinstance(line, (*DEFS, ast.ClassDef)) or line.name == "main":
+            return []
+        if isinstance(line, ast.ClassDef) and self.extends_an_export(line) and not self._makers.isdisjoint(map(last_name, line.bases)):
+            self._makers.add(line.name)
+            return [line.name]
+        if not self.reaches(module, line):
+            return []
+        if _MAKES.search(module.lines_of(line)) or not self._makers.isdisjoint(module.words(line)):
+            self._makers.add(line.name)
+            return [line.name]
+        is_question = isinstance(line, DEFS) and self._is_small(line) and self.is_marked(module, line)
+        return [line.name] if is_question else []
+
+    def extends_an_export(self, node: ast.ClassDef) -> bool:
+        return any(last_name(base) in self._exports for base in node.bases)
+
+    def touches_cargo(self, cls: Class, method: Function) -> bool:
+        """Whether a method reads a field that its class assigns where the launch is spoken of."""
+        if cls not in self._cargo_fields:
+            self._cargo_fields[cls] = {
+                name
+                for own in cls.lineage
+                for name, stores in own.own_stores.items()
+                if any(self.reaches(own.module, storing) for storing, _ in stores)
+            }
+        return not self._cargo_fields[cls].isdisjoint(method.module.words(method.node))
+
+    def is_marked(self, module: Module, node: ast.AST) -> bool:
+        """Whether the launch is spoken of on a node's own lines."""
+        if module not in self._marked_lines:
+            self._marked_lines[module] = self._find_marked_lines(module.text)
+        lines, span = self._marked_lines[module], span_of(node)
+        index = bisect_left(lines, span.line)
+        return index < len(lines) and lines[index] <= span.end_line
+
+    def _find_marked_lines(self, text: str) -> list[int]:
+        markers = [*_TEXT_MARKERS, *(re.compile(re.escape(word)) for word in self._extra)]
+        lines, line, previous = [], 1, 0
+        for offset in sorted(match.start() for marker in markers for match in marker.finditer(text)):
+            line += text.count("\n", previous, offset)
+            previous = offset
+            lines.append(line)
+        return lines
+
+    def reaches(self, module: Module, node: ast.AST) -> bool:
+        """Whether a function speaks of the launch, or seems to call one that does."""
+        found = self._reaches.get(node)
+        if found is None:
+            self._reaches[node] = False
+            found = self.is_marked(module, node) or any(self.reaches(*callee) for callee in self._callees(module, node))
+            self._reaches[node] = found
+        return found
+
+    def _callees(self, module: Module, node: ast.AST) -> Iterator[Definition]:
+        own = self.definitions(module)
+        words = module.words(node) - _COMMON_METHODS
+        text = module.lines_of(node)
+        for word in sorted(words & own.keys()):
+            if f"{word}(" in text or f"{word}," in text:
+                yield from ((module, callee) for callee in own[word])
+        for word in sorted(words & self._known.keys()):
+            if len(self._known[word]) <= _MOST_NAMESAKES and (f"{word}(" in text or f"{word}," in text):
+                yield from self._known[word]
+
+    def matters(self, function: Function, arguments: Arguments, receiver: Value | None) -> bool:
+        """Whether this call is worth interpreting."""
+        module, node = function.module, function.node
+        given = [value for value in arguments if value.weight and value is not receiver]
+        if any(value.weight is Weight.CARGO or not isinstance(value, Object) for value in given):
+            return True
+        if any(isinstance(value, Function) for value in arguments) or self._is_small(node) or self.reaches(module, node):
+            return True
+        words = module.words(node)
+        if not words.isdisjoint(_LOCAL_WORDS) or any(not words.isdisjoint(scope.hot) for scope in _scopes(function)):
+            return True
+        if isinstance(receiver, Object) and receiver.cls and receiver.hot:
+            return not self._words_with_callees(receiver.cls, function).isdisjoint(receiver.hot | {"(self)"})
+        return any(not words.isdisjoint(held.hot) for held in _objects(given))
+
+    def _is_small(self, node: ast.AST) -> bool:
+        """Accessors such as `exists(x)` are cheap, and pass facts along."""
+        found = self._small.get(node)
+        if found is None:
+            body = list(statements(node.body)) if isinstance(node, DEFS) else []
+            found = self._small[node] = len(body) <= _SMALL_FUNCTION and (not body or isinstance(body[-1], ast.Return))
+        return found
+
+    def _words_with_callees(self, cls: Class, method: Function) -> frozenset[str]:
+        """The words of a method and of those that it calls on `self`; "(self)" if it hands `self` to others."""
+        key = (cls, method.node)
+        if key not in self._closures:
+            words: set[str] = set()
+            pending = [method]
+            while pending:
+                current = pending.pop()
+                fresh = current.module.words(current.node) - words
+                words |= fresh
+                if len(re.findall(r"self[,)]", current.module.lines_of(current.node))) > 1:
+                    words.add("(self)")
+                for owner in cls.lineage:
+                    members = (owner.member(name) for name in fresh if isinstance(owner.members.get(name), DEFS))
+                    pending += [member for member in members if isinstance(member, Function)]
+            self._closures[key] = frozenset(words)
+        return self._closures[key]
+
+
+def _scopes(function: Function) -> Iterator[Object]:
+    scope = function.scope
+    while scope.outer:
+        yield scope
+        scope = scope.outer
+    yield scope
+
+
+def _objects(values: Iterable[Value]) -> Iterator[Object]:
+    return (option for value in values for option in possible(value) if isinstance(option, Object))

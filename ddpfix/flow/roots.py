@@ -1,0 +1,237 @@
+"""Choosing what to run: the scripts first, then the classes and functions that no script reached."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from ddpfix.flow import calls, scopes, statements, wrapping
+from ddpfix.flow.arguments import Arguments
+from ddpfix.flow.classes import Class, decorators_of, is_property
+from ddpfix.flow.codebase import Codebase
+from ddpfix.flow.conditions import ALWAYS, OutOfBudget
+from ddpfix.flow.facts import Episode, Loaded, Saved
+from ddpfix.flow.modules import DEFS, Module, last_name
+from ddpfix.flow.modules import statements as statements_in
+from ddpfix.flow.relevance import Relevance
+from ddpfix.flow.state import Frame, Run
+from ddpfix.flow.values import Const, Function, Object, Value, Weights, layers, possible
+from ddpfix.libraries.schema import TrainerBase
+from ddpfix.project import Project
+
+_STEP_BUDGET = 60_000
+_STACK_DEPTH = 8_000
+_ROUNDS_OF_CALLERS = 3
+_SETS_UP = re.compile(r"_*(set_?up|build|init|prepare|configure|connect|create|register|before_(train|run)$|on_\w+_(start|begin)$)")
+_CHECKPOINT_WORDS = frozenset({"load_state_dict", "state_dict"})
+
+
+@dataclass
+class Flow:
+    """All that the interpreter saw."""
+
+    run: Run
+    episodes: list[Episode] = field(default_factory=list)
+    failures: dict[Path, str] = field(default_factory=dict)
+
+
+def explore(project: Project, progress: Callable[[int, int], None] | None = None) -> Flow:
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_DEPTH))
+    codebase = Codebase(project)
+    return _Explorer(Flow(Run(codebase, Relevance(codebase))), progress).explore()
+
+
+class _Explorer:
+    def __init__(self, flow: Flow, progress: Callable[[int, int], None] | None) -> None:
+        self.flow, self.run, self.progress = flow, flow.run, progress
+        self.seen = flow.run.explored
+        self.done = 0
+        self.wanted: frozenset[str] = frozenset()
+        """Further words that make a function worth running."""
+
+    def explore(self) -> Flow:
+        run = self.run
+        modules = self._admit([*run.relevance.marked_files(), *self._files_with_hooks()])
+        for module in modules:
+            run.relevance.learn(module)
+        pending = modules
+        for _ in range(_ROUNDS_OF_CALLERS):
+            pending = self._admit(self._callers(pending))
+            for module in pending:
+                run.relevance.learn(module)
+            modules += pending
+        self._run_all(modules)
+        if self._has_prefixed_weights():
+            self.wanted = _CHECKPOINT_WORDS
+            self._run_all([*self._admit(run.codebase.containing("state_dict(")), *modules], again=set(modules))
+        return self.flow
+
+    def _admit(self, paths: Iterable[Path]) -> list[Module]:
+        fresh = sorted(set(paths) - self.seen)
+        self.seen.update(fresh)
+        return [module for path in fresh if (module := self.run.codebase.module(path))]
+
+    def _files_with_hooks(self) -> list[Path]:
+        codebase = self.run.codebase
+        hooks = {*codebase.containing("def compute_loss("), *codebase.containing("def training_step(")}
+        return [*(path for path in hooks if b"Trainer" in codebase.project.raw(path)), *codebase.containing("dataloader_params=")]
+
+    def _callers(self, modules: list[Module]) -> Iterator[Path]:
+        """The files that import something through which a wrapper, a rank or a loader may reach them."""
+        for module in modules:
+            yield from self.run.codebase.users_of(module, self.run.relevance.exports(module))
+
+    def _run_all(self, modules: list[Module], again: set[Module] | None = None) -> None:
+        for module in modules:
+            if module not in (again or ()):
+                self._attempt(module, partial(self._run_script, module), is_script=True)
+                self.done += 1
+                if self.progress:
+                    self.progress(self.done, len(self.seen))
+        roots = [root for module in modules for root in self._definitions(module)]
+        subclassed = {base for root in roots if isinstance(root, Class) for base in root.lineage[1:]}
+        called = {word for root in roots for word in self._calls_in(root)}
+        # Callers go before their callees, and subclasses before their bases.
+        for root in sorted(roots, key=lambda root: (root in subclassed, _name_of(root) in called)):
+            if isinstance(root, Class) and self._entries(root):
+                self._attempt(root.module, partial(self._run_class, root), is_script=False)
+            elif isinstance(root, Function) and self._is_due(root):
+                self._attempt(root.module, partial(self._enter, root, []), is_script=False)
+
+    def _calls_in(self, root: Class | Function) -> frozenset[str]:
+        return root.module.words(root.node) - {_name_of(root)}
+
+    def _definitions(self, module: Module) -> list[Class | Function]:
+        nodes = [
+            node
+            for node in statements_in(module.tree.body)
+            if isinstance(node, (*DEFS, ast.ClassDef)) and self._is_relevant(module, node)
+        ]
+        found: list[Class | Function] = []
+
+        def collect() -> None:
+            fields = scopes.scope_of(self.run, module).fields
+            for node in nodes:
+                for value in possible(fields.get(node.name, Const(None))):
+                    if isinstance(value, Class | Function) and value.node is node:
+                        found.append(value)
+                        if isinstance(value, Class):
+                            value.meaning  # noqa: B018 - its bases are resolved here, where a failure is caught
+
+        if nodes:
+            self._attempt(module, collect, is_script=False)
+        return found
+
+    def _is_relevant(self, module: Module, node: ast.AST) -> bool:
+        if isinstance(node, ast.ClassDef) and node.bases and any("Trainer" in last_name(base) for base in node.bases):
+            return True
+        return self.run.relevance.reaches(module, node) or not self.wanted.isdisjoint(module.words(node)) or (
+            isinstance(node, ast.ClassDef) and self.run.relevance.extends_an_export(node)
+        )
+
+    def _is_due(self, function: Function) -> bool:
+        return function.node not in self.run.visited and self._is_relevant(function.module, function.node)
+
+    def _attempt(self, module: Module, action: Callable[[], object], is_script: bool) -> None:
+        """Run one root from a clean slate. What goes wrong in it costs that root alone."""
+        run = self.run
+        run.frame, run.path, run.ruled_out, run.attempts, run.loops, run.grad = Frame(module), ALWAYS, None, (), (), True
+        episode = run.episode = Episode(is_script)
+        run.parting = None
+        run.step_limit = run.steps + _STEP_BUDGET
+        run.logic.renew_budget()
+        try:
+            action()
+        except (OutOfBudget, RecursionError) as error:
+            episode.is_whole = False
+            cause = error if isinstance(error, OutOfBudget) else "it is nested too deeply"
+            run.limits[f"{module.path.name}: a run was cut short, as {cause}"] = None
+        except Exception as error:
+            if DEBUG:
+                raise
+            episode.is_whole = False
+            self.flow.failures[module.path] = f"ddpfix failed while analysing it ({type(error).__name__}: {error})"
+        run.undo(0)
+        if episode.facts:
+            self.flow.episodes.append(episode)
+
+    def _run_script(self, module: Module) -> None:
+        run = self.run
+        if any(not isinstance(line, _DEFINITIONS) and self._acts(line) for line in module.tree.body):
+            run.frame.fields["__name__"] = Const("__main__")
+            statements.run_block(run, module.tree.body)
+            calls.run_callbacks(run, run.frame)
+
+    @staticmethod
+    def _acts(statement: ast.stmt) -> bool:
+        return not isinstance(vars(statement).get("value"), ast.Constant | ast.Dict | ast.List | ast.Tuple)
+
+    def _entries(self, cls: Class) -> list[Function]:
+        """The methods of a class that outside code would call, if something in them has not been run."""
+        methods = [method for method in cls.methods() if method.name != "__init__"]
+        if isinstance(cls.meaning, TrainerBase):
+            return [method for method in methods if method.name in cls.meaning.hooks or self._is_due(method)]
+        if wrapping.wrapper_of(cls):
+            return []
+        inherits_cargo = any(self.run.relevance.is_marked(own.module, own.node) for own in cls.lineage)
+        everything = list(cls.methods())
+        if not any(m.node not in self.run.visited and (self._is_due(m) or (inherits_cargo and self.run.relevance.touches_cargo(cls, m))) for m in everything):
+            return []
+        called_inside = {
+            name for method in everything for name in re.findall(r"self\.(\w+)\b", method.module.lines_of(method.node))
+            if name != method.name
+        }
+        entries = [method for method in methods if method.name not in called_inside or method.name in ("train", "fit")]
+        return sorted(entries, key=lambda method: not _SETS_UP.match(method.name)) or everything[:1]
+
+    def _run_class(self, cls: Class) -> None:
+        run = self.run
+        entries = self._entries(cls)
+        instance = calls.blank_instance(run, cls, cls.node)
+        constructor = cls.member("__init__") or cls.member("__post_init__")
+        if isinstance(constructor, Function):
+            self._enter(constructor, [instance])
+        for method in entries:
+            if method is constructor or method.name.endswith(".setter"):
+                continue
+            given: list[Value] = [] if "staticmethod" in decorators_of(method) else [instance]
+            if "classmethod" in decorators_of(method):
+                given = [cls]
+            if isinstance(cls.meaning, TrainerBase) and method.name in cls.meaning.hooks:
+                run.frame = Frame(method.module)
+                given.append(wrapping.spread(run, cls.meaning.preparer, "Trainer", Object("model"), method.node))
+            elif not (is_property(method) or self._is_due(method) or run.relevance.matters(method, Arguments(method.node), instance)):
+                continue
+            # Each method meets the object as it was set up: we do not know the order in which they are called.
+            journal, ruled_out = len(run.journal), run.ruled_out
+            self._enter(method, given)
+            if not _SETS_UP.match(method.name):
+                run.undo(journal)
+                run.ruled_out = ruled_out
+
+    def _enter(self, function: Function, given: list[Value]) -> None:
+        run = self.run
+        run.frame = Frame(function.module)
+        arguments = Arguments(function.node, given, is_open=True)
+        calls.enter_root(run, function, arguments, given[0] if given and function.owner else None)
+
+    def _has_prefixed_weights(self) -> bool:
+        for episode in self.flow.episodes:
+            models = [fact.model for fact in episode.of(Loaded)]
+            models += [w.model for fact in episode.of(Saved) for w in possible(fact.weights) if isinstance(w, Weights)]
+            if any(layer.wrapper.kind != "compiled" for model in models for layer in layers(model)):
+                return True
+        return False
+
+
+_DEFINITIONS = (*DEFS, ast.ClassDef, ast.Import, ast.ImportFrom)
+DEBUG = "DDPFIX_DEBUG" in __import__("os").environ
+
+
+def _name_of(root: Class | Function) -> str:
+    return root.label if isinstance(root, Class) else root.name

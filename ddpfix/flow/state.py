@@ -1,0 +1,318 @@
+"""The interpreter's state, and the few operations that everything else is built from.
+
+There is one heap, and branches do not copy it. Both arms of an `if` run in turn, each under its own *path*
+condition, and a store leaves `new if path else old` behind. So values keep the conditions that chose them.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ddpfix.flow import naming
+from ddpfix.flow.codebase import Codebase
+from ddpfix.flow.conditions import ALWAYS, NEVER, Cond, Logic, Sort
+from ddpfix.flow.facts import Episode, Fact, Place, RuledOut
+from ddpfix.flow.modules import SHORT_TRY, Module, Site, catches
+from ddpfix.flow.values import (
+    FALSE,
+    NO_MARKS,
+    TRUE,
+    Alt,
+    Choice,
+    Const,
+    Container,
+    Function,
+    Object,
+    Partial,
+    Trail,
+    Value,
+    Weight,
+    Wrapped,
+    data,
+    is_missing,
+)
+
+if TYPE_CHECKING:
+    from ddpfix.flow.arguments import Arguments
+    from ddpfix.flow.relevance import Relevance
+
+_MOST_ALTS = {Weight.NONE: 5, Weight.FLAG: 10, Weight.CARGO: 24}
+
+
+class Frame(Object):
+    """A running function or module. Its variables are its fields."""
+
+    function: Function | None = None
+    outer: Frame | None = None
+    """The scope that it was defined in."""
+    caller: Frame | None = None
+    call: ast.AST | None = None
+    arguments: Arguments | None = None
+    receiver: Value | None = None
+    is_guessed = False
+    """We entered it ourselves, without seeing its caller."""
+    has_probed = False
+    nesting = 0
+    """How many branches deep it is now. At none, a store replaces a variable outright."""
+    exits = 0
+    depth = 0
+    import_episode: Episode | None = None
+    """Of a module that was imported: what importing it did."""
+
+    def __init__(self, module: Module, born: Cond = ALWAYS) -> None:
+        super().__init__()
+        self.module = module
+        self.born = born
+        self.returns: list[Alt] = []
+        self.yields: list[Value] = []
+        self.declared: dict[str, Frame] = {}
+        self.stars: list[Value] = []
+        self.callbacks: list[tuple[Function, Cond]] = []
+
+    @property
+    def top(self) -> Frame:
+        return self.outer.top if self.outer else self
+
+
+@dataclass(eq=False)
+class Loop:
+    frame: Frame
+    node: ast.For | ast.While
+    is_unrolled: bool
+    has_returned: bool = False
+    broken: Cond = NEVER
+    """Where the body was left by `break`."""
+
+
+@dataclass(eq=False)
+class Attempt:
+    """A running `try` body, and where it has raised the errors that the analysis models."""
+
+    frame: Frame
+    node: ast.Try
+    failed: Cond = NEVER
+    error: str = ""
+
+
+@dataclass(eq=False)
+class Run:
+    codebase: Codebase
+    relevance: Relevance
+    logic: Logic = field(default_factory=Logic)
+    frame: Frame = field(init=False)
+    path: Cond = ALWAYS
+    ruled_out: RuledOut | None = None
+    attempts: tuple[Attempt, ...] = ()
+    loops: tuple[Loop, ...] = ()
+    grad: bool = True
+    parting: Site | None = None
+    episode: Episode = field(default_factory=lambda: Episode(is_script=True))
+    steps: int = 0
+    step_limit: int = 0
+    journal: list[tuple[Object, Hashable, Value | None]] = field(default_factory=list)
+    scopes: dict[Module, Frame] = field(default_factory=dict)
+    environment: Object = field(default_factory=Object)
+    inner_reads: set[ast.AST] = field(default_factory=set)
+    repeats: Counter[Hashable] = field(default_factory=Counter)
+    """How often each costly call has been interpreted."""
+    visited: set[ast.AST] = field(default_factory=set)
+    """The functions that have been interpreted."""
+    explored: set[Path] = field(default_factory=set)
+    """The files in which roots were looked for."""
+    limits: dict[str, None] = field(default_factory=dict)
+
+    # Facts
+
+    def place(self, node: ast.AST) -> Place:
+        tries = tuple((attempt.frame, attempt.node) for attempt in self.attempts)
+        surroundings = self.frame, self.path, self.ruled_out, tries, self.loops, self.grad, self.parting
+        return Place(node, *surroundings, self.episode.started, self.episode)
+
+    def site(self, node: ast.AST) -> Site:
+        return Site(self.frame.module, node)
+
+    def record(self, fact: Fact) -> None:
+        self.episode.facts.append(fact)
+
+    def rule_out(self, when: Cond) -> None:
+        """Note that the program ends here, by design, where `when` holds."""
+        ended = self.logic.both(self.path, when)
+        if ended != NEVER:
+            self.ruled_out = RuledOut(ended, self.ruled_out)
+
+    def fail(self, when: Cond, error: str) -> bool:
+        """Raise an error where `when` holds, if a short `try` is waiting for just that; tell whether one is."""
+        for attempt in reversed(self.attempts):
+            if len(attempt.node.body) <= SHORT_TRY and any(catches(clause, error) for clause in attempt.node.handlers):
+                attempt.failed = self.logic.either(attempt.failed, self.logic.both(self.path, when))
+                attempt.error = error
+                return True
+        return False
+
+    def can(self, when: Cond) -> bool:
+        return self.logic.both(self.path, when) != NEVER
+
+    def guess(self) -> Cond:
+        return self.logic.atom(Sort.GUESS)
+
+    # Alternatives
+
+    def feasible(self, value: Choice) -> list[Alt]:
+        both, path = self.logic.both, self.path
+        return [alt for alt in value.alts if both(path, alt.when) != NEVER]
+
+    def narrow(self, value: Value) -> Value:
+        """Drop the choice where the path leaves one ordinary alternative."""
+        if type(value) is not Choice:
+            return value
+        alts = self.feasible(value)
+        if len(alts) != 1:
+            return value
+        only = alts[0].value
+        if value.weight is Weight.CARGO and (is_missing(only) or any(type(a.value) is Wrapped for a in value.alts)):
+            return value
+        return only
+
+    def each(self, value: Value, action: Callable[[Value], Value]) -> Value:
+        """Do something to each alternative that can be here, on the path that leads to it."""
+        if type(value) is not Choice:
+            return action(value)
+        alts = [alt for alt in self.feasible(value) if not is_missing(alt.value)]
+        if len(alts) < 2:
+            return action(alts[0].value) if alts else data()
+        outer, results = self.path, []
+        for alt in alts:
+            self.path = self.logic.both(outer, alt.when)
+            results.append(Alt(alt.when, action(alt.value)))
+        self.path = outer
+        return self.choose(results)
+
+    def where(self, value: Value, test: Callable[[Value], Cond]) -> Cond:
+        """The condition under which a test holds of a value."""
+        if type(value) is not Choice:
+            return test(value)
+        logic, found = self.logic, NEVER
+        for alt in value.alts:
+            found = logic.either(found, logic.both(alt.when, test(alt.value)))
+        return found
+
+    def flag(self, when: Cond) -> Value:
+        if when in (ALWAYS, NEVER):
+            return TRUE if when else FALSE
+        otherwise = self.logic.negate(when)
+        splits = self.logic.worlds[when] != self.logic.worlds[otherwise]
+        return Choice([Alt(when, TRUE), Alt(otherwise, FALSE)], Weight.FLAG if splits else Weight.NONE)
+
+    def pick(self, when: Cond, yes: Value, no: Value) -> Value:
+        return self.choose([Alt(when, yes), Alt(self.logic.negate(when), no)])
+
+    def choose(self, options: Iterable[Alt]) -> Value:
+        """Make one value of several, flattening choices and merging what is the same."""
+        alts: list[Alt] = []
+        for option in options:
+            if type(option.value) is Choice:
+                for alt in option.value.alts:
+                    self._include(alts, Alt(self.logic.both(option.when, alt.when), alt.value, alt.trail))
+            else:
+                self._include(alts, option)
+        if not alts:
+            return data()
+        if len(alts) == 1 and type(alts[0].value) is not Wrapped:
+            return alts[0].value
+        weight = self._weigh(alts)
+        marks = NO_MARKS.union(*(alt.value.marks for alt in alts))
+        if len(alts) > _MOST_ALTS[weight]:
+            alts = self._widen(alts, _MOST_ALTS[weight] - 2)
+        return Choice(alts, weight, marks)
+
+    def _include(self, alts: list[Alt], new: Alt) -> None:
+        if new.when == NEVER:
+            return
+        for index, old in enumerate(alts):
+            if _same(old.value, new.value):
+                alts[index] = Alt(self.logic.either(old.when, new.when), old.value, old.trail or new.trail)
+                return
+        alts.append(new)
+
+    def _weigh(self, alts: list[Alt]) -> Weight:
+        weight = max(alt.value.weight for alt in alts)
+        if weight is Weight.CARGO:
+            return weight
+        worlds = self.logic.worlds
+        splits = any(worlds[alt.when] != worlds[alts[0].when] for alt in alts)
+        objects = [alt.value for alt in alts if isinstance(alt.value, Object)]
+        is_optional = bool(objects) and any(is_missing(alt.value) for alt in alts)
+        if is_optional and (splits or any(naming.is_ema(made.label) for made in objects)):
+            return Weight.CARGO
+        return Weight.FLAG if splits else weight
+
+    def _widen(self, alts: list[Alt], keep: int) -> list[Alt]:
+        """Fold the lightest and oldest alternatives into one unknown."""
+        ranked = sorted(alts, key=lambda alt: -alt.value.weight)
+        when = NEVER
+        for alt in ranked[keep:]:
+            when = self.logic.either(when, alt.when)
+        marks = NO_MARKS.union(*(alt.value.marks for alt in ranked[keep:]))
+        return [*ranked[:keep], Alt(when, data(marks=marks))]
+
+    def passing(self, value: Value, node: ast.AST, note: str, module: Module | None = None) -> Value:
+        """The same value, with one more stop on its trail."""
+        if type(value) is not Choice or value.weight is not Weight.CARGO:
+            return value
+        site = Site(module or self.frame.module, node)
+        alts = [Alt(alt.when, alt.value, Trail(site, note, alt.trail)) for alt in value.alts]
+        return Choice(alts, value.weight, value.marks)
+
+    # The heap
+
+    def write(self, holder: Object, key: Hashable, value: Value, absent: Callable[[], Value]) -> None:
+        """Store a value on the current path. Elsewhere the old value stays, or else `absent()`."""
+        if self.path != holder.born and self.path != ALWAYS:
+            value = self.pick(self.path, value, holder.fields.get(key) or absent())
+        self.replace(holder, key, value)
+
+    def replace(self, holder: Object, key: Hashable, value: Value) -> None:
+        self.journal.append((holder, key, holder.fields.get(key)))
+        holder.fields[key] = value
+        if value.weight:
+            holder.hot |= {key}
+        self.absorb(holder, value)
+
+    def absorb(self, holder: Object, value: Value) -> None:
+        """Let a holder, and those that hold it, weigh as much as what it holds."""
+        if isinstance(holder, Frame):
+            return
+        if value.marks and isinstance(holder, Container):
+            holder.marks |= value.marks
+        if isinstance(value, Object):
+            value.holder = holder
+        above: Object | None = holder
+        while above and above.weight < value.weight:
+            above.weight = value.weight
+            if outer := above.holder:
+                outer.hot |= {key for key, held in outer.fields.items() if held is above}
+            above = outer
+
+    def undo(self, length: int) -> None:
+        """Take back the stores made since the journal had this length."""
+        while len(self.journal) > length:
+            holder, key, old = self.journal.pop()
+            if old is None:
+                holder.fields.pop(key, None)
+            else:
+                holder.fields[key] = old
+
+
+def _same(a: Value, b: Value) -> bool:
+    if a is b:
+        return True
+    if type(a) is Const and type(b) is Const:
+        return type(a.value) is type(b.value) and a.value == b.value
+    if type(a) is Partial and type(b) is Partial:
+        return a.function is b.function and a.positional == b.positional and a.keywords == b.keywords
+    return a == b

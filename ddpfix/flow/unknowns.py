@@ -1,0 +1,96 @@
+"""Calls that are not followed: what they may do to their arguments, and what they return."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+
+from ddpfix.flow import containers, gradients, naming, operators, outside
+from ddpfix.flow.arguments import Arguments
+from ddpfix.flow.state import Run
+from ddpfix.flow.values import (
+    Checkpoint,
+    Choice,
+    Const,
+    Container,
+    Function,
+    Kind,
+    Object,
+    Partial,
+    TypeOf,
+    Value,
+    Weights,
+    layers,
+    marked,
+    text_of,
+)
+
+_GETTER = re.compile(r"_?(get(_?(param|attr|arg|option|config|cfg|value|bool\w*|int))?|pop)")
+_QUESTION = re.compile(r"_?(is|has|should|use)_|exists|_enabled$|_available$")
+_COLLECTORS = ("add", "append", "extend", "insert", "push", "put", "setdefault", "update")
+
+
+def call(run: Run, name: str, arguments: Arguments, receiver: Value | None = None) -> Value:
+    """Call `name`, or the method of that name on `receiver`; with no name, call `receiver` itself."""
+    if _GETTER.fullmatch(name) and (option := _read_option(run, receiver, arguments)):
+        return option
+    if name and (meant := outside.by_name(run, name)):
+        return meant
+    is_about_launch = _hand_over(run, name, arguments)
+    gradients.note_call(run, name or vars(receiver).get("label", ""), receiver, arguments)
+    result = Object(_label(name, arguments))
+    result.site, result.born = run.site(arguments.node), run.path
+    result.is_launch_like = is_about_launch or naming.is_launch_like(name)
+    if name[:1].isupper():
+        result.kind = Kind.INSTANCE
+    if isinstance(receiver, Object):
+        result.is_option = receiver.is_option
+        result.is_launch_like |= receiver.is_launch_like and receiver.kind is Kind.UNKNOWN
+        if name in _COLLECTORS and receiver.cls is None:
+            marked(receiver, receiver.marks | arguments.marks)
+    if _QUESTION.search(name):
+        asked = receiver if isinstance(receiver, Object) else run.environment
+        return asked.fields.setdefault((name, *map(_identity, arguments)), result)
+    return marked(result, gradients.result_marks(run, name, receiver, arguments))
+
+
+def _read_option(run: Run, receiver: Value | None, arguments: Arguments) -> Value | None:
+    """`cfg.get("x")` and `get_param(cfg, "x")` are the same fact as `cfg["x"]`."""
+    holder, *given = [receiver, *arguments.positional] if receiver else [*arguments.positional, None]
+    key = text_of(given[0]) if given else None
+    if key is None or not isinstance(holder, Object) or isinstance(holder, Container):
+        return None
+    if isinstance(holder, Weights) and key not in holder.fields:
+        return None
+    if holder.cls and len(given) > 1 and (second := text_of(given[1])):  # as in `config.get("network", "distributed")`
+        key = f"{key}.{second}"
+    return containers.item(run, holder, Const(key))
+
+
+def _hand_over(run: Run, name: str, arguments: Arguments) -> bool:
+    """Let go of the arguments; tell whether the result may depend on the launch."""
+    is_about_launch = False
+    for value in arguments:
+        if isinstance(value, Choice):
+            is_about_launch |= operators.is_launch_number(value) or (not name[:1].isupper() and any(layers(value)))
+            is_about_launch |= any(isinstance(alt.value, TypeOf) for alt in value.alts)
+        elif isinstance(value, Checkpoint | Weights) and "prefix" in name:
+            value.is_edited = True
+        function = value.function if isinstance(value, Partial) else value
+        if isinstance(function, Function) and function.scope.function:
+            function.scope.callbacks.append((function, run.path))
+        elif isinstance(value, Container | Choice):
+            containers.release(run, value)
+    return is_about_launch
+
+
+def _label(name: str, arguments: Arguments) -> str:
+    """A path is known by its file name, anything else by what made it."""
+    if name in ("join", "joinpath", "Path") and arguments.positional:
+        last = arguments.positional[-1]
+        return text_of(last) or vars(last).get("label", "")
+    return name
+
+
+def _identity(value: Value) -> Hashable:
+    return value.value if isinstance(value, Const) else value

@@ -1,0 +1,333 @@
+"""The abstract values that the interpreter computes with."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+from typing import TYPE_CHECKING, NamedTuple
+
+from ddpfix.flow.conditions import ALWAYS, NEVER, Cond
+from ddpfix.flow.modules import Callable, Module, Site
+from ddpfix.libraries.schema import Wrapper
+
+if TYPE_CHECKING:
+    from ddpfix.flow.classes import Class
+    from ddpfix.flow.state import Frame, Loop
+
+
+class Weight(IntEnum):
+    """How much a value matters, which decides whether a function that gets it is interpreted."""
+
+    NONE = 0
+    FLAG = 1  # differs between launches, or holds something that does
+    CARGO = 2  # a wrapper, a rank's own object, a loader, weights; or holds one
+
+
+class Origin(Enum):
+    FORWARD = auto()  # computed by a DDP wrapper's forward
+    BYPASS = auto()  # computed by its model, called directly
+    PARAMETERS = auto()  # a model's parameters, or an optimizer of them
+    READ = auto()  # comes of an attribute that the wrapper lacks, had the read gone through
+    CALLED = auto()  # comes of calling such an attribute with gradients on
+
+
+class Mark(NamedTuple):
+    """Where a value came from. Marks pass from operands to results, as the autograd graph does."""
+
+    origin: Origin
+    node: ast.AST | None = None
+    model: Object | None = None
+
+
+NO_MARKS: frozenset[Mark] = frozenset()
+
+
+class Value:
+    weight = Weight.NONE
+    marks = NO_MARKS
+    site: Site | None = None
+
+
+class Const(Value):
+    def __init__(self, value: Hashable) -> None:
+        self.value = value
+
+
+class Unbound(Value):
+    """What a name holds where the assignment at `site` did not run."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+
+class AtLeast(Value):
+    """An integer that depends on the launch: another rank, or a number of processes."""
+
+    def __init__(self, low: int) -> None:
+        self.low = low
+
+
+class Kind(Enum):
+    UNKNOWN = auto()
+    INSTANCE = auto()  # made by a constructor, so neither None nor false
+    LEFT_ALONE = auto()
+    SERVICE = auto()
+    PARSER = auto()
+    ENVIRON = auto()
+    PROCESS = auto()
+    LOADER = auto()
+    PLAIN_SAMPLER = auto()
+    BATCH_SAMPLER = auto()
+    DISTRIBUTED_SAMPLER = auto()
+    GRAD_MODE = auto()
+    WEIGHTS = auto()
+    CHECKPOINT = auto()
+
+
+class Object(Value):
+    """Anything with an identity. What is read from it is remembered, so that two reads are the same fact."""
+
+    kind = Kind.UNKNOWN
+    cls: Class | None = None
+    maker = ""
+    """The dotted name of the library callable that returned it."""
+    born = ALWAYS
+    """The path on which it was made. A store on that same path replaces the old value outright."""
+    is_option = True
+    is_launch_like = False
+    is_model = False
+    is_frozen = False
+    is_edited = False
+    """Of weights or a checkpoint: keys were added or removed."""
+    wraps: tuple[Wrapped, ...] = ()
+    holder: Object | None = None
+    copy_of: Object | None = None
+    copied_at = 0
+    """Of a copy: how many facts had been recorded when it was made."""
+    made_in: Loop | None = None
+    """Of a sampler: the loop that makes it anew."""
+    hot: frozenset[Hashable] = frozenset()
+    """The fields that hold something of weight."""
+    inner_items: Value | None = None
+    """What a loop over it really loops over, as with a progress bar."""
+    defaults: dict[str, Value] | None = None
+    """Of a parser and its result: the options' defaults."""
+
+    def __init__(self, label: str = "") -> None:
+        self.label = label
+        self.fields: dict[Hashable, Value] = {}
+        self.answers: dict[Hashable, Cond] = {}
+
+
+class Container(Object):
+    """A dict or a sequence. Its items are its fields; `rest` stands for those under unknown keys."""
+
+    kind = Kind.INSTANCE
+    rest: Value | None = None
+    closed = True
+    """Whether all of its keys are known."""
+
+
+class Dict(Container):
+    pass
+
+
+class Seq(Container):
+    pass
+
+
+class Wrapped(Object):
+    """A model in a wrapper. Its fields are what the program wrote on the wrapper itself."""
+
+    kind = Kind.INSTANCE
+    weight = Weight.CARGO
+    prepared_by = ""
+    takes_any_name = False
+    """Names that we could not see were written on it."""
+    broadcasts_buffers = True
+
+    def __init__(self, wrapper: Wrapper, inner: Value, site: Site, born: Cond) -> None:
+        super().__init__(wrapper.name)
+        self.wrapper = wrapper
+        self.inner = inner
+        self.site: Site = site
+        self.born = born
+
+
+class Weights(Object):
+    """A state dict, taken from `model`."""
+
+    kind = Kind.WEIGHTS
+    weight = Weight.CARGO
+
+    def __init__(self, model: Value, site: Site) -> None:
+        super().__init__("state_dict")
+        self.model = model
+        self.site: Site = site
+
+
+class Checkpoint(Object):
+    """What was loaded from `file`, or the part of it under `keys`."""
+
+    kind = Kind.CHECKPOINT
+
+
+    def __init__(self, file: Value, keys: tuple[Hashable, ...]) -> None:
+        super().__init__(str(keys[-1]) if keys else "checkpoint")
+        self.file = file
+        self.keys = keys
+
+
+class Function(Value):
+    owner: Class | None = None
+    decorated: Value | None = None
+    """What its decorators made of it, once that has been asked."""
+
+    def __init__(self, node: Callable, scope: Frame) -> None:
+        self.node = node
+        self.scope = scope
+
+    @property
+    def module(self) -> Module:
+        return self.scope.module
+
+    @property
+    def name(self) -> str:
+        return "lambda" if isinstance(self.node, ast.Lambda) else self.node.name
+
+
+@dataclass(eq=False)
+class Partial(Value):
+    """A callable with some arguments given. A bound method is one too."""
+
+    function: Value
+    positional: tuple[Value, ...]
+    keywords: dict[str, Value]
+
+
+@dataclass(frozen=True)
+class External(Value):
+    """A name outside the project."""
+
+    dotted: str
+
+
+@dataclass(frozen=True)
+class Package(Value):
+    """A module or a package of the project."""
+
+    key: str
+
+
+@dataclass(frozen=True)
+class Imported(Value):
+    """A name in a module of the project, which is not parsed until the name is used."""
+
+    key: str
+    name: str
+
+
+@dataclass(frozen=True)
+class TypeOf(Value):
+    instance: Object
+
+
+@dataclass(frozen=True)
+class Super(Value):
+    instance: Value
+    after: Class
+
+
+class Trail(NamedTuple):
+    """The last stop on a value's way through the program."""
+
+    site: Site
+    note: str
+    before: Trail | None
+
+    def stops(self) -> list[Trail]:
+        return [*self.before.stops(), self] if self.before else [self]
+
+
+class Alt(NamedTuple):
+    when: Cond
+    value: Value
+    trail: Trail | None = None
+
+
+class Choice(Value):
+    """Alternatives under conditions that exclude each other. A wrapper is always held in one, for its trail."""
+
+    def __init__(self, alts: list[Alt], weight: Weight, marks: frozenset[Mark] = NO_MARKS) -> None:
+        self.alts = alts
+        self.weight = weight
+        self.marks = marks
+
+
+TRUE, FALSE, NONE = Const(True), Const(False), Const(None)
+ALWAYS_ON = Const(True)
+"""The default of an option that cannot be turned off."""
+
+
+def alts_of(value: Value) -> list[Alt]:
+    return value.alts if isinstance(value, Choice) else [Alt(ALWAYS, value)]
+
+
+def possible(value: Value) -> Iterator[Value]:
+    return (alt.value for alt in alts_of(value) if alt.when != NEVER)
+
+
+def none_at(site: Site) -> Const:
+    made = Const(None)
+    made.site = site
+    return made
+
+
+def is_none(value: Value) -> bool:
+    return type(value) is Const and value.value is None
+
+
+def is_missing(value: Value) -> bool:
+    return type(value) is Unbound or (type(value) is Const and value.value is None)
+
+
+def text_of(value: Value | None) -> str | None:
+    return value.value if isinstance(value, Const) and isinstance(value.value, str) else None
+
+
+def layers(value: Value) -> Iterator[Wrapped]:
+    """The wrappers in a value, outermost first."""
+    for option in possible(value):
+        if isinstance(option, Wrapped):
+            yield option
+            yield from layers(option.inner)
+
+
+def cores(value: Value) -> Iterator[Value]:
+    """The models that a value may hold, with every wrapper taken off."""
+    for option in possible(value):
+        if isinstance(option, Wrapped):
+            yield from cores(option.inner)
+        elif not is_missing(option):
+            yield option
+
+
+def data(label: str = "", marks: frozenset[Mark] = NO_MARKS) -> Object:
+    """An unknown value that the program computed."""
+    made = Object(label)
+    made.is_option = False
+    return marked(made, marks)
+
+
+def marked(made: Object, marks: frozenset[Mark]) -> Object:
+    if marks:
+        made.marks = marks
+        if from_inner_model(marks):
+            made.weight = Weight.CARGO
+    return made
+
+
+def from_inner_model(marks: frozenset[Mark]) -> bool:
+    return any(mark.origin is Origin.READ for mark in marks)

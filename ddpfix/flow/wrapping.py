@@ -1,0 +1,303 @@
+"""Wrapping a model, and what a wrapper answers when it is asked."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from ddpfix import libraries
+from ddpfix.flow import containers, loaders, naming, operators
+from ddpfix.flow.arguments import Arguments
+from ddpfix.flow.classes import Class
+from ddpfix.flow.conditions import ALWAYS, DDP, DP, NEVER, ONE_PROCESS, Cond
+from ddpfix.flow.modules import last_name
+from ddpfix.flow.state import Run
+from ddpfix.flow.values import (
+    FALSE,
+    Alt,
+    Choice,
+    Const,
+    Container,
+    Dict,
+    External,
+    Kind,
+    Object,
+    Seq,
+    Value,
+    Weight,
+    Wrapped,
+    alts_of,
+    cores,
+    data,
+    possible,
+    text_of,
+)
+from ddpfix.libraries.schema import Preparer, Role, Wrapper
+from ddpfix.libraries.torch import MODULE_NAMES
+
+_PROTOCOLS = ("__getitem__", "__len__", "__iter__")
+_MODEL_WORDS = re.compile(r"model|net|coder|transformer|generator|discr|critic|policy|backbone|student|vae|wrapper")
+_NOT_MODEL_WORDS = re.compile(r"optim|(^|_)opt(_|$)|sched|load|(^|_)dl(_|$)|data|iter|scaler|tokeni[sz]er")
+_SHARDING = re.compile(r"shard|fsdp|zero|pipe|engine|tensor|criterion|loss", re.IGNORECASE)
+_SAMPLER_KINDS = {
+    Role.DISTRIBUTED_SAMPLER: Kind.DISTRIBUTED_SAMPLER,
+    Role.PLAIN_SAMPLER: Kind.PLAIN_SAMPLER,
+    Role.BATCH_SAMPLER: Kind.BATCH_SAMPLER,
+    Role.LOADER: Kind.LOADER,
+}
+
+
+def construct(run: Run, wrapper: Wrapper, arguments: Arguments, cls: Class | None = None) -> Value:
+    """Call a wrapper's class."""
+    model = arguments.get(0, "module", "model")
+    if model is None:
+        return data()
+    if wrapper.kind == "compiled" and not any(isinstance(core, Object) for core in cores(model)):
+        return model
+    if wrapper.kind == "ddp":
+        run.rule_out(ONE_PROCESS)
+    made = wrap(run, wrapper, model, arguments.node, run.path)
+    made.cls = cls
+    made.takes_any_name = cls is not None and _writes_unseen_names(cls)
+    if (broadcasts := arguments.keywords.get("broadcast_buffers")) or arguments.is_open:
+        made.broadcasts_buffers = isinstance(broadcasts, Const) and bool(broadcasts.value)
+    return run.choose([Alt(ALWAYS, made)])
+
+
+def wrap(run: Run, wrapper: Wrapper, model: Value, node: ast.AST, when: Cond) -> Wrapped:
+    made = Wrapped(wrapper, model, run.site(node), when)
+    for core in cores(model):
+        if isinstance(core, Object) and core.kind is not Kind.LEFT_ALONE:
+            core.is_model = True
+            if wrapper.kind != "compiled":
+                core.wraps += (made,)
+                core.weight = Weight.CARGO
+    return made
+
+
+def _writes_unseen_names(cls: Class) -> bool:
+    return any(own.module.words(own.node) & {"setattr", "__dict__", "__setattr__"} for own in cls.lineage)
+
+
+def wrapper_of(cls: Value) -> Wrapper | None:
+    """The wrapper that a class is, or derives from."""
+    if isinstance(cls, Class):
+        return cls.meaning if isinstance(cls.meaning, Wrapper) else _home_made(cls)
+    meaning = libraries.meaning_of(cls.dotted) if isinstance(cls, External) else None
+    return meaning if isinstance(meaning, Wrapper) else None
+
+
+def _home_made(cls: Class) -> Wrapper | None:
+    """A module that keeps its argument as `self.module`, and is there to spread it over devices."""
+    stores = cls.stores("module")
+    if not stores or not cls.is_module or _SHARDING.search(cls.label):
+        return None
+    if not all(isinstance(value := vars(store)["value"], ast.Name | ast.Call) and value for _, store in stores):
+        return None
+    words = frozenset().union(*(own.module.words(own.node) for own in cls.lineage))
+    name = naming.pieces(cls.label)
+    if words & {"all_reduce", "all_reduce_coalesced"} or name & {"distributed", "ddp"}:
+        return _home_made_wrapper(cls.label, is_distributed=True)
+    return _home_made_wrapper(cls.label, is_distributed=False) if {"data", "parallel"} <= name else None
+
+
+@cache
+def _home_made_wrapper(name: str, is_distributed: bool) -> Wrapper:
+    return Wrapper(name, "ddp" if is_distributed else "dp")
+
+
+def prepare(run: Run, preparer: Preparer, dotted: str, arguments: Arguments) -> Value:
+    """Call a function that wraps models as the launch requires, and returns what it was given."""
+    for keyword in preparer.opt_outs:
+        given = arguments.keywords.get(keyword, FALSE)
+        if given is not FALSE and text_of(given) != "ddp" and not (isinstance(given, Const) and given.value is False):
+            return data()
+    if not preparer.takes_anything:
+        model = arguments.get(0, "model")
+        return spread(run, preparer, dotted, model, arguments.node) if model else data()
+    if arguments.is_open or not arguments.positional:
+        return data()
+    results = []
+    for value in arguments.positional:
+        if _is_model(value, last_name(arguments.expression_of(value))):
+            results.append(spread(run, preparer, dotted, value, arguments.node))
+        else:
+            results.append(loaders.prepared(value))
+    return results[0] if len(results) == 1 else containers.sequence(run, results)
+
+
+def spread(run: Run, preparer: Preparer, dotted: str, model: Value, node: ast.AST) -> Value:
+    logic = run.logic
+    # What is None, frozen or wrapped already comes back as it is.
+    plain = run.where(model, lambda option: ALWAYS if _can_be_spread(option) else NEVER)
+    alts, untouched = [], ALWAYS
+    for worlds, wrapper in ((DDP, preparer.ddp), (DP, preparer.dp)):
+        when = logic.both(plain, worlds)
+        if wrapper and run.can(when):
+            inner = run.choose(alt for alt in alts_of(model) if _can_be_spread(alt.value))
+            made = wrap(run, wrapper, inner, node, logic.both(run.path, when))
+            made.prepared_by = dotted
+            alts.append(Alt(when, made))
+            untouched = logic.without(untouched, when)
+    return run.choose([*alts, Alt(untouched, model)])
+
+
+def _can_be_spread(value: Value) -> bool:
+    if isinstance(value, Wrapped):
+        return value.wrapper.kind == "compiled" and all(map(_can_be_spread, possible(value.inner)))
+    return type(value) is Object and not value.is_frozen and value.kind in (Kind.UNKNOWN, Kind.INSTANCE)
+
+
+def _is_model(value: Value, name: str) -> bool:
+    found = [core for core in cores(value) if type(core) is Object]
+    if any(core.is_model or (core.cls and core.cls.is_module) or core.maker.startswith("torch.nn.") for core in found):
+        return True
+    if any(core.cls and core.cls.is_fully_known for core in found) or _NOT_MODEL_WORDS.search(name.lower()):
+        return False
+    names = [name, *(core.label for core in found)]
+    return any(_MODEL_WORDS.search(one.lower()) or "parameters" in core.fields for one in names for core in found)
+
+
+def unwrap(run: Run, value: Value) -> Value:
+    """Take the parallel wrappers off, as a library's own helper does."""
+    return run.choose(
+        Alt(alt.when, unwrap(run, alt.value.inner)) if isinstance(alt.value, Wrapped) else alt for alt in alts_of(value)
+    )
+
+
+def owns(wrapped: Wrapped, name: str) -> bool:
+    """Whether the wrapper itself answers to a name."""
+    if name in MODULE_NAMES or wrapped.wrapper.has(name) or (wrapped.cls is not None and wrapped.cls.has(name)):
+        return True
+    return name.startswith("__") and name.endswith("__") and name not in _PROTOCOLS
+
+
+def forwards(wrapped: Wrapped, name: str) -> bool:
+    if wrapped.wrapper.kind == "compiled":
+        return True
+    return wrapped.cls is not None and wrapped.cls.defines("__getattr__") and name not in _PROTOCOLS
+
+
+def lacking(run: Run, wrapped: Wrapped, name: str) -> Wrapped | None:
+    """The layer at which looking a name up fails, if one does."""
+    if name in wrapped.fields or wrapped.takes_any_name or owns(wrapped, name):
+        return None
+    if not forwards(wrapped, name):
+        return wrapped
+    inside = (option for option in possible(wrapped.inner) if isinstance(option, Wrapped))
+    return next(filter(None, (lacking(run, option, name) for option in inside)), None)
+
+
+def where_lacking(run: Run, value: Value, name: str) -> Cond:
+    """Where a value is a wrapper without this name."""
+
+    def test(option: Value) -> Cond:
+        if not isinstance(option, Wrapped) or not (layer := lacking(run, option, name)):
+            return NEVER
+        return option.born if layer is option else where_lacking(run, option.inner, name)
+
+    return run.where(value, test)
+
+
+def lacks(run: Run, value: Value, name: str) -> Cond:
+    """Where a model certainly lacks one of a wrapper's names, such as `module`."""
+    if isinstance(value, Choice):
+        return run.where(value, lambda option: lacks(run, option, name))
+    if isinstance(value, Wrapped):
+        if name in value.fields or value.takes_any_name or owns(value, name):
+            return NEVER
+        return lacks(run, value.inner, name) if forwards(value, name) else ALWAYS
+    if not isinstance(value, Object) or (value.cls and (value.cls.has(name) or value.cls.defines("__getattr__"))):
+        return NEVER
+    if name in value.hot or not (value.is_model or (value.cls and value.cls.is_module and value.cls.is_fully_known)):
+        return NEVER
+    return run.logic.negate(value.answers.get("is wrapped", NEVER))
+
+
+def is_secretly_wrapped(run: Run, value: Object) -> Cond:
+    """Where a value that came from outside is a wrapper already."""
+    if "is wrapped" in value.answers or (value.kind is Kind.UNKNOWN and not value.is_model):
+        return operators.ask(run, value, "is wrapped", "wrapped")
+    return NEVER
+
+
+def classes_in(value: Value) -> Iterator[Value]:
+    """The classes in the second argument of `isinstance`."""
+    if isinstance(value, Seq) and value.closed:
+        for member in value.fields.values():
+            yield from classes_in(member)
+    else:
+        yield value
+
+
+def is_instance(run: Run, value: Value, classes: Value) -> Cond:
+    def test(option: Value, one: Value) -> Cond:
+        if isinstance(one, Choice | Seq):
+            return is_instance(run, option, one) if isinstance(one, Choice) else run.guess()
+        return _is_instance(run, option, one)
+
+    def test_all(group: Value) -> Cond:
+        found = NEVER
+        for one in classes_in(group):
+            found = run.logic.either(found, run.where(value, lambda option, one=one: test(option, one)))  # type: ignore[misc]
+        return found
+
+    return run.where(classes, test_all)
+
+
+def _is_instance(run: Run, value: Value, cls: Value) -> Cond:
+    name = cls.dotted.rpartition(".")[2] if isinstance(cls, External) else cls.label if isinstance(cls, Class) else ""
+    if isinstance(value, Const):
+        return ALWAYS if type(value.value).__name__ == name else NEVER
+    if not isinstance(value, Object) or isinstance(value, Class) or not name:
+        return run.guess()
+    if name == "Module" and (isinstance(value, Wrapped) or value.is_model or (value.cls and value.cls.is_module)):
+        return ALWAYS
+    if isinstance(cls, Class) and (value.cls or isinstance(value, Wrapped | Container)):
+        return ALWAYS if value.cls and cls in value.cls.lineage else NEVER
+    if isinstance(value, Wrapped):
+        return ALWAYS if wrapper_of(cls) in value.wrapper.lineage else NEVER
+    if wrapper_of(cls):
+        return is_secretly_wrapped(run, value)
+    return _is_other_instance(run, value, cls, name)
+
+
+def _is_other_instance(run: Run, value: Object, cls: Value, name: str) -> Cond:
+    meaning = libraries.meaning_of(cls.dotted) if isinstance(cls, External) else None
+    is_builtin = isinstance(cls, External) and cls.dotted.startswith("builtins.")
+    if isinstance(value, Container):
+        kinds = ("dict", "Dict", "Mapping") if isinstance(value, Dict) else (value.label, "Sequence", "Iterable")
+        return ALWAYS if name in kinds else NEVER
+    made_by = [value.maker, *(value.cls.foreign_bases if value.cls else ())]
+    if value.kind is not Kind.UNKNOWN and any(maker.endswith(f".{name}") for maker in made_by):
+        return ALWAYS
+    if isinstance(meaning, Role) and meaning in _SAMPLER_KINDS and value.kind is not Kind.UNKNOWN:
+        return NEVER
+    if (value.is_model or value.cls) and (is_builtin or meaning is Role.LEAVE_ALONE):
+        return NEVER
+    return operators.ask(run, value, ("is a", name), name)
+
+
+def is_exactly(run: Run, value: Object, cls: Value) -> Cond:
+    """Where `type(value) is cls`."""
+    if isinstance(cls, Class) and value.cls:
+        return ALWAYS if value.cls is cls else NEVER
+    if isinstance(value, Wrapped) and isinstance(cls, External):
+        return ALWAYS if value.cls is None and value.wrapper is wrapper_of(cls) else NEVER
+    return _is_instance(run, value, cls)
+
+
+def same_class(run: Run, left: External | Class, right: External | Class) -> Cond:
+    if isinstance(left, External) and isinstance(right, External):
+        return ALWAYS if left.dotted.rpartition(".")[2] == right.dotted.rpartition(".")[2] else NEVER
+    return ALWAYS if left is right else NEVER
+
+
+def class_names(value: Object) -> list[str] | None:
+    """The names in `type(value).__mro__`, as far as wrappers go; None if they are not known."""
+    own = [cls.label for cls in value.cls.lineage] if value.cls else []
+    if isinstance(value, Wrapped):
+        return own + [wrapper.name for wrapper in value.wrapper.lineage]
+    return own or (["<model>"] if value.is_model or value.kind is not Kind.UNKNOWN else None)

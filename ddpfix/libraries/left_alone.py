@@ -1,0 +1,20 @@
+"""Wrappers that forward reads or hold a copy, and launchers that wrap nothing. Unwrapping them does harm."""
+
+from ddpfix.libraries.schema import Library, Role, each
+
+LIBRARY = Library(
+    {
+        "deepspeed:initialize": Role.LEAVE_ALONE,
+        "deepspeed:init_distributed": Role.START_GROUP,
+        **each("fairscale", "FullyShardedDataParallel ShardedDataParallel", Role.LEAVE_ALONE),
+        **each("lightning", "Fabric", Role.SERVICE),
+        **each("lightning", "setup setup_module setup_dataloaders", Role.LEAVE_ALONE),
+        **each("lightning_fabric", "Fabric", Role.SERVICE),
+        **each("lightning_fabric", "setup setup_module setup_dataloaders", Role.LEAVE_ALONE),
+        **each("timm", "ModelEma ModelEmaV2 ModelEmaV3", Role.LEAVE_ALONE),
+        "timm:unwrap_model": Role.UNWRAP,
+        "horovod:init": Role.JOIN_LAUNCH,
+        **each("horovod", "rank local_rank", Role.RANK),
+        "horovod:size": Role.WORLD_SIZE,
+    }
+)

@@ -1,0 +1,24 @@
+"""The standard library, and small packages that a training script's values pass through."""
+
+from ddpfix.libraries.schema import Library, Role, each
+
+LIBRARY = Library(
+    {
+        "argparse:ArgumentParser": Role.PARSER,
+        "argparse:Namespace": Role.NAMESPACE,
+        "types:SimpleNamespace": Role.NAMESPACE,
+        "collections:OrderedDict": Role.DICT,
+        **each("copy", "copy deepcopy", Role.COPY),
+        "functools:partial": Role.PARTIAL,
+        "multiprocessing:Process": Role.PROCESS,
+        **each("multiprocessing", "get_context set_start_method", Role.START_METHOD),
+        "os:environ": Role.ENVIRON,
+        "os:getenv": Role.GETENV,
+        "sys:exit": Role.EXIT,
+        "safetensors:save_file": Role.SAVE,
+        "safetensors:load_file": Role.LOAD,
+        "tqdm:tqdm": Role.SAME_ITEMS,
+        "itertools:islice": Role.SAME_ITEMS,
+    },
+    properties=frozenset({"os:environ"}),
+)

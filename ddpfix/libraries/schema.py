@@ -1,0 +1,126 @@
+"""The terms in which a library is described."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal
+
+
+class Role(Enum):
+    """What a library's callable, or property, does."""
+
+    # Answers about the launch
+    RANK = auto()
+    WORLD_SIZE = auto()
+    GROUP_RANK = auto()  # as RANK, but raises without a process group
+    GROUP_SIZE = auto()
+    GPU_COUNT = auto()
+    IS_DISTRIBUTED = auto()
+    IS_MAIN = auto()
+    IS_AVAILABLE = auto()
+
+    # Processes
+    START_GROUP = auto()  # works only in a distributed launch
+    JOIN_LAUNCH = auto()  # starts a group if the launch is distributed, and works without
+    COLLECTIVE = auto()  # raises without a process group
+    OPTIONAL_COLLECTIVE = auto()  # does nothing in a single process
+    NEEDS_GROUP = auto()
+    SPAWN = auto()
+    PROCESS = auto()
+    START_METHOD = auto()
+
+    # Models
+    SAME_MODEL = auto()  # returns its first argument, as far as wrappers go
+    SAME_PAIR = auto()  # the same, and the optimizer too if it gets one
+    UNWRAP = auto()
+    BARE_WEIGHTS = auto()
+    LEAVE_ALONE = auto()  # a wrapper that must never be unwrapped
+    COPY = auto()
+    NO_GRAD = auto()
+    ENABLE_GRAD = auto()
+    SET_GRAD = auto()
+    SAVE = auto()
+    LOAD = auto()
+
+    # Data
+    LOADER = auto()
+    PLAIN_SAMPLER = auto()
+    BATCH_SAMPLER = auto()
+    DISTRIBUTED_SAMPLER = auto()
+    KEEPS_SAMPLER = auto()  # a loader factory that leaves its sampler in the caller's `dataloader_params`
+    SAME_ITEMS = auto()  # iterates over its first argument
+
+    # Plumbing
+    SERVICE = auto()  # a class whose members have roles of their own
+    PARTIAL = auto()
+    PARSER = auto()
+    GETENV = auto()
+    ENVIRON = auto()
+    NAMESPACE = auto()
+    DICT = auto()
+    EXIT = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Wrapper:
+    """A class that holds a model."""
+
+    name: str
+    kind: Literal["dp", "ddp", "compiled"]
+    own: frozenset[str] = frozenset()
+    """The names that it has beyond those of `nn.Module` and of its base."""
+    base: Wrapper | None = None
+    inner: str = "module"
+
+    @property
+    def lineage(self) -> tuple[Wrapper, ...]:
+        return (self, *self.base.lineage) if self.base else (self,)
+
+    def has(self, name: str) -> bool:
+        return name == self.inner or any(name in wrapper.own for wrapper in self.lineage)
+
+
+@dataclass(frozen=True, eq=False)
+class Preparer:
+    """A function that wraps the models among its arguments as the launch requires."""
+
+    ddp: Wrapper
+    dp: Wrapper | None = None
+    takes_anything: bool = False
+    """It is also given optimizers and loaders, and sets the loaders' epochs itself."""
+    opt_outs: tuple[str, ...] = ()
+    """Keywords that select another wrapper, or none."""
+
+
+@dataclass(frozen=True, eq=False)
+class TrainerBase:
+    """A base class that calls its subclasses' hooks with a prepared model as the first argument."""
+
+    hooks: tuple[str, ...]
+    preparer: Preparer
+
+
+Meaning = Role | Wrapper | Preparer | TrainerBase
+
+
+@dataclass(frozen=True)
+class Library:
+    """What a library's names mean.
+
+    A key `package:name` matches `name` in that package or in any module below it, `package:*` any name there, and
+    `dotted.name:` that spelling alone.
+    """
+
+    names: Mapping[str, Meaning]
+    properties: frozenset[str] = field(default_factory=frozenset)
+    """The keys that are read, not called."""
+
+
+def each(package: str, names: str, meaning: Meaning) -> dict[str, Meaning]:
+    return {f"{package}:{name}": meaning for name in names.split()}
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())

@@ -1,0 +1,14 @@
+"""Hugging Face transformers 5.27."""
+
+from ddpfix.libraries.schema import Library, Preparer, Role, TrainerBase, each
+from ddpfix.libraries.torch import DDP, DP
+
+# `prediction_step` is left out: its model is wrapped or not, depending on whether training came first.
+_TRAINER = TrainerBase(hooks=("compute_loss", "training_step"), preparer=Preparer(ddp=DDP, dp=DP))
+
+LIBRARY = Library(
+    {
+        **each("transformers", "Trainer Seq2SeqTrainer", _TRAINER),
+        "transformers:unwrap_model": Role.UNWRAP,
+    }
+)

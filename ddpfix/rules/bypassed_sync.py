@@ -1,0 +1,106 @@
+"""Training goes through the inner model, so gradients are never averaged."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from ddpfix.findings import Finding, Manual
+from ddpfix.flow.conditions import DDP, NEVER, Cond
+from ddpfix.flow.facts import Effect, Forward, GroupCall, Sink
+from ddpfix.flow.values import Mark, Object, Origin
+from ddpfix.rules.support import telling
+from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
+
+MANUAL = Manual(
+    name="bypassed-sync",
+    summary="Training goes through the inner model, so gradients are never averaged",
+    fault="""\
+DDP averages the gradients of a backward pass only if the forward pass went through the wrapper. A loss that comes of
+`model.module(x)`, or of a name that still holds the bare model, trains a different model on each rank, and nothing
+fails. Gradients that the program reduces itself are right.""",
+    fix="""\
+None. Call the wrapper; if the loss is computed in another method, move that into `forward`.""",
+    wrong="""\
+import torch
+
+torch.distributed.init_process_group("gloo")
+net = torch.nn.Linear(4, 1)
+model = torch.nn.parallel.DistributedDataParallel(net)
+net(torch.randn(4)).sum().backward()
+print(net.weight.grad)
+""",
+    right="""\
+import torch
+
+torch.distributed.init_process_group("gloo")
+net = torch.nn.Linear(4, 1)
+model = torch.nn.parallel.DistributedDataParallel(net)
+model(torch.randn(4)).sum().backward()
+print(net.weight.grad)
+""",
+)
+
+_REDUCES_BY_HAND = re.compile(r"\.grad\b|parameters\(\)|state_dict\(\)")
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    for visits in by_node(call for call in evidence.facts(Forward) if not call.through_wrapper):
+        if fault := first_fault(visits, lambda call: _fails(evidence, call)):
+            call, worlds = fault
+            backward = _unsynced_backward(call)
+            assert backward
+            yield telling.finding(
+                MANUAL,
+                call.place.site,
+                worlds,
+                message="this runs the model past its DDP wrapper, and the result is trained on",
+                symptom="no error: the gradients are not averaged, so each rank trains a model of its own",
+                trace=[telling.wrap_step(call.wrapper), telling.step(backward.place.site, "the backward pass")],
+                remedy=(None, "Call the wrapper. If the loss is computed in another method, move that into forward()."),
+            )
+
+
+def _fails(evidence: Evidence, call: Forward) -> Cond:
+    backward = _unsynced_backward(call)
+    if backward is None or _reduces_by_hand(call):
+        return NEVER
+    cause = evidence.logic.both(call.alt.when, backward.place.path)
+    return evidence.witness(call.place, cause, firm=DDP) & DDP
+
+
+def _unsynced_backward(call: Forward) -> Sink | None:
+    """A backward pass of this call's result, whose gradients are applied before any synced pass follows."""
+    model = call.alt.value
+    assert isinstance(model, Object)
+    bypass, synced = Mark(Origin.BYPASS, call.place.node, model), Mark(Origin.FORWARD, None, model)
+    facts = call.place.episode.facts
+    found = None
+    for sink in facts[facts.index(call) :]:
+        if not isinstance(sink, Sink):
+            continue
+        if sink.effect is Effect.BACKWARD and synced in sink.marks and (found or bypass in sink.marks):
+            return None
+        if sink.effect is Effect.BACKWARD and bypass in sink.marks:
+            found = found or sink
+        elif sink.effect is Effect.STEP and found:
+            owners = {mark.model for mark in sink.marks if mark.origin is Origin.PARAMETERS}
+            if owners:  # a GAN's generator trains through a critic that this step leaves alone
+                return found if model in owners else None
+    is_for_another = found is not None and any(mark.origin is Origin.FORWARD for mark in found.marks)
+    return None if is_for_another or model.is_frozen else found
+
+
+def _reduces_by_hand(call: Forward) -> bool:
+    for reduction in call.place.episode.of(GroupCall):
+        if "reduce" in reduction.name:
+            frame = reduction.place.frame
+            text = frame.module.lines_of(frame.function.node) if frame.function else frame.module.text
+            if re.search(r"\.grad\b", text) or _REDUCES_BY_HAND.search(_loop_around(reduction)):
+                return True
+    return False
+
+
+def _loop_around(reduction: GroupCall) -> str:
+    loops = reduction.place.loops
+    return loops[-1].frame.module.lines[loops[-1].node.lineno - 1] if loops else ""

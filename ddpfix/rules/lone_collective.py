@@ -1,0 +1,144 @@
+"""Only some ranks reach a collective, or a DDP forward."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from ddpfix.findings import Finding, Manual, Step
+from ddpfix.flow import models
+from ddpfix.flow.conditions import DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond, Sort
+from ddpfix.flow.facts import Forward, GroupCall
+from ddpfix.flow.values import Object, cores
+from ddpfix.libraries.schema import Role
+from ddpfix.rules.support import editing, telling, unwrapping
+from ddpfix.rules.support.editing import Remedy
+from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
+
+MANUAL = Manual(
+    name="lone-collective",
+    summary="Only some ranks reach a collective, or a DDP forward",
+    fault="""\
+A collective waits until every rank has made the same call. Under a rank test, or past an early return, it waits for
+ever, or pairs up with some other call. DDP's forward is a collective too, since it broadcasts the model's buffers.
+Calls that pair up across the arms of a rank test are right, and so are those on a sub-group.""",
+    fix="""\
+None for a collective: make the call on every rank, and keep only the use of its result under the test.
+
+Unsafe for evaluation on one rank: it goes through the inner model, with that rank's own buffers.""",
+    wrong="""\
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+seen = torch.ones(1)
+if dist.get_rank() == 0:
+    dist.all_reduce(seen)
+    print(seen)
+""",
+    right="""\
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+seen = torch.ones(1)
+dist.all_reduce(seen)
+if dist.get_rank() == 0:
+    print(seen)
+""",
+)
+
+Meeting = GroupCall | Forward
+_SAME_CALL = {"wait_for_everyone": "barrier", "monitored_barrier": "barrier"}
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    meetings: list[Meeting] = [
+        *(call for call in evidence.facts(GroupCall) if call.role in (Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE)),
+        *(call for call in evidence.facts(Forward) if call.through_wrapper),
+    ]
+    sides = {meeting: side for meeting in meetings if (side := _side(evidence, meeting))}
+    for visits in by_node(meetings):
+        if fault := first_fault(visits, lambda meeting: _fails(evidence, meeting, sides)):
+            yield _describe(evidence, visits, sides, *fault)
+
+
+def _reach(evidence: Evidence, meeting: Meeting) -> Cond:
+    path = meeting.place.path
+    return evidence.logic.both(path, meeting.alt.when) if isinstance(meeting, Forward) else path
+
+
+def _alone(evidence: Evidence, meeting: Meeting, side: Cond) -> Cond:
+    """The options under which the ranks on one side get here, and the others do not."""
+    logic, reach = evidence.logic, _reach(evidence, meeting)
+    return logic.without(logic.in_world(reach, side), logic.in_world(reach, DDP ^ side))
+
+
+def _side(evidence: Evidence, meeting: Meeting) -> Cond:
+    return next((side for side in (MAIN_RANK, OTHER_RANK) if _alone(evidence, meeting, side)), NEVER)
+
+
+def _family(meeting: Meeting) -> str:
+    return "forward" if isinstance(meeting, Forward) else _SAME_CALL.get(meeting.name, meeting.name)
+
+
+def _fails(evidence: Evidence, meeting: Meeting, sides: dict[Meeting, Cond]) -> Cond:
+    side, logic, place = sides.get(meeting), evidence.logic, meeting.place
+    if not side or _is_harmless(meeting) or not place.episode.is_whole:
+        return NEVER
+    if any(theirs != side and _may_pair(meeting, other) for other, theirs in sides.items()):
+        return NEVER
+    alone = _alone(evidence, meeting, side)
+    viable = evidence.viable(place, alone)
+    viable = logic.both(logic.in_world(viable, MAIN_RANK), logic.in_world(viable, OTHER_RANK))
+    settled = logic.support(place.episode.started) | logic.support(meeting.wrapper.born if isinstance(meeting, Forward) else NEVER)
+    doubtful = {index for index in logic.support(alone) - settled if logic.atoms[index].sort in (Sort.LAUNCH, Sort.GUESS)}
+    return side if evidence.certain(alone, viable, doubtful) else NEVER
+
+
+def _is_harmless(meeting: Meeting) -> bool:
+    if isinstance(meeting, GroupCall):
+        return meeting.on_subgroup
+    wrapper = meeting.wrapper
+    inner = [core.cls if isinstance(core, Object) else None for core in cores(wrapper)]
+    is_torchs = wrapper.wrapper.has("broadcast_buffers")
+    has_nothing_to_send = not (wrapper.broadcasts_buffers and is_torchs) or all(cls and models.has_no_buffers(cls) for cls in inner)
+    return has_nothing_to_send and not meeting.place.grad
+
+
+def _may_pair(ours: Meeting, theirs: Meeting) -> bool:
+    """In a library we cannot tell who calls what, so any counterpart in the same file may be the partner."""
+    episode = ours.place.episode
+    is_near = theirs.place.episode is episode or (not episode.is_script and theirs.place.module is ours.place.module)
+    return _family(ours) == _family(theirs) and (is_near or theirs.place.module in episode.passed_over)
+
+
+def _describe(evidence: Evidence, visits: Sequence[Meeting], sides: dict[Meeting, Cond], meeting: Meeting, side: Cond) -> Finding:
+    who = "the first rank" if side & MAIN_RANK else "the ranks after the first"
+    if isinstance(meeting, GroupCall):
+        message, trace = f"only {who} reach{'es' * bool(side & MAIN_RANK)} `{meeting.name}()`", _parting(meeting)
+        remedy: Remedy = None, "Make this call on every rank, and keep only the use of its result under the rank test."
+    else:
+        message = f"DDP's forward runs on {who} alone, which hangs if the model has buffers"
+        trace, remedy = [telling.wrap_step(meeting.wrapper), *_parting(meeting)], _evaluate_inside(evidence, visits, sides)
+    symptom = "the run hangs until the process group times out"
+    return telling.finding(MANUAL, meeting.place.site, side, message=message, symptom=symptom, trace=trace, remedy=remedy)
+
+
+def _parting(meeting: Meeting) -> list[Step]:
+    parting = meeting.place.parting
+    steps = [telling.step(parting, "the ranks part here")] if parting else []
+    return [*steps, *telling.call_steps(meeting.place, parting)]
+
+
+def _evaluate_inside(evidence: Evidence, visits: Sequence[Meeting], sides: dict[Meeting, Cond]) -> Remedy:
+    place = visits[0].place
+    callee = vars(place.node).get("func")
+    if any(visit.place.grad or visit not in sides for visit in visits) or callee is None:
+        return None, "Run this on every rank. To evaluate on one alone, pass the inner model here, under `no_grad`."
+    if isinstance(callee, ast.Attribute) and (callee.attr == "forward" or callee.attr.endswith("_step")):
+        callee = callee.value
+    unwrap = unwrapping.choose(evidence, place.site, [visit.model for visit in visits if isinstance(visit, Forward)])
+    return editing.fix_of("unsafe", unwrap.around(place.module, callee)), (
+        f"Call `{unwrap.of(callee)}`. It will use this rank's own buffers, and wait for no one."
+    )

@@ -1,0 +1,127 @@
+"""A `torch.distributed` call that is reached without a process group."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from codemods.edits import HOLE, Guard
+from ddpfix.findings import FileEdit, Finding, Manual
+from ddpfix.flow import operators, outside
+from ddpfix.flow.conditions import DDP, NEVER, ONE_PROCESS, SINGLE, Atom, Cond
+from ddpfix.flow.facts import Division, GroupCall
+from ddpfix.flow.modules import Site, span_of
+from ddpfix.libraries.schema import Role
+from ddpfix.rules.support import editing, effects, excuses, telling
+from ddpfix.rules.support.editing import Remedy
+from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
+
+MANUAL = Manual(
+    name="no-process-group",
+    summary="A `torch.distributed` call that is reached without a process group",
+    fault="""\
+The program starts a process group only when it runs on several GPUs, but calls `barrier()`, `get_rank()` or a
+collective in every launch. A program that always starts a group is distributed-only by design, and is not faulted.""",
+    fix="""\
+Safe. The call goes under `if dist.is_initialized():`; the rank falls back to 0 and the world size to 1.
+
+There is no fix for a call that fills an output, such as `all_gather`, or for a sum that is then divided by a number
+that is not 1 in a single process.""",
+    wrong="""\
+import os
+import torch.distributed as dist
+
+if "RANK" in os.environ:
+    dist.init_process_group("gloo")
+dist.barrier()
+print("ready")
+""",
+    right="""\
+import os
+import torch.distributed as dist
+
+if "RANK" in os.environ:
+    dist.init_process_group("gloo")
+if dist.is_initialized():
+    dist.barrier()
+print("ready")
+""",
+)
+
+_FALLBACKS = {Role.GROUP_RANK: 0, Role.GROUP_SIZE: 1}
+_NOTHING_TO_DO_ALONE = ("all_reduce", "barrier", "broadcast", "broadcast_object_list", "destroy_process_group",
+                        "monitored_barrier", "reduce")  # fmt: skip
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    calls = (call for call in evidence.facts(GroupCall) if call.role is not Role.OPTIONAL_COLLECTIVE)
+    for visits in by_node(calls):
+        if fault := first_fault(visits, lambda call: _fails(evidence, call)):
+            call, worlds = fault
+            start = telling.step(call.place.episode.starts[0], "the process group is started only here")
+            yield telling.finding(
+                MANUAL,
+                call.place.site,
+                worlds,
+                message=f"`{call.name}()` needs a process group, and a single process starts none",
+                symptom="ValueError: Default process group has not been initialized",
+                trace=[start, *telling.call_steps(call.place)],
+                remedy=_remedy(evidence, visits),
+            )
+
+
+def _fails(evidence: Evidence, call: GroupCall) -> Cond:
+    place = call.place
+    if not place.episode.starts or not evidence.logic.worlds[place.path] & ONE_PROCESS or call.on_subgroup:
+        return NEVER
+    if excuses.is_handled(place, "RuntimeError", "ValueError", "AssertionError", skipping_is_meant=True):
+        return NEVER
+
+    def is_any(atom: Atom) -> bool:
+        return True
+
+    # Under an option of its own, a distributed sampler is what that option asks for.
+    doubts = is_any if call.role is Role.DISTRIBUTED_SAMPLER else None
+    worlds = evidence.witness(place, evidence.logic.without(ONE_PROCESS, place.episode.started), doubts=doubts)
+    # A test of the GPU count is a test for several processes, in a program that starts one for each GPU.
+    return worlds if worlds & SINGLE and not excuses.may_be_guarded_by_caller(evidence, place) else NEVER
+
+
+def _remedy(evidence: Evidence, visits: Sequence[GroupCall]) -> Remedy:
+    call, (module, node) = visits[0], visits[0].place.site
+    if any(visit.place.episode.starts and not evidence.logic.worlds[visit.place.started] & DDP for visit in visits):
+        return None, "This runs before the group is started, so it fails on several GPUs too. Move it below the start."
+    test, imports = _is_initialized(call.place.site)
+    if call.role in _FALLBACKS:
+        edits = editing.rewrite(call.place.site, f"{HOLE} if {test} else {_FALLBACKS[call.role]}", node)
+        return editing.fix_of("safe", edits + imports), f"Fall back to {_FALLBACKS[call.role]} without a group."
+    if call.role is Role.DISTRIBUTED_SAMPLER:
+        return None, "Use it only where there is a group, and a plain sampler that shuffles in the same way otherwise."
+    if call.name not in _NOTHING_TO_DO_ALONE or not editing.is_discarded(call.place.site):
+        return None, f"Skipping the call would leave its result unset. Unless `{test}`, use this process's own value."
+    statement = module.statement_of(node)
+    if impure := effects.impure_part(evidence, call.place.frame, statement, [node]):
+        if telling.quote(impure) != "`torch.cuda.current_device()`":
+            return None, f"A guard would also skip {telling.quote(impure)}. Compute that first, then guard the call."
+    if "reduce" in call.name and any(_is_divided_wrongly(evidence, visit) for visit in visits):
+        return None, f"Guard this by `{test}`, together with the division after it: its divisor may not be 1."
+    edits = editing.edits_in(module, Guard(span_of(statement), test))
+    return editing.fix_of("safe", edits + imports), "Skip the call without a group: one process has no one to meet."
+
+
+def _is_initialized(site: Site) -> tuple[str, list[FileEdit]]:
+    callee = vars(site.node).get("func")
+    if isinstance(callee, ast.Attribute) and editing.is_plain_reference(callee):
+        return f"{ast.unparse(callee.value)}.is_initialized()", []
+    name, imports = editing.imported(site.module, "torch.distributed", "is_initialized")
+    return f"{name}()", imports
+
+
+def _is_divided_wrongly(evidence: Evidence, call: GroupCall) -> bool:
+    """Whether the function divides by a count of processes or GPUs that is not 1 in a single process."""
+    run, logic = evidence.run, evidence.logic
+    return any(
+        logic.without(logic.both(division.place.path, ONE_PROCESS), operators.equal(run, division.divisor, outside.ONE))
+        for division in call.place.episode.of(Division)
+        if division.place.frame is call.place.frame
+    )

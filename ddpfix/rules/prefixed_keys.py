@@ -1,0 +1,256 @@
+"""Keys with `module.` meet a bare model, or bare keys meet a wrapper."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ddpfix.findings import FileEdit, Finding, Manual, Step
+from ddpfix.flow.conditions import NEVER, SINGLE, Cond
+from ddpfix.flow.facts import Loaded, Place, Saved, Use
+from ddpfix.flow.modules import Site
+from ddpfix.flow.values import Checkpoint, Kind, Object, Value, Weights, alts_of, cores, text_of
+from ddpfix.rules.support import editing, excuses, telling, unwrapping, weights
+from ddpfix.rules.support.evidence import Evidence
+from ddpfix.rules.support.telling import quote
+
+MANUAL = Manual(
+    name="prefixed-keys",
+    summary="Keys with `module.` meet a bare model, or bare keys meet a wrapper",
+    fault="""\
+A wrapper's `state_dict()` has `module.` before every key. Such keys do not load into a bare model, and bare keys do
+not load into a wrapper. With `strict=False` nothing is loaded, and nothing says so.
+
+Saves and loads are matched by their file names, the keys of the checkpoint and the model's class. A loader that
+strips the prefix is right, and so are a save and a load that both go through the wrapper.""",
+    fix="""\
+Unsafe. The save, and every load that goes with it, move to the inner model. Checkpoints already on disk keep the
+keys that they have.""",
+    wrong="""\
+import torch
+
+model = torch.nn.DataParallel(torch.nn.Linear(4, 2))
+weights = model.state_dict()
+print(torch.nn.Linear(4, 2).load_state_dict(weights, strict=False))
+""",
+    right="""\
+import torch
+
+model = torch.nn.DataParallel(torch.nn.Linear(4, 2))
+weights = model.module.state_dict()
+print(torch.nn.Linear(4, 2).load_state_dict(weights, strict=False))
+""",
+)
+
+_STRIPS = re.compile(r"""['"]\^?(_orig_mod\.)?module\\?\.?['"]|\[7:\]|prefix""")
+_ADDS = re.compile(r"""['"]module\.['"] *\+|['"]module\.(\{|%)|\(['"]module\.['"]?,|, *['"]module\.['"]\)|add_\w*prefix""")
+_FILE_NAME = re.compile(r"([\w*{}%.-]+)\.(pth|pt|ckpt|bin|tar|safetensors|pkl)$")
+_FOREIGN = re.compile(r"pretrain|backbone|teacher|imagenet|url", re.IGNORECASE)
+
+
+class _Source(NamedTuple):
+    """Weights that a load may get: from a save that matches it, or handed over in memory."""
+
+    weights: Weights
+    when: Cond
+    place: Place
+    is_file: bool
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    loads = [(load, _sources(evidence, load)) for load in evidence.facts(Loaded) if _is_judged(load)]
+    loads = [(load, sources) for load, sources in loads if sources]
+    reported: set[ast.AST] = set()
+    for load, sources in loads:
+        wrapped = evidence.logic.both(load.place.path, weights.where_wrapped(evidence, load.model))
+        prefixed = [_prefixed_worlds(evidence, source) for source in sources]
+        if not wrapped and all(prefixed) and not _mentions(_STRIPS, load):
+            for source, worlds in zip(sources, prefixed, strict=True):
+                if source.weights.site.node not in reported and not _is_mended_with_its_crash(evidence, source):
+                    reported.add(source.weights.site.node)
+                    yield _prefixed_save(evidence, source, worlds, load, loads)
+        elif wrapped and not any(map(_may_be_wrapped, sources)) and not _mentions(_ADDS, load):
+            worlds = evidence.witness(load.place, weights.where_wrapped(evidence, load.model), firm=SINGLE)
+            if worlds and load.place.node not in reported:
+                reported.add(load.place.node)
+                yield _wrapped_load(evidence, load, worlds, sources[0], loads)
+
+
+def _is_judged(load: Loaded) -> bool:
+    found = list(cores(load.model))
+    if excuses.is_handled(load.place, "RuntimeError") or not found:
+        return False
+    return all(isinstance(core, Object) and core.kind is not Kind.LEFT_ALONE and _is_a_model(core) for core in found)
+
+
+def _is_a_model(core: Object) -> bool:
+    """One that we saw being made or wrapped. One from outside could be a wrapper for all we know."""
+    return core.is_model or bool(core.cls and core.cls.is_module) or (core.site is not None and not core.is_launch_like)
+
+
+def _sources(evidence: Evidence, load: Loaded) -> list[_Source]:
+    found = []
+    for alt in alts_of(load.source):
+        source = alt.value
+        if isinstance(source, Weights) and not source.is_edited:
+            found.append(_Source(source, alt.when, load.place, is_file=False))
+        elif isinstance(source, Checkpoint) and not source.is_edited:
+            found += _matching_saves(evidence, load, source)
+    return found
+
+
+def _matching_saves(evidence: Evidence, load: Loaded, checkpoint: Checkpoint) -> list[_Source]:
+    saves = [save for save in evidence.facts(Saved) if save.keys == checkpoint.keys]
+    name = _file_name(checkpoint.file)
+    same_file = [save for save in saves if save.file is checkpoint.file or (name and _file_name(save.file) == name)]
+    if not same_file:
+        if _FOREIGN.search(text_of(checkpoint.file) or vars(checkpoint.file).get("label", "")):
+            return []
+        saves = [save for save in saves if not (name and _file_name(save.file)) or "*" in name + _file_name(save.file)]
+    sources = [
+        _Source(alt.value, alt.when, save.place, is_file=True)
+        for save in same_file or saves
+        for alt in save.weights.alts
+        if isinstance(alt.value, Weights) and not alt.value.is_edited
+    ]
+    fitting = [s for s in sources if _is_same_model(s.weights.model, load.model, is_likely=bool(same_file or checkpoint.keys))]
+    # A script that loads what it saves itself is not judged by other scripts' saves.
+    own = [source for source in fitting if source.place.episode is load.place.episode]
+    return own or _nearest(fitting, load)
+
+
+def _nearest(sources: list[_Source], load: Loaded) -> list[_Source]:
+    """In a collection of examples, those from the folder that is nearest to the load's script."""
+
+    def closeness(source: _Source) -> int:
+        ours, theirs = (list(place.stack())[-1][0].module.path.parent.parts for place in (source.place, load.place))
+        return next((i for i, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]), min(len(ours), len(theirs)))
+
+    best = max(map(closeness, sources), default=0)
+    return [source for source in sources if closeness(source) == best]
+
+
+def _file_name(file: Value) -> str:
+    match = _FILE_NAME.search(text_of(file) or vars(file).get("label", ""))
+    return match[0] if match else ""
+
+
+def _is_same_model(saved: Value, loading: Value, is_likely: bool) -> bool:
+    ours, theirs = ([core for core in cores(model) if isinstance(core, Object)] for model in (saved, loading))
+    if any((a.copy_of or a) is (b.copy_of or b) for a in ours for b in theirs):
+        return True
+    if all(core.cls for core in (*ours, *theirs)):
+        return any(a.cls and b.cls and a.cls.node is b.cls.node for a in ours for b in theirs)
+    return is_likely or any(a.site and b.site and a.label == b.label for a in ours for b in theirs)
+
+
+def _prefixed_worlds(evidence: Evidence, source: _Source) -> Cond:
+    cause = evidence.logic.both(source.when, weights.where_wrapped(evidence, source.weights.model))
+    return evidence.witness(source.place, cause, firm=SINGLE) if cause else NEVER
+
+
+def _may_be_wrapped(source: _Source) -> bool:
+    found = [core for core in cores(source.weights.model) if isinstance(core, Object)]
+    return bool(weights.parallel_layers(source.weights.model)) or not all(map(_is_a_model, found))
+
+
+def _mentions(pattern: re.Pattern[str], load: Loaded) -> bool:
+    """Whether the code that loads deals with the prefix itself."""
+    for frame, _ in list(load.place.stack())[:2]:
+        text = frame.module.lines_of(frame.function.node) if frame.function else frame.module.text
+        code = re.sub(r"""(hasattr|getattr)\([^()]*\)|#.*""", "", text)
+        if pattern.search(code):
+            return True
+    return False
+
+
+def _is_mended_with_its_crash(evidence: Evidence, source: _Source) -> bool:
+    crashes = [use for use in source.place.episode.of(Use) if use.blocked]
+    return any(visits[0].place.node is source.weights.site.node for visits in weights.never_saved(evidence, crashes))
+
+
+def _symptom(load: Loaded) -> str:
+    if load.is_strict:
+        return "RuntimeError: Error(s) in loading state_dict: Missing key(s), Unexpected key(s)"
+    return "no weight is loaded, and `strict=False` keeps that quiet"
+
+
+def _unwrapped(evidence: Evidence, site: Site, expression: ast.AST, model: Value) -> list[FileEdit]:
+    return unwrapping.choose(evidence, site, [model]).around(site.module, expression)
+
+
+def _prefixed_save(
+    evidence: Evidence, source: _Source, worlds: Cond, load: Loaded, loads: Sequence[tuple[Loaded, list[_Source]]]
+) -> Finding:
+    site, model = source.weights.site, source.weights.model
+    subject = vars(site.node).get("value") or site.node
+    # Whatever is tied to this save by a load moves with it, so that none is left disagreeing.
+    edits, moved = [], {site.node}
+    for _ in loads:
+        for other, sources in loads:
+            if any(one.weights.site.node in moved for one in sources):
+                moved.update(one.weights.site.node for one in sources)
+    for other, sources in loads:
+        for one in sources:
+            if one.weights.site.node in moved and weights.parallel_layers(one.weights.model):
+                taken = one.weights.site
+                edits += _unwrapped(evidence, taken, vars(taken.node)["value"], one.weights.model)
+        if weights.parallel_layers(other.model) and any(one.weights.site.node in moved for one in sources):
+            edits += _unwrapped(evidence, other.place.site, other.expression, other.model)
+    remedy: editing.Remedy = editing.fix_of("unsafe", edits), (
+        "Save and load through the inner model. New checkpoints get bare keys. Those already on disk keep `module.`: "
+        "strip it with `torch.nn.modules.utils.consume_prefix_in_state_dict_if_present`."
+        if source.is_file
+        else "Take the weights from the inner model. They will then be loaded, where until now they were not."
+    )
+    if source.is_file and _has_other_readers(evidence, loads):
+        remedy = None, "Save through the inner model, and change the other loaders that expect `module.` with it."
+    steps = [telling.step(source.place.site, "saved here")] if source.is_file else []
+    return telling.finding(
+        MANUAL,
+        site,
+        worlds,
+        message=f"the keys of {quote(subject)} start with `module.`, and are loaded into a bare model",
+        symptom=_symptom(load),
+        trace=[*_wrap_steps(model), *steps, telling.step(load.place.site, "loaded into a bare model")],
+        remedy=remedy,
+    )
+
+
+def _has_other_readers(evidence: Evidence, loads: Sequence[tuple[Loaded, list[_Source]]]) -> bool:
+    """Loads into a wrapper that we could not tie to a save, and loaders that cut a prefix off blindly."""
+    matched = {load.place.node for load, _ in loads}
+    unmatched = (load for load in evidence.facts(Loaded) if load.place.node not in matched)
+    return any(weights.parallel_layers(load.model) for load in unmatched) or bool(evidence.codebase.containing("[7:]"))
+
+
+def _wrapped_load(
+    evidence: Evidence, load: Loaded, worlds: Cond, source: _Source, loads: Sequence[tuple[Loaded, list[_Source]]]
+) -> Finding:
+    visits = [other for other in evidence.facts(Loaded) if other.place.node is load.place.node]
+    gets_prefixed = any(
+        weights.parallel_layers(one.weights.model) for other, sources in loads if other in visits for one in sources
+    )
+    unwrap = unwrapping.choose(evidence, load.place.site, [visit.model for visit in visits])
+    remedy: editing.Remedy = (
+        editing.fix_of("unsafe", unwrap.around(load.place.module, load.expression)),
+        "Load into the inner model. The weights will then be loaded; checkpoints on disk stay as they are.",
+    )
+    if gets_prefixed:
+        remedy = None, "This line also loads prefixed keys. Save and load through the inner model everywhere."
+    return telling.finding(
+        MANUAL,
+        load.place.site,
+        worlds,
+        message=f"{quote(load.expression)} is wrapped and expects keys with `module.`, but gets bare ones",
+        symptom=_symptom(load),
+        trace=[telling.step(source.weights.site, "the keys are taken from a bare model"), *_wrap_steps(load.model)],
+        remedy=remedy,
+    )
+
+
+def _wrap_steps(model: Value) -> list[Step]:
+    alt = next(alt for alt in alts_of(model) if weights.parallel_layers(alt.value))
+    return [telling.wrap_step(weights.parallel_layers(alt.value)[0]), *telling.trail_steps(alt.trail)]

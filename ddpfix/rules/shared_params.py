@@ -1,0 +1,160 @@
+"""One dict given to two loader factories, the first of which leaves a sampler in it."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from codemods.edits import HOLE
+from ddpfix.findings import Finding, Manual, Step
+from ddpfix.flow import loaders
+from ddpfix.flow.conditions import DDP, ONE_PROCESS, Cond
+from ddpfix.flow.facts import Access, DictChanged, LoaderMade, ParamsGiven, Place, Use
+from ddpfix.flow.modules import Site
+from ddpfix.flow.values import Dict, Kind, Object, Value, alts_of, possible
+from ddpfix.rules.support import editing, telling
+from ddpfix.rules.support.editing import Remedy
+from ddpfix.rules.support.evidence import Evidence
+
+MANUAL = Manual(
+    name="shared-params",
+    summary="One dict given to two loader factories, the first of which leaves a sampler in it",
+    fault="""\
+Under DDP a loader factory adds a `DistributedSampler` to the dict of parameters that it was given. If the caller
+hands the same dict to a second factory, that one finds the first loader's sampler there: it crashes, or samples the
+wrong dataset. super-gradients' `dataloaders` factories do this with `dataloader_params`.""",
+    fix="""\
+Safe. Each call gets a copy of the dict. The fix is unsafe where the factory also changes the dict in a launch that
+works, and there is none where the caller reads the sampler back from it.""",
+    wrong="""\
+import os
+import torch.distributed as dist
+from torch.utils.data import DataLoader, DistributedSampler
+
+
+def make_loader(dataset, params):
+    if dist.is_initialized() and "sampler" not in params:
+        params["sampler"] = DistributedSampler(dataset, shuffle=False)
+    return DataLoader(dataset, **params)
+
+
+if "RANK" in os.environ:
+    dist.init_process_group("gloo")
+params = {"batch_size": 2}
+train = make_loader(range(8), params)
+val = make_loader(range(4), params)
+print(list(val))
+""",
+    right="""\
+import os
+import torch.distributed as dist
+from torch.utils.data import DataLoader, DistributedSampler
+
+
+def make_loader(dataset, params):
+    if dist.is_initialized() and "sampler" not in params:
+        params["sampler"] = DistributedSampler(dataset, shuffle=False)
+    return DataLoader(dataset, **params)
+
+
+if "RANK" in os.environ:
+    dist.init_process_group("gloo")
+params = {"batch_size": 2}
+train = make_loader(range(8), dict(params))
+val = make_loader(range(4), dict(params))
+print(list(val))
+""",
+)
+
+_HAS_NO_KEYS = "AttributeError: 'DistributedSampler' object has no attribute '{}'"
+
+
+class _Clash(NamedTuple):
+    params: Object
+    first: Site
+    """The argument through which the first factory got the dict."""
+    second: Site
+    worlds: Cond
+    symptom: str
+    trace: list[Step]
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    groups: dict[ast.AST, dict[ast.AST, _Clash]] = defaultdict(dict)
+    for clash in (*_in_the_library(evidence), *_in_the_project(evidence)):
+        groups[clash.first.node].setdefault(clash.second.node, clash)
+    for group in groups.values():
+        remedy = _remedy(evidence, list(group.values()))
+        for clash in group.values():
+            yield telling.finding(
+                MANUAL,
+                clash.second,
+                clash.worlds,
+                message=f"{telling.quote(clash.second.node)} still holds the sampler of an earlier loader",
+                symptom=clash.symptom,
+                trace=[telling.step(clash.first, "the same dict is given to this factory first"), *clash.trace],
+                remedy=remedy,
+            )
+
+
+def _in_the_library(evidence: Evidence) -> Iterator[_Clash]:
+    firsts: dict[tuple[object, Object], ParamsGiven] = {}
+    for given in evidence.facts(ParamsGiven):
+        first = firsts.setdefault((given.place.episode, given.params), given)
+        cause = evidence.logic.both(DDP, first.place.path)
+        if first.expression is not given.expression and (worlds := evidence.witness(given.place, cause)):
+            sites = (Site(one.place.module, one.expression) for one in (first, given))
+            yield _Clash(given.params, next(sites), next(sites), worlds, _HAS_NO_KEYS.format("keys"), [])
+
+
+def _in_the_project(evidence: Evidence) -> Iterator[_Clash]:
+    for change in evidence.facts(DictChanged):
+        for sampler in possible(change.value) if change.value else ():
+            if loaders.is_kind(sampler, Kind.DISTRIBUTED_SAMPLER):
+                yield from _later_meetings(evidence, change, sampler)
+
+
+def _later_meetings(evidence: Evidence, change: DictChanged, sampler: Value) -> Iterator[_Clash]:
+    for fact in change.place.episode.facts:
+        if isinstance(fact, LoaderMade):
+            held, symptom = fact.sampler, "the second loader samples the first one's dataset"
+        elif isinstance(fact, Use) and fact.access is Access.READ and fact.subject is sampler:
+            held, symptom = sampler, _HAS_NO_KEYS.format(fact.name)
+        else:
+            continue
+        stale = evidence.any_of(alt.when for alt in alts_of(held) if alt.value is sampler)
+        arguments = _parting_calls(change.place, fact.place, change.target) if stale else None
+        if arguments and (worlds := evidence.witness(fact.place, evidence.logic.both(stale, change.place.path))):
+            trace = [telling.step(change.place.site, "which leaves its sampler in it")]
+            yield _Clash(change.target, *arguments, worlds, symptom, trace)
+
+
+def _parting_calls(first: Place, second: Place, params: Object) -> tuple[Site, Site] | None:
+    """The two arguments through which one function handed the dict to the calls that lead to these places."""
+    frames = [[frame for frame, _ in place.stack()][::-1] for place in (first, second)]
+    for ours, theirs in zip(*frames, strict=False):
+        if ours is not theirs:
+            if not (ours.caller and ours.arguments and theirs.arguments) or ours.call is theirs.call:
+                return None
+            one, other = ours.arguments.expression_of(params), theirs.arguments.expression_of(params)
+            # The first call must have made a loader, or the second is only the one that the sampler was meant for.
+            made_one = any(any(frame is ours for frame, _ in made.place.stack()) for made in first.episode.of(LoaderMade))
+            module = ours.caller.module
+            return (Site(module, one), Site(module, other)) if one and other and made_one else None
+    return None
+
+
+def _remedy(evidence: Evidence, clashes: list[_Clash]) -> Remedy:
+    params, first = clashes[0].params, clashes[0].first
+    spelling = ast.unparse(first.node)
+    if any(f"{spelling}{read}" in first.module.text for read in ('["sampler"]', "['sampler']", '.get("sampler', ".get('sampler")):
+        return None, "Give each factory its own dict, and take the sampler from the loader instead of from the dict."
+    template = f"dict({HOLE})" if isinstance(params, Dict) else f"{HOLE}.copy()"
+    sites = [first, *(clash.second for clash in clashes)]
+    edits = [edit for site in sites for edit in editing.rewrite(site, template, site.node)]
+    working = ONE_PROCESS & ~clashes[0].worlds
+    if any(c.target is params and evidence.logic.worlds[c.place.path] & working for c in evidence.facts(DictChanged)):
+        return editing.fix_of("unsafe", edits), "Pass copies. The second factory will no longer see what the first changed."
+    return editing.fix_of("safe", edits), "Give each factory a copy of the dict."

@@ -1,0 +1,1 @@
+"""What several rules need: weighing evidence, telling a trace, and building fixes."""

@@ -1,0 +1,86 @@
+"""Small helpers for describing edits."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from itertools import count
+
+from codemods.edits import AddImport, Edit, Rewrite
+from ddpfix.findings import FileEdit, Fix, Safety
+from ddpfix.flow.modules import Module, Site, span_of
+
+Remedy = tuple[Fix | None, str]
+"""A fix if there is one, and the advice that goes with it."""
+
+
+def edits_in(module: Module, *edits: Edit) -> list[FileEdit]:
+    return [FileEdit(module.path, edit) for edit in edits]
+
+
+def fix_of(safety: Safety, edits: Iterable[FileEdit]) -> Fix:
+    return Fix(safety, tuple(dict.fromkeys(edits)))
+
+
+def rewrite(site: Site, template: str, kept: ast.AST | None = None) -> list[FileEdit]:
+    return edits_in(site.module, Rewrite(span_of(site.node), template, span_of(kept) if kept else None))
+
+
+def is_plain_reference(node: ast.AST) -> bool:
+    """Whether an expression can be written twice: `a.b["c"]`, but nothing that calls."""
+    if isinstance(node, ast.Subscript):
+        return isinstance(node.slice, ast.Constant | ast.Name) and is_plain_reference(node.value)
+    return is_plain_reference(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
+
+
+def names_in(node: ast.AST) -> set[str]:
+    """Every variable that is bound or used below a node."""
+    found = set()
+    for part in ast.walk(node):
+        if isinstance(part, ast.Name):
+            found.add(part.id)
+        elif isinstance(part, ast.arg):
+            found.add(part.arg)
+        elif isinstance(part, ast.alias):
+            found.add(part.asname or part.name.partition(".")[0])
+        elif isinstance(name := vars(part).get("name"), str):
+            found.add(name)
+    return found
+
+
+def free_name(module: Module, *wishes: str) -> str:
+    taken = names_in(module.tree)
+    numbered = (f"{wishes[0]}_{number}" for number in count(2))
+    return next((name for name in wishes if name not in taken), None) or next(n for n in numbered if n not in taken)
+
+
+def imported(module: Module, source: str, name: str) -> tuple[str, list[FileEdit]]:
+    """How a file can spell `source.name`, and the import to add if it needs one."""
+    for line in module.tree.body:
+        for alias in line.names if isinstance(line, ast.Import | ast.ImportFrom) else ():
+            dotted = f"{line.module}.{alias.name}" if isinstance(line, ast.ImportFrom) else alias.name
+            spelling = alias.asname or alias.name
+            if f"{source}.{name}." .startswith(f"{dotted}.") and dotted.count(".") >= source.count("."):
+                if not _is_rebound(module, spelling):
+                    return spelling + f"{source}.{name}".removeprefix(dotted), []
+    free = free_name(module, name, f"{source.rpartition('.')[2]}_{name}")
+    return free, edits_in(module, AddImport(f"from {source} import {name}" + (f" as {free}" if free != name else "")))
+
+
+def _is_rebound(module: Module, name: str) -> bool:
+    return any(
+        (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store))
+        or (isinstance(node, ast.arg) and node.arg == name)
+        for node in ast.walk(module.tree)
+    )
+
+
+def is_discarded(site: Site) -> bool:
+    """Whether an expression is a statement of its own."""
+    return isinstance(site.module.parents.get(site.node), ast.Expr)
+
+
+def call_around(site: Site) -> ast.Call | None:
+    """The call whose callee this is."""
+    parent = site.module.parents.get(site.node)
+    return parent if isinstance(parent, ast.Call) and parent.func is site.node else None

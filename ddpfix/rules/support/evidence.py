@@ -1,0 +1,121 @@
+"""The flow's facts, and the test that every finding must pass: is there a launch in which cause and use both happen?"""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
+
+from ddpfix.findings import LAUNCHES, Launch
+from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, ONE_PROCESS, WORLDS_OF, Atom, Cond, Sort
+from ddpfix.flow.facts import F, Fact, Place
+from ddpfix.flow.roots import Flow
+
+T = TypeVar("T")
+_MOST_ASSUMPTIONS = 40
+
+
+class Evidence:
+    def __init__(self, flow: Flow) -> None:
+        self.run = flow.run
+        self.logic = flow.run.logic
+        self.codebase = flow.run.codebase
+        self._facts: dict[type[Fact], list[Fact]] = defaultdict(list)
+        self._derived: dict[object, Any] = {}
+        for episode in flow.episodes:
+            for fact in episode.facts:
+                self._facts[type(fact)].append(fact)
+
+    def facts(self, kind: type[F]) -> list[F]:
+        return cast("list[F]", self._facts[kind])
+
+    def once(self, derive: Callable[[Evidence], T]) -> T:
+        """What `derive` makes of this evidence, computed on first use."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        return cast("T", self._derived[derive])
+
+    def any_of(self, conditions: Iterable[Cond]) -> Cond:
+        found = NEVER
+        for condition in conditions:
+            found = self.logic.either(found, condition)
+        return found
+
+    def witness(
+        self,
+        place: Place,
+        cause: Cond,
+        *,
+        related: Iterable[Cond] = (),
+        firm: Cond = NEVER,
+        doubts: Callable[[Atom], bool] | None = None,
+    ) -> Cond:
+        """The worlds in which a place is certainly reached while `cause` holds.
+
+        A guard that looks like a test of the launch, but has no part in the cause or in `related`, counts as right:
+        the fault must be there whichever way it goes. In the `firm` worlds that also holds for such tests in the
+        cause itself. `doubts` names further guards to give that benefit to.
+        """
+        logic = self.logic
+        logic.renew_budget()
+        fault = logic.both(cause, place.path)
+        if fault == NEVER:
+            return NEVER
+        viable = self.viable(place, fault)
+        causes = logic.support(cause).union(*map(logic.support, related))
+        subjects = {logic.atoms[index].subject for index in causes} - {None}
+
+        def is_doubtful(index: int) -> bool:
+            atom = logic.atoms[index]
+            if atom.sort is Sort.GUESS or index in causes:
+                return atom.sort is Sort.GUESS
+            return atom.sort is Sort.LAUNCH or atom.subject in subjects or (doubts is not None and doubts(atom))
+
+        doubtful = set(filter(is_doubtful, logic.support(fault)))
+        worlds = self.certain(fault, viable, doubtful)
+        if worlds & firm:
+            launch_like = {index for index in logic.support(fault) if logic.atoms[index].sort is Sort.LAUNCH}
+            worlds &= ~firm | self.certain(fault, viable, doubtful | launch_like)
+        return worlds
+
+    def certain(self, fault: Cond, viable: Cond, doubtful: set[int]) -> Cond:
+        """The worlds in which a viable run has the fault, and so would any that differs only in doubtful atoms."""
+        logic = self.logic
+        spared = logic.for_some(logic.without(viable, fault), doubtful)
+        return logic.worlds[logic.without(logic.both(viable, fault), spared)]
+
+    def viable(self, place: Place, about: Cond) -> Cond:
+        """Where the program is still running by design, as far as that bears on a condition."""
+        logic, started = self.logic, place.episode.started
+        viable = ALWAYS
+        if place.episode.starts:
+            # Starting a group is what makes a launch distributed.
+            viable = logic.either(logic.both(DDP, started), logic.without(ONE_PROCESS, started))
+        atoms, assumption, count = logic.support(about), place.ruled_out, 0
+        while assumption and count < _MOST_ASSUMPTIONS:
+            when, assumption = assumption
+            if logic.worlds[when] != ALWAYS or logic.top(when) in atoms or logic.support(when) <= atoms:
+                viable, count = logic.without(viable, when), count + 1
+        return viable
+
+
+def launches_in(worlds: Cond) -> tuple[Launch, ...]:
+    return tuple(launch for launch in LAUNCHES if worlds & WORLDS_OF[launch])
+
+
+def by_node(facts: Iterable[F]) -> list[list[F]]:
+    """Group the visits to each place in the source."""
+    groups: dict[ast.AST, list[F]] = defaultdict(list)
+    for fact in facts:
+        groups[fact.place.node].append(fact)
+    return list(groups.values())
+
+
+def first_fault(visits: Iterable[F], worlds_of: Callable[[F], Cond]) -> tuple[F, Cond] | None:
+    """The first visit that fails, and the worlds in which any does."""
+    first, worlds = None, NEVER
+    for visit in visits:
+        if found := worlds_of(visit):
+            first, worlds = first or visit, worlds | found
+    return (first, worlds) if first else None

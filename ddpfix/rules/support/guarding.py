@@ -1,0 +1,131 @@
+"""Guarding the use of an object that only some ranks have."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+
+from codemods.edits import Guard, Insert
+from ddpfix.findings import FileEdit
+from ddpfix.flow import naming
+from ddpfix.flow.facts import Forward, GroupCall, Use
+from ddpfix.flow.modules import SCOPES, Module, Site, holds, last_name, span_of, targets
+from ddpfix.flow.values import Object, Unbound, possible
+from ddpfix.libraries.schema import words
+from ddpfix.rules.support import editing, effects
+from ddpfix.rules.support.editing import Remedy
+from ddpfix.rules.support.evidence import Evidence
+from ddpfix.rules.support.telling import quote
+
+# Objects that only watch the training. Skipping a call on anything else may skip work that the rank needs.
+_OBSERVERS = words("""
+    aim bar board callback checkpointer clearml comet csv dashboard ema exp experiment f file fp history log logfile
+    logger loggers logging logs meter meters metrics mlflow monitor neptune pbar plotter prof profiler progress
+    recorder reporter results run saver stats summary tb tensorboard timer tqdm tracker trange visdom visualizer vis
+    viz wandb writer
+""")
+_CHANGES_ITS_ARGUMENT = re.compile(r"copy_to|restore|swap|apply|resume|^load(?!_state_dict)|assign|^store$")
+
+
+def guard(evidence: Evidence, uses: Sequence[Use], is_by_rank: bool) -> Remedy:
+    use, module = uses[0], uses[0].place.module
+    statement, name = module.statement_of(use.place.node), quote(use.expression)
+    if obstacle := _obstacle(evidence, uses, statement, is_by_rank):
+        return None, obstacle
+    edits = editing.edits_in(module, Guard(span_of(statement), f"{ast.unparse(use.expression)} is not None"))
+    advice = f"Run the statement only where {name} is not None."
+    for site in {option.site: None for visit in uses for option in possible(visit.subject) if isinstance(option, Unbound)}:
+        binding = _bind_none(evidence, site)
+        if binding is None:
+            return None, f"Put this under the test that creates {name}. Binding it to None would change other code."
+        edits, advice = edits + binding, f"Bind {name} to None first, and run the statement only where it is not."
+    return editing.fix_of("safe", edits), advice
+
+
+def _obstacle(evidence: Evidence, uses: Sequence[Use], statement: ast.stmt, is_by_rank: bool) -> str | None:
+    use = uses[0]
+    name, own = quote(use.expression), own_calls(use.place.module, use.expression, statement)
+    if own is None or not editing.is_plain_reference(use.expression):
+        return (
+            f"The statement does more than act on {name}: skipping it would take a name or a step that later code "
+            "needs. Give it a fallback, or move it and what depends on it under the same test."
+        )
+    for visit in uses:
+        if work := effects.shared_work(visit.place, statement):
+            what = f"{work.name}()" if isinstance(work, GroupCall) else "a forward pass" if isinstance(work, Forward) else "a training step"
+            return f"A guard would also skip {what}, which every rank must run. Do that first, then guard the rest."
+    if impure := effects.impure_part(evidence, use.place.frame, statement, own):
+        return f"A guard would also skip {quote(impure)}. Compute that first, then guard the rest."
+    labels = [option.label for visit in uses for option in possible(visit.subject) if isinstance(option, Object)]
+    if all(naming.pieces(label).isdisjoint(_OBSERVERS) for label in (last_name(use.expression), *labels)):
+        return f"Guard the statement if the other ranks can do without it. If they need it, create {name} on every rank."
+    if is_by_rank and any(_CHANGES_ITS_ARGUMENT.search(last_name(call)) for call in own):
+        return "This may change the model, and on one rank alone the ranks would drift apart. Do it on every rank."
+    return None
+
+
+def own_calls(module: Module, subject: ast.expr, statement: ast.stmt) -> list[ast.Call] | None:
+    """The calls on `subject`, if all that the statement does is to call it or to store in it; else None."""
+    calls, top = [], subject
+    while isinstance(parent := module.parents[top], ast.Attribute | ast.Subscript | ast.Call):
+        if top is not (parent.func if isinstance(parent, ast.Call) else parent.value):
+            break
+        calls += [parent] if isinstance(parent, ast.Call) else []
+        top = parent
+    if top is subject:
+        return None
+    if isinstance(statement, ast.Expr):
+        return calls if statement.value is top else None
+    return calls if list(targets(statement)) == [top] else None
+
+
+def _bind_none(evidence: Evidence, site: Site) -> list[FileEdit] | None:
+    """Bind a variable or a field to None, above the test under which it is assigned."""
+    module, target = site
+    if not isinstance(target, ast.Name | ast.Attribute) or _is_asked_about(evidence, site):
+        return None
+    anchor = None
+    for above in module.ancestors(target):
+        if isinstance(above, SCOPES):
+            if isinstance(target, ast.Name) and re.search(rf"(global|nonlocal) .*\b{target.id}\b", module.lines_of(above) if not isinstance(above, ast.Module) else ""):
+                return None
+            break
+        if isinstance(above, ast.If | ast.For | ast.While | ast.Try) and not _holds_every_mention(module, above, target):
+            anchor = above
+    if anchor is None or _is_assigned_earlier(module, anchor, target):
+        return None
+    return editing.edits_in(module, Insert(span_of(anchor), f"{ast.unparse(target)} = None"))
+
+
+def _mentions(module: Module, target: ast.expr) -> list[ast.expr]:
+    text = ast.unparse(target)
+    scope = module.scope_of(target) if isinstance(target, ast.Name) else module.tree
+    return [node for node in ast.walk(scope) if isinstance(node, type(target)) and ast.unparse(node) == text]
+
+
+def _holds_every_mention(module: Module, statement: ast.stmt, target: ast.expr) -> bool:
+    is_guard = isinstance(statement, ast.If) and "__name__" in editing.names_in(statement.test)
+    return is_guard or (
+        not isinstance(statement, ast.For | ast.While)
+        and all(holds(statement, node) for node in _mentions(module, target))
+    )
+
+
+def _is_assigned_earlier(module: Module, anchor: ast.stmt, target: ast.expr) -> bool:
+    """Then None would overwrite a value. So it would if a method other than the constructor ran twice."""
+    scope = module.scope_of(target)
+    if isinstance(target, ast.Attribute) and vars(scope).get("name") not in ("__init__", "__post_init__"):
+        return True
+    stores = [node for node in _mentions(module, target) if isinstance(vars(node)["ctx"], ast.Store)]
+    return any(module.scope_of(node) is scope and node.lineno < anchor.lineno for node in stores)
+
+
+def _is_asked_about(evidence: Evidence, site: Site) -> bool:
+    """Whether the program tells "unbound" from None, by `hasattr`, `locals()` or a handler."""
+    name = last_name(site.node)
+    if isinstance(site.node, ast.Name):
+        return bool(re.search(rf"['\"]{name}['\"] (not )?in |except .*(NameError|UnboundLocalError)", site.module.text))
+    asks = re.compile(rf"(hasattr|getattr)\([^()]*['\"]{name}['\"]|['\"]{name}['\"] (not )?in .*(__dict__|vars\(|dir\()")
+    paths = {*evidence.codebase.containing(f'"{name}"'), *evidence.codebase.containing(f"'{name}'")}
+    return any(asks.search(evidence.codebase.project.text(path)) for path in paths)

@@ -1,0 +1,75 @@
+"""Putting a finding into words: the way from its cause to its place."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from ddpfix.findings import Finding, Fix, Manual, Step
+from ddpfix.flow.conditions import Cond
+from ddpfix.flow.facts import Place
+from ddpfix.flow.modules import Site, span_of
+from ddpfix.flow.state import Frame
+from ddpfix.flow.values import Trail, Wrapped
+from ddpfix.rules.support.evidence import launches_in
+
+_LONGEST_QUOTE = 48
+_MOST_STOPS = 8
+
+
+def finding(
+    manual: Manual,
+    site: Site,
+    worlds: Cond,
+    *,
+    message: str,
+    symptom: str,
+    trace: Iterable[Step],
+    remedy: tuple[Fix | None, str],
+) -> Finding:
+    fix, advice = remedy
+    steps = tuple(dict.fromkeys(trace))
+    path, span = site.module.path, span_of(site.node)
+    return Finding(manual.name, path, span, message, launches_in(worlds), symptom, steps, advice, fix)
+
+
+def quote(node: ast.AST) -> str:
+    text = ast.unparse(node)
+    return f"`{text}`" if len(text) <= _LONGEST_QUOTE else f"`{text[: _LONGEST_QUOTE - 3]}...`"
+
+
+def step(site: Site, note: str) -> Step:
+    return Step(site.module.path, site.line, note)
+
+
+def wrap_step(wrapped: Wrapped, when: str = "") -> Step:
+    name = wrapped.cls.label if wrapped.cls else wrapped.wrapper.name
+    maker = wrapped.prepared_by.rpartition(".")[2]
+    by = f" by {maker}{'' if maker[0].isupper() else '()'}" if maker else ""
+    return step(wrapped.site, f"wrapped in {name}{by}{when}")
+
+
+def trail_steps(trail: Trail | None) -> list[Step]:
+    """A value's stops, without the helpers that it only passed through."""
+    kept: list[Trail] = []
+    for stop in trail.stops() if trail else ():
+        if kept and kept[-1].site == stop.site and stop.note.startswith("returned") and "passed" in kept[-1].note:
+            kept.pop()
+        else:
+            kept.append(stop)
+    return [step(stop.site, stop.note) for stop in kept[-_MOST_STOPS:]]
+
+
+def call_steps(place: Place, since: Site | None = None) -> list[Step]:
+    """The calls that lead to a place, from the function that holds `since`, or else from the root."""
+    steps = []
+    for frame, _ in place.stack():
+        if since and frame.module is since.module and since.module.scope_of(since.node) is _scope_node(frame):
+            break
+        if frame.function and frame.caller and frame.call and not frame.is_guessed:
+            steps.append(step(Site(frame.caller.module, frame.call), f"calls {frame.function.name}()"))
+    return steps[:_MOST_STOPS][::-1]
+
+
+def _scope_node(frame: Frame) -> ast.AST:
+    return frame.function.node if frame.function else frame.module.tree

@@ -1,0 +1,119 @@
+"""Whether going past a wrapper could make the ranks' models drift apart."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ddpfix.flow import candidates, models
+from ddpfix.flow.classes import Class
+from ddpfix.flow.conditions import DDP
+from ddpfix.flow.facts import Access, Effect, Sink, Use
+from ddpfix.flow.models import Nature
+from ddpfix.flow.modules import Site
+from ddpfix.flow.values import Mark, Object, Origin, cores
+from ddpfix.libraries.schema import words
+from ddpfix.rules.support import editing
+from ddpfix.rules.support.evidence import Evidence
+
+# What the methods and attributes of a class that we cannot see are taken to do, by their names.
+_CHANGES_THE_MODEL = re.compile(
+    r"train|step|backward|fit|update|optim|learn|freeze|enable|disable|init|reset|resize|replace|load|merge|apply|fuse"
+    r"|prune|quant|grow|expand|(^|_)(set|add|remove|tie|attach|build|switch)(_|$)"
+)
+_ONLY_LOOKS = re.compile(r"_?(get|is|has|num|count|describe|summar|save|export|print|log|plot|show|display|push_to)")
+_SETTINGS = words("""
+    args cfg class_names classes config configs device dtype generation_config hparams hyp image_size img_size labels
+    name names nc num_classes num_features num_labels opt params stride version vocab_size
+""")
+
+SKIPS_AVERAGING = (
+    "Its result is trained on. On the inner model it would skip DDP's forward, so the gradients would not be averaged "
+    "and the ranks would drift apart without an error. Move this work into the model's forward(), and call the wrapper."
+)
+MOVE_ABOVE = "DDP counts its parameters when it wraps, so changing them later leaves the ranks out of step. "
+_FREEZES = MOVE_ABOVE + "Freeze or unfreeze above the wrap."
+_CHANGES = MOVE_ABOVE + "This may add, replace or train some: if so, move it above the wrap or into forward()."
+_ONE_RANK = "It may change the weights, and only some ranks get here. Run it on every rank, on the inner model."
+_UNSEEN = (
+    "The result goes where ddpfix cannot follow. If no gradient flows through it, read it from the inner model; "
+    "if one does, move the work into the model's forward(), or the ranks will drift apart."
+)
+
+
+def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
+    """Why it is not safe to send these visits of one place to the inner model; None if it is."""
+    use = uses[0]
+    if use.access is Access.LENGTH:
+        return None
+    sinks = evidence.once(_sinks_by_node).get(use.place.node, [])
+    effects = {sink.effect for sink in sinks}
+    if Effect.FREEZE in effects:
+        return _FREEZES
+    classes = _classes(evidence, uses)
+    nature = max((models.nature(cls, use.name) for cls in classes), default=Nature.ABSENT)
+    is_call = use.access is Access.METHOD or (use.access is Access.READ and nature is Nature.METHOD)
+    if nature in (Nature.DATA, Nature.BUFFER):
+        return None
+    if nature is Nature.METHOD:
+        if any(models.may_rebuild(cls, use.name) for cls in classes):
+            return _CHANGES
+        if _is_on_some_ranks(evidence, uses) and any(models.writes_in_place(cls, use.name) for cls in classes):
+            return _ONE_RANK
+        if all(_builds_no_graph(cls, use.name) for cls in classes):
+            return None
+    elif is_call and nature is not Nature.LAYER and _may_change_the_model(use):
+        return _CHANGES
+    if Effect.CHANGE in effects and use.name.strip("_") not in _SETTINGS:
+        return _CHANGES
+    if all(layer.wrapper.kind == "dp" for visit in uses for _, layer in visit.blocked):
+        return None  # one process has nothing to average
+    if not is_call and use.name.strip("_") in _SETTINGS:
+        return None
+    if any(sink.effect is Effect.BACKWARD and _trains_past_the_wrapper(sink, use.place.node) for sink in sinks):
+        return SKIPS_AVERAGING
+    is_lost = Effect.ESCAPE in effects or not all(visit.place.episode.is_whole for visit in uses)
+    return _UNSEEN if is_lost else None
+
+
+def _sinks_by_node(evidence: Evidence) -> dict[ast.AST | None, list[Sink]]:
+    found = defaultdict(list)
+    for sink in evidence.facts(Sink):
+        for mark in sink.marks:
+            if mark.origin is Origin.READ:
+                found[mark.node].append(sink)
+    return found
+
+
+def _classes(evidence: Evidence, uses: Sequence[Use]) -> list[Class]:
+    """The classes that the model may be of; for one from a factory, those of the project that have the method."""
+    found = [core for use in uses for _, layer in use.blocked for core in cores(layer) if isinstance(core, Object)]
+    known = [core.cls for core in found if core.cls]
+    if len(known) == len(found):
+        return known if all(models.nature(cls, uses[0].name) for cls in known) else []
+    if any(core.maker for core in found) or uses[0].name.startswith("__"):
+        return []
+    guessed = [cls for cls in candidates.classes_defining(evidence.run, uses[0].name) or () if cls.is_module]
+    return [*known, *guessed] if guessed else []
+
+
+def _builds_no_graph(cls: Class, name: str) -> bool:
+    return models.runs_without_gradients(cls, name) or not models.may_touch_parameters(cls, name)
+
+
+def _may_change_the_model(use: Use) -> bool:
+    if _ONLY_LOOKS.match(use.name):
+        return False
+    call = editing.call_around(use.place.site)
+    return bool(_CHANGES_THE_MODEL.search(use.name)) or not call or editing.is_discarded(Site(use.place.module, call))
+
+
+def _is_on_some_ranks(evidence: Evidence, uses: Sequence[Use]) -> bool:
+    return any(0 < evidence.logic.worlds[use.place.path] & DDP < DDP for use in uses)
+
+
+def _trains_past_the_wrapper(sink: Sink, node: ast.AST) -> bool:
+    """A parameter that only joins the wrapper's own output in a loss is averaged with the rest."""
+    return Mark(Origin.CALLED, node) in sink.marks or not any(mark.origin is Origin.FORWARD for mark in sink.marks)

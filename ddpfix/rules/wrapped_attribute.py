@@ -1,0 +1,163 @@
+"""An attribute, method, subscript, `len` or loop that the wrapper lacks."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ddpfix.findings import Finding, Manual
+from ddpfix.flow import wrapping
+from ddpfix.flow.conditions import NEVER, SINGLE, Cond
+from ddpfix.flow.facts import Access, Use
+from ddpfix.flow.uses import WRAPPER_ONLY
+from ddpfix.flow.values import Object, Wrapped, cores, layers
+from ddpfix.rules.support import editing, excuses, hoisting, telling, training, unwrapping, weights
+from ddpfix.rules.support.editing import Remedy
+from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
+from ddpfix.rules.support.telling import quote
+
+MANUAL = Manual(
+    name="wrapped-attribute",
+    summary="An attribute, method, subscript, `len` or loop that the wrapper lacks",
+    fault="""\
+`DataParallel` and `DistributedDataParallel` hold your model, and do not pass its attributes on. `model.stride`
+works on one GPU, and raises `AttributeError` once the model is wrapped. A name that the program wrote on the
+wrapper itself can be read back from it, and is left alone.""",
+    fix="""\
+Safe. A statement that reads a plain setting moves above the wrap. Any other read becomes `unwrap(model).stride`,
+with the file's own helper if it has one that fits. A `state_dict()` that the crash always kept from being saved is
+unwrapped too.
+
+There is no fix where the result is trained on, or where parameters are frozen or replaced. Going through the inner
+model there skips DDP's gradient averaging, and the ranks would drift apart without an error.""",
+    wrong="""\
+import os
+import torch
+
+model = torch.nn.Linear(4, 2)
+if "RANK" in os.environ:
+    torch.distributed.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(model)
+print(model.out_features)
+""",
+    right="""\
+import os
+import torch
+
+model = torch.nn.Linear(4, 2)
+print(model.out_features)
+if "RANK" in os.environ:
+    torch.distributed.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(model)
+""",
+)
+
+_READS = (Access.READ, Access.METHOD, Access.UPDATE, Access.ITEM, Access.LENGTH, Access.LOOP)
+_PROTOCOL_ERRORS = {
+    "__getitem__": ("cannot be indexed", "TypeError: '{}' object is not subscriptable"),
+    "__len__": ("has no length", "TypeError: object of type '{}' has no len()"),
+    "__iter__": ("cannot be looped over", "TypeError: '{}' object is not iterable"),
+}
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    reads = (use for use in evidence.facts(Use) if use.blocked and use.access in _READS and use.name not in WRAPPER_ONLY)
+    found = [(visits, fault) for visits in by_node(reads) if (fault := first_fault(visits, lambda use: _fails(evidence, use)))]
+    findings = [_describe(evidence, visits, *fault) for visits, fault in found]
+    by_function = defaultdict(list)
+    for (visits, _), finding in zip(found, findings, strict=True):
+        by_function[visits[0].place.module.scope_of(visits[0].place.node)].append((visits, finding))
+    for group in by_function.values():
+        yield from _with_their_weights(evidence, group)
+
+
+def _fails(evidence: Evidence, use: Use) -> Cond:
+    if excuses.is_handled(use.place, "TypeError" if use.name in _PROTOCOL_ERRORS else "AttributeError"):
+        return NEVER
+    blocked = [(alt, layer) for alt, layer in use.blocked if not _may_be_written_first(evidence, use, layer)]
+    if all(_lacks_it_too(evidence, core, use.name) for _, layer in blocked for core in cores(layer)):
+        return NEVER
+    cause = evidence.any_of(evidence.logic.both(alt.when, layer.born) for alt, layer in blocked)
+    return evidence.witness(use.place, cause, firm=SINGLE)
+
+
+def _writes(evidence: Evidence) -> dict[str, list[Use]]:
+    found = defaultdict(list)
+    for use in evidence.facts(Use):
+        if use.access is Access.WRITE and any(layers(use.subject)):
+            found[use.name].append(use)
+    return found
+
+
+def _may_be_written_first(evidence: Evidence, use: Use, layer: Wrapped) -> bool:
+    """Whether the name is written on this wrapper by code that we ran later, but that may run earlier."""
+    return any(
+        not use.place.episode.is_script or write.place.episode is not use.place.episode or use.place.loops
+        for write in evidence.once(_writes).get(use.name, ())
+        if any(other.site == layer.site for other in layers(write.subject))
+    )
+
+
+def _lacks_it_too(evidence: Evidence, model: object, name: str) -> bool:
+    """Then the line fails without a wrapper too, or is meant for another kind of model."""
+    if not (isinstance(model, Object) and model.cls and model.cls.is_fully_known) or model.cls.has(name):
+        return False
+    if any(base.endswith("Sequential") for base in model.cls.foreign_bases):
+        return False
+    stored = re.compile(rf"\.{name}\b[\w., ]*=[^=]|['\"]{name}['\"]")
+    return not any(stored.search(evidence.codebase.project.text(path)) for path in evidence.codebase.containing(name))
+
+
+def _describe(evidence: Evidence, visits: Sequence[Use], use: Use, worlds: Cond) -> Finding:
+    reached = [pair for pair in use.blocked if evidence.logic.both(pair[0].when, use.place.path)]
+    reached.sort(key=lambda pair: pair[1].wrapper.kind != "ddp")
+    alt, layer = reached[0]
+    wrapper = layer.cls.label if layer.cls else layer.wrapper.name
+    lacks, error = _PROTOCOL_ERRORS.get(
+        use.name, (f"has no `{use.name}`", f"AttributeError: '{{}}' object has no attribute '{use.name}'")
+    )
+    wraps = sorted({telling.wrap_step(layer) for _, layer in reached})
+    return telling.finding(
+        MANUAL,
+        use.place.site,
+        worlds,
+        message=f"{quote(use.expression)} is a {wrapper} here, which {lacks}",
+        symptom=error.format(wrapper),
+        trace=[*wraps, *telling.trail_steps(alt.trail)],
+        remedy=_remedy(evidence, visits),
+    )
+
+
+def _remedy(evidence: Evidence, visits: Sequence[Use]) -> Remedy:
+    use = visits[0]
+    if use.name in evidence.once(_writes):
+        return None, (
+            f"`{use.name}` is also written on a wrapper, so unwrapping this read alone could give a stale value. "
+            "Send every read and write of it to the inner model."
+        )
+    if any(wrapping.owns(layer, use.name) for visit in visits for layer in layers(visit.subject)):
+        return None, f"Another wrapper that gets here has a `{use.name}` of its own. Keep the value before the wrap."
+    if edits := hoisting.hoist(evidence, visits):
+        return editing.fix_of("safe", edits), "Move the statement above the wrap: the value is the same there."
+    if obstacle := training.obstacle(evidence, visits):
+        return None, obstacle
+    if unwrapping.is_scripted(evidence, use.place.site):
+        return None, "TorchScript may compile this, and cannot unwrap. Pass the inner model, or the value, in."
+    unwrap = unwrapping.for_uses(evidence, visits)
+    edits = unwrap.around(use.place.module, use.expression)
+    return editing.fix_of("safe", edits), f"Use `{unwrap.of(use.expression)}`, which works with and without a wrapper."
+
+
+def _with_their_weights(evidence: Evidence, group: list[tuple[list[Use], Finding]]) -> list[Finding]:
+    """Let a function that could never save a wrapper's weights save them with keys that load."""
+    crashes = [use for visits, finding in group if finding.fix for use in visits]
+    takings = weights.never_saved(evidence, crashes) if all(finding.fix for _, finding in group) else []
+    if not takings:
+        return [finding for _, finding in group]
+    edits = [edit for _, finding in group if finding.fix for edit in finding.fix.edits]
+    for visits in takings:
+        edits += unwrapping.for_uses(evidence, visits).around(visits[0].place.module, visits[0].expression)
+    fix, more = editing.fix_of("safe", edits), " Its `state_dict()` is unwrapped too, so that the checkpoint loads."
+    return [replace(finding, fix=fix, advice=finding.advice + more) for _, finding in group]

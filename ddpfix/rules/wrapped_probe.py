@@ -1,0 +1,194 @@
+"""`hasattr`, `getattr` with a default, `isinstance` or `type` asks the wrapper about the model."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+
+from ddpfix.findings import Finding, Manual
+from ddpfix.flow import scopes, wrapping
+from ddpfix.flow.classes import Class
+from ddpfix.flow.conditions import NEVER, SINGLE, Cond
+from ddpfix.flow.facts import Access, Use
+from ddpfix.flow.modules import holds, last_name
+from ddpfix.flow.values import Alt, External, Object, Value, Wrapped, alts_of, cores, layers
+from ddpfix.libraries.schema import words
+from ddpfix.rules.support import editing, telling, training, unwrapping, weights
+from ddpfix.rules.support.editing import Remedy
+from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
+from ddpfix.rules.support.telling import quote
+
+MANUAL = Manual(
+    name="wrapped-probe",
+    summary="`hasattr`, `getattr` with a default, `isinstance` or `type` asks the wrapper about the model",
+    fault="""\
+A wrapper has none of the model's attributes, and is not of its class. So `hasattr(model, "no_weight_decay")` is
+true on one GPU and false on several, and a hook or a setting is dropped without an error. Tests for the wrapper
+itself are right, and so are probes that fall back to `.module`.""",
+    fix="""\
+Unsafe. The probe and the uses that it guards go to the inner model, so what was skipped on several GPUs will run.
+There is no fix where a guarded call would train past DDP.""",
+    wrong="""\
+import torch
+
+model = torch.nn.DataParallel(torch.nn.Linear(4, 2))
+print(getattr(model, "out_features", 1000))
+""",
+    right="""\
+import torch
+
+model = torch.nn.DataParallel(torch.nn.Linear(4, 2))
+print(getattr(model.module, "out_features", 1000))
+""",
+)
+
+# Names by which code tells wrappers, and engines such as DeepSpeed's, apart.
+_WRAPPER_SIGNS = words("""
+    _forward_module _fsdp_wrapped_module _module _orig_mod backward clip_grad_norm_ device device_ids join
+    load_checkpoint module no_sync require_backward_grad_sync save_checkpoint set_requires_gradient_sync step
+    _is_accelerate_prepared _original_forward _set_static_graph
+""")
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    probes = (use for use in evidence.facts(Use) if use.access in (Access.PROBE, Access.CLASS_TEST))
+    for visits in by_node(probes):
+        if fault := first_fault(visits, lambda use: _fails(evidence, use)):
+            use, worlds = fault
+            alt, layer = _misled(evidence, use)[0]
+            asked = f"for `{use.name}`" if use.name else "for its class"
+            yield telling.finding(
+                MANUAL,
+                use.place.site,
+                worlds,
+                message=f"{quote(use.expression)} is a {layer.wrapper.name} here, so it is the wrapper that is asked {asked}",
+                symptom="no error: the answer differs from that on one GPU",
+                trace=[telling.wrap_step(layer), *telling.trail_steps(alt.trail)],
+                remedy=_remedy(evidence, visits),
+            )
+
+
+def _fails(evidence: Evidence, use: Use) -> Cond:
+    misled = _misled(evidence, use)
+    if not misled or _falls_back(use):
+        return NEVER
+    cause = evidence.any_of(evidence.logic.both(alt.when, layer.born) for alt, layer in misled)
+    return evidence.witness(use.place, cause, firm=SINGLE)
+
+
+def _misled(evidence: Evidence, use: Use) -> list[tuple[Alt, Wrapped]]:
+    """The wrappers whose answer may differ from their model's."""
+    if use.access is Access.PROBE:
+        pairs = use.blocked if use.name not in _WRAPPER_SIGNS and not _is_kept_on_the_wrapper(evidence, use) else []
+        return [pair for pair in pairs if any(_may_have(evidence, core, use.name) for core in cores(pair[1]))]
+    pairs = [(alt, layer) for alt in alts_of(use.subject) for layer in weights.parallel_layers(alt.value)[:1]]
+    classes = _classes_asked(evidence, use) if pairs else []
+    if any(wrapping.wrapper_of(cls) or _name_of(cls) == "Module" for cls in classes):
+        return []
+    return [pair for pair in pairs if any(_may_be(core, cls) for core in cores(pair[1]) for cls in classes)]
+
+
+def _is_kept_on_the_wrapper(evidence: Evidence, probe: Use) -> bool:
+    return any(use.access is Access.WRITE and use.name == probe.name and use.blocked for use in evidence.facts(Use))
+
+
+def _may_have(evidence: Evidence, model: Value, name: str) -> bool:
+    if not isinstance(model, Object):
+        return False
+    if model.cls and model.cls.has(name):
+        return True
+    if model.cls and model.cls.is_fully_known:
+        return any(f".{name} = " in text.replace(f"self.{name} = ", "") for text in _texts(evidence, f".{name} = "))
+    return bool(model.maker or model.cls or _texts(evidence, f"def {name}(") or _texts(evidence, f".{name} = "))
+
+
+def _texts(evidence: Evidence, needle: str) -> list[str]:
+    return [evidence.codebase.project.text(path) for path in evidence.codebase.containing(needle)]
+
+
+def _classes_asked(evidence: Evidence, use: Use) -> list[Value]:
+    if use.other:
+        return list(wrapping.classes_in(use.other))
+    # `type(model) is Net`, or `type(model).__name__ == "Net"`
+    module, node = use.place.site
+    above = module.parents[node]
+    above = module.parents[above] if isinstance(above, ast.Attribute) and above.attr == "__name__" else above
+    found: list[Value | None] = []
+    for part in ast.walk(above.comparators[0]) if isinstance(above, ast.Compare) else ():
+        if isinstance(part, ast.Name):
+            found.append(scopes.find(evidence.run, use.place.frame, part.id))
+        elif isinstance(part, ast.Attribute | ast.Constant):
+            found.append(External(part.attr if isinstance(part, ast.Attribute) else str(part.value)))
+    return [cls for cls in found if cls]
+
+
+def _name_of(cls: Value) -> str:
+    return cls.label if isinstance(cls, Class) else cls.dotted.rpartition(".")[2] if isinstance(cls, External) else ""
+
+
+def _may_be(model: Value, cls: Value) -> bool:
+    name = _name_of(cls)
+    if not isinstance(model, Object) or not name or re.search("Parallel|DDP|FSDP|Engine|Wrap|Optimized|Ema|EMA", name):
+        return False
+    if model.cls:
+        return name in [*(own.label for own in model.cls.lineage), *(b.rpartition(".")[2] for b in model.cls.foreign_bases)]
+    if model.maker:
+        return name in model.maker.split(".")
+    return isinstance(cls, Class) and cls.is_module
+
+
+def _falls_back(use: Use) -> bool:
+    """Whether the same function asks the inner model too."""
+    module, subject = use.place.module, ast.unparse(use.expression)
+    asked = vars(use.place.node)["args"][1:2]
+    question = ast.unparse(asked[0]) if asked else None
+    statement = module.statement_of(use.place.node)
+    for node in ast.walk(module.scope_of(use.place.node)):
+        if isinstance(node, ast.Call) and len(node.args) > 1 and ast.unparse(node.args[1]) == question:
+            other = ast.unparse(node.args[0])
+            if other != subject and (subject in other or "module" in other):
+                return True
+        elif isinstance(node, ast.Attribute) and last_name(node.value) == "module" and node.attr == use.name:
+            return True
+        elif isinstance(node, ast.Attribute) and node.attr == "module" and holds(statement, node):
+            if ast.unparse(node.value) == subject and not any(holds(line, node) for line in vars(statement).get("body", ())):
+                return True
+    return False
+
+
+def _remedy(evidence: Evidence, visits: Sequence[Use]) -> Remedy:
+    probe, module = visits[0], visits[0].place.module
+    frames, subject = {visit.place.frame for visit in visits}, ast.unparse(probe.expression)
+    guarded = [
+        use
+        for use in evidence.facts(Use)
+        if use.place.frame in frames and use.blocked and use.access not in (Access.PROBE, Access.WRITE)
+        if ast.unparse(use.expression) == subject and _is_guarded_by(evidence, use, probe)
+    ]
+    unwrap = unwrapping.for_uses(evidence, visits)
+    edits = unwrap.around(module, probe.expression)
+    for uses in by_node(guarded):
+        if obstacle := training.obstacle(evidence, uses):
+            return None, f"Ask the inner model, but mind {quote(uses[0].place.node)} under this test. {obstacle}"
+        edits += unwrap.around(module, uses[0].expression)
+    if last_name(probe.place.node) == "getattr" and (obstacle := training.obstacle(evidence, visits)):
+        return None, obstacle
+    if last_name(probe.place.node) != "getattr" and not guarded and not _was_explored(probe):
+        return None, "Ask the inner model, and send the uses that this test guards there too."
+    return editing.fix_of("unsafe", edits), (
+        f"Ask `{unwrap.of(probe.expression)}`. What this test skips on several GPUs will then run there too."
+    )
+
+
+def _is_guarded_by(evidence: Evidence, use: Use, probe: Use) -> bool:
+    """Whether the wrapper is kept from a use that comes after the probe, and is about the same thing."""
+    reaches = any(evidence.logic.both(alt.when, use.place.path) for alt, _ in use.blocked)
+    return not reaches and use.place.site.line >= probe.place.site.line - 1 and probe.name in ("", use.name) or (
+        not reaches and holds(probe.place.module.statement_of(probe.place.node), use.place.node)
+    )
+
+
+def _was_explored(probe: Use) -> bool:
+    """Whether we ran what the probe guards, which takes a launch in which the model is bare."""
+    return any(not any(layers(alt.value)) for alt in alts_of(probe.subject))
