@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,9 +11,8 @@ from codemods.edits import Edit
 from codemods.errors import EditError
 from ddpfix.findings import Fix
 from ddpfix.project import Project
+from ddpfix.project.nesting import MAX_DEPTH, recursion_limit
 
-MAX_DEPTH = 1000
-"""Some thousands of levels down, libcst overflows its stack and takes the process with it."""
 _FRAMES_PER_LEVEL = 6
 
 
@@ -38,21 +36,8 @@ def edited_texts(project: Project, fixes: Iterable[Fix]) -> dict[Path, str]:
 def _edited_text(project: Project, path: Path, edits: list[Edit]) -> str:
     from codemods.editor import apply_edits  # late, as it imports libcst
 
-    tree = project.tree(path)
-    if tree is None or _depth(tree) > MAX_DEPTH:
-        raise FixFailed(f"{path.name} {project.errors.get(path, f'is nested more than {MAX_DEPTH} levels deep')}")
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + MAX_DEPTH * _FRAMES_PER_LEVEL)
     try:
-        return apply_edits(project.text(path), edits)
+        with recursion_limit(sys.getrecursionlimit() + MAX_DEPTH * _FRAMES_PER_LEVEL):
+            return apply_edits(project.text(path), edits)
     except (EditError, RecursionError) as error:
         raise FixFailed(str(error)) from None
-    finally:
-        sys.setrecursionlimit(limit)
-
-
-def _depth(tree: ast.AST) -> int:
-    depth, level = 0, [tree]
-    while level:
-        depth, level = depth + 1, [child for node in level for child in ast.iter_child_nodes(node)]
-    return depth

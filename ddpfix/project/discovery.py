@@ -76,7 +76,7 @@ def list_files(root: Path, targets: Sequence[Path]) -> Listing:
             walk.descend(str(target), ())
 
     names: dict[str, Path] = {}
-    for name, real in sorted(walk.real_paths.items(), key=lambda pair: pair[0] != pair[1]):
+    for name, real in sorted(walk.real_paths.items(), key=lambda pair: pair[0] != pair[1] and os.path.islink(pair[0])):
         names.setdefault(real, Path(name))
     chosen = {names[walk.real_paths[name]] for name in _under(targets, walk.real_paths)}
     unreadable = {Path(name): walk.unreadable[name] for name in _under(targets, walk.unreadable)}

@@ -8,9 +8,10 @@ import symtable
 import warnings
 
 from ddpfix.project.errors import Refused
+from ddpfix.project.nesting import MAX_DEPTH, is_too_deep, recursion_limit
 from ddpfix.project.source import Source
 
-_TOO_DEEP = "is nested more deeply than Python can parse"
+_TOO_DEEP = "is nested too deeply"
 _PYTHON_2 = r"""(?m)^\s*(print|exec)[ \t]+[\w'"]|^\s*raise [\w.]+ *, |<>|\bur['"]|`|\b0\d+\b|\b\d+L\b"""
 
 
@@ -18,13 +19,16 @@ def parse(source: Source) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # an invalid escape in a string is no business of ours
         try:
-            return _parse_any_version(source.text)
+            tree = _parse_any_version(source.text)
         except SyntaxError as error:
             raise Refused(_describe(error, source)) from None
         except (RecursionError, MemoryError):  # the parser reports its own full stack as a MemoryError
             raise Refused(_TOO_DEEP) from None
         except ValueError as error:
             raise Refused(f"is not Python source: {error}") from None
+    if is_too_deep(tree, source.lines):
+        raise Refused(f"{_TOO_DEEP}: the limit is {MAX_DEPTH:,} levels")
+    return tree
 
 
 def surely_parses(text: str) -> bool:
@@ -32,7 +36,8 @@ def surely_parses(text: str) -> bool:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            symtable.symtable(text, "<source>", "exec")
+            with recursion_limit(MAX_DEPTH // 3):  # up to Python 3.11, it allows three levels for each frame
+                symtable.symtable(text, "<source>", "exec")
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return False
     return True

@@ -32,17 +32,17 @@ class ProgressBar:
         if time.monotonic() < self._next_drawing:
             return
         if self._bar is None:
-            self._bar = self._start()
+            self._bar = self._start(total)
         self._bar.update(self._bar.task_ids[0], completed=done, total=total, refresh=True)
         self._next_drawing = time.monotonic() + _REFRESH_S
 
-    def _start(self) -> Progress:
+    def _start(self, total: int) -> Progress:
         from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
         from ddpfix.report.console import make_console
 
         columns = self._activity, BarColumn(), MofNCompleteColumn(), "files"
         bar = Progress(*columns, console=make_console(stderr=True), auto_refresh=False, transient=True)
-        bar.add_task(self._activity, total=None)
+        bar.add_task(self._activity, total=total)
         bar.start()
         return bar

@@ -1,0 +1,39 @@
+"""The limit on how deeply code may nest."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+
+MAX_DEPTH = 1000
+"""Some thousands of levels down, libcst overflows its stack and takes the process with it."""
+
+
+def is_too_deep(tree: ast.Module, lines: list[str]) -> bool:
+    """A level takes a character or more, so that the many short nodes need no visit."""
+    starts = [0, *accumulate(len(line) + 1 for line in lines)]
+
+    def has_room(node: ast.AST, levels: int) -> bool:
+        if not isinstance(node, ast.stmt | ast.expr) or getattr(node, "decorator_list", None):
+            return True
+        return starts[node.end_lineno or node.lineno] - starts[node.lineno - 1] >= levels
+
+    level: list[ast.AST] = [tree]
+    for levels_left in range(MAX_DEPTH, 0, -1):
+        level = [child for node in level for child in ast.iter_child_nodes(node) if has_room(child, levels_left)]
+        if not level:
+            return False
+    return any(next(ast.iter_child_nodes(node), None) for node in level)
+
+
+@contextmanager
+def recursion_limit(frames: int) -> Iterator[None]:
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(frames)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)
