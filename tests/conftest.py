@@ -35,15 +35,16 @@ class Workspace:
 
     def environment(self, **extra: str) -> dict[str, str]:
         inherited = {key: value for key, value in os.environ.items() if key not in TERMINAL_SETTINGS}
+        inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # or each run would compile ddpfix again
         return inherited | {"PYTHONUTF8": "1", "TERM": "xterm"} | extra
 
-    def run(self, *words: str, env: dict[str, str] | None = None, **options) -> subprocess.CompletedProcess:
+    def run(self, *words: str, env: dict | None = None, expect_bug=False, **options) -> subprocess.CompletedProcess:
         defaults = {"cwd": self.root, "input": "", "encoding": "utf-8", "stdout": subprocess.PIPE, "timeout": 120}
         done = subprocess.run(
             [*self.command, *words], env=self.environment(**env or {}), stderr=subprocess.PIPE, **defaults | options
         )
         assert "Traceback" not in str(done.stderr)
-        assert "ddpfix itself failed" not in str(done.stderr)
+        assert expect_bug or "ddpfix itself failed" not in str(done.stderr)
         return done
 
     def report(self, *words: str, **options) -> dict:

@@ -1,0 +1,94 @@
+import pytest
+from cli.programs import READS, TWO_RULES, WRAP
+
+READ, REACH = "wrapped-attribute", "assumed-wrapper"
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "rules"),
+    [
+        ("", [], [READ, REACH]),
+        ("", ["--select", READ], [READ]),
+        ("", ["--ignore", READ], [REACH]),
+        ("", ["--select", f"{REACH},{READ}"], [READ, REACH]),
+        ("", ["--select", REACH, "--select", READ, "--ignore", REACH], [READ]),
+        (f'select = ["{READ}"]', [], [READ]),
+        (f'ignore = ["{READ}"]', [], [REACH]),
+        (f'ignore = ["{READ}"]', ["--ignore", REACH], []),
+        (f'ignore = ["{READ}"]', ["--select", READ], [READ]),
+    ],
+)
+def test_rules_are_chosen(workspace, config, flags, rules):
+    workspace.write({"train.py": TWO_RULES, "pyproject.toml": f"[tool.ddpfix]\n{config}\n"})
+    assert [rule for _, rule in workspace.found(*flags)] == rules
+
+
+def test_apply_makes_only_the_chosen_rules_fixes(workspace):
+    workspace.write({"train.py": TWO_RULES})
+    assert workspace.run("apply", "--select", REACH).returncode == 0
+    assert workspace.read("train.py").endswith("print(model.stride)\nprint(unwrap(model).names)\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "is_silent"),
+    [
+        ("print(model.stride)  # ddpfix: ignore", True),
+        (f"print(model.stride)  # noqa: E1  # ddpfix: ignore[{REACH}, {READ}] for now", True),
+        ("# ddpfix: ignore-file\nprint(model.stride)", True),
+        (f"print(model.stride)  # ddpfix: ignore[{REACH}]", False),
+        ("# ddpfix: ignore\nprint(model.stride)", False),
+        ('print(model.stride, "# ddpfix: ignore")', False),
+        ('print(model.stride, """\n# ddpfix: ignore-file\n""")', False),
+    ],
+)
+def test_a_comment_silences_a_finding_and_its_fix(workspace, line, is_silent):
+    workspace.write({"train.py": f"{WRAP}{line}\n"})
+    assert workspace.run("check").returncode == (not is_silent)
+    workspace.run("apply")
+    assert ("unwrap" not in workspace.read("train.py")) == is_silent
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "message"),
+    [
+        ("exclud = []", [], "unknown key 'exclud' in [tool.ddpfix]. Did you mean 'exclude'?"),
+        ('ignore = ["wraped-attribute"]', [], f"'wraped-attribute' in tool.ddpfix.ignore. Did you mean '{READ}'?"),
+        ("", ["--select", "assumed_wrapper"], f"unknown rule 'assumed_wrapper' in --select. Did you mean '{REACH}'?"),
+        ("", ["--select", ""], "--select needs the name of a rule"),
+        ('exclude = "build"', [], "exclude must be a list of strings"),
+        ('exclude = ["!"]', [], "'!' in tool.ddpfix.exclude is not a valid pattern"),
+        ('unwrap = "pkg.peel"', [], "must look like 'pkg.module:function'"),
+        ('wrappers = ["a b"]', [], "takes dotted names"),
+        ("select = [", [], "pyproject.toml: not valid TOML"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_done(workspace, config, flags, message):
+    workspace.write({"train.py": READS, "pyproject.toml": f"[tool.ddpfix]\n{config}\n"})
+    done = workspace.run("apply", *flags)
+    assert (done.returncode, done.stdout, workspace.read("train.py")) == (2, "", READS)
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize("pattern", ["vendor", "vendor/", "./vendor", "vendor/*.py", "**/vendor/**"])
+def test_exclude_holds_for_named_files_too(workspace, pattern):
+    config = f'[tool.ddpfix]\nexclude = ["{pattern}"]\n'
+    workspace.write({"train.py": READS, "vendor/a.py": READS, "vendor/old.py": "print 1", "pyproject.toml": config})
+    assert workspace.found() == [("train.py", READ)]
+    assert workspace.run("apply", "vendor/a.py", "vendor/old.py").returncode == 0
+    assert workspace.read("vendor/a.py") == READS
+
+
+def test_the_configured_helper_is_imported(workspace):
+    helper = 'def peel(model):\n    return getattr(model, "module", model)\n'
+    config = '[tool.ddpfix]\nunwrap = "kit.tools:peel"\n'
+    workspace.write({"train.py": READS, "kit/__init__.py": "", "kit/tools.py": helper, "pyproject.toml": config})
+    assert workspace.run("apply").returncode == 0
+    imported = READS.replace("import nn\n", "import nn\n\nfrom kit.tools import peel\n")
+    assert workspace.read("train.py") == imported.replace("model.stride", "peel(model).stride")
+
+
+def test_a_configured_wrapper_is_known(workspace):
+    workspace.write({"train.py": "import cluster\n" + READS.replace("nn.DataParallel", "cluster.spread")})
+    assert workspace.found() == []
+    workspace.write({"pyproject.toml": '[tool.ddpfix]\nwrappers = ["cluster.spread"]\n'})
+    assert workspace.found() == [("train.py", READ)]
