@@ -38,14 +38,15 @@ from ddpfix.flow.values import (
     data,
     from_inner_model,
     layers,
-    none_at,
     possible,
 )
 from ddpfix.libraries.schema import Role
 
 _DEEPEST_CALL = 24
-_COSTLY_CALL = 400
-_MOST_REPEATS = 2
+# Calls of one function with arguments of one shape are followed until they have cost this many statements.
+_STEPS_FOR_SCRIPTS = 2000
+_STEPS_FOR_GUESSES = 300
+_CHEAP_CALL = 40
 _MAIN_ONLY = {"only", "on"}
 
 
@@ -123,14 +124,15 @@ def call_function(
     if not (always or run.relevance.matters(function, arguments, receiver)):
         return _pass_over(run, function, arguments, receiver)
     key = _signature(run, function, arguments)
-    if _is_too_deep(run, function) or (run.repeats[key] >= _MOST_REPEATS and not from_inner_model(arguments.marks)):
+    allowance = _STEPS_FOR_SCRIPTS if run.episode.is_script else _STEPS_FOR_GUESSES
+    if _is_too_deep(run, function) or (run.spent[key] > allowance and not from_inner_model(arguments.marks)):
         gradients.sink(run, arguments.node, Effect.ESCAPE, arguments.marks)
         run.episode.passed_over.add(function.module)
         return _pass_over(run, function, arguments, receiver)
     steps, starts = run.steps, len(run.episode.starts)
     result = enter(run, function, arguments, receiver)
-    if run.steps - steps > _COSTLY_CALL and result.weight is not Weight.CARGO and starts == len(run.episode.starts):
-        run.repeats[key] += 1
+    if run.steps - steps > _CHEAP_CALL and starts == len(run.episode.starts):
+        run.spent[key] += run.steps - steps
     return result
 
 
@@ -201,7 +203,7 @@ def _result(run: Run, frame: Frame) -> Value:
             containers.add_unknown(run, made, value)
         return made
     if run.path != NEVER and frame.function:
-        frame.returns.append(Alt(run.path, none_at(run.site(frame.function.node))))
+        frame.returns.append(Alt(run.path, run.none(frame.function.node)))
     return frame.returns[0].value if len(frame.returns) == 1 else run.choose(frame.returns)
 
 

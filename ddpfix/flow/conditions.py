@@ -28,6 +28,7 @@ WORLDS_OF: dict[Launch, Cond] = {"single": SINGLE, "dp": DP, "ddp": DDP}
 
 _LEAVES = ALWAYS + 1
 _NODE_BUDGET = 400_000
+_LARGEST_TEST = 24
 
 
 class OutOfBudget(Exception):
@@ -59,13 +60,18 @@ class Logic:
         self._both: dict[tuple[Cond, Cond], Cond] = {}
         self._negated: dict[Cond, Cond] = {leaf: ALWAYS ^ leaf for leaf in range(_LEAVES)}
         self._support: dict[Cond, frozenset[int]] = dict.fromkeys(range(_LEAVES), frozenset())
+        self._stand_ins: dict[Cond, Cond] = {}
         self._limit = _NODE_BUDGET
         self.worlds: list[Cond] = list(range(_LEAVES))
         """For each condition, the worlds in which it can hold."""
 
+    @property
+    def size(self) -> int:
+        """How many nodes there are. The difference over an operation tells what it cost."""
+        return len(self._nodes)
+
     def renew_budget(self) -> None:
         self._limit = len(self._nodes) + _NODE_BUDGET
-        self._both.clear()
 
     def atom(self, sort: Sort, label: str = "", subject: object = None) -> Cond:
         self.atoms.append(Atom(sort, label, subject))
@@ -122,6 +128,52 @@ class Logic:
 
     def without(self, a: Cond, b: Cond) -> Cond:
         return self.both(a, self.negate(b))
+
+    def given(self, a: Cond, known: Cond) -> Cond:
+        """A condition that is the same as `a` wherever `known` holds, and that is kept small.
+
+        One that is still too large gives way to an atom of unknown meaning, so that what it guards is not reported.
+        """
+        if a < _LEAVES:
+            return a
+        _, low, high = self._nodes[a]
+        if low < _LEAVES and high < _LEAVES:
+            return a
+        a = self._restrict(a, known, {})
+        if self._is_small(a):
+            return a
+        if a not in self._stand_ins:
+            surely = ALWAYS ^ self.worlds[self.negate(a)]
+            self._stand_ins[a] = self.either(surely, self.both(self.worlds[a], self.atom(Sort.LAUNCH)))
+            self._stand_ins[self.negate(a)] = self.negate(self._stand_ins[a])
+        return self._stand_ins[a]
+
+    def _restrict(self, a: Cond, known: Cond, done: dict[tuple[Cond, Cond], Cond]) -> Cond:
+        if a < _LEAVES or known < _LEAVES:
+            return a
+        found = done.get((a, known))
+        if found is None:
+            atom, low, high = self._nodes[a]
+            other, known_low, known_high = self._nodes[known]
+            if other > atom:
+                found = self._restrict(a, self.either(known_low, known_high), done)
+            elif other < atom:
+                found = self._node(atom, self._restrict(low, known, done), self._restrict(high, known, done))
+            elif NEVER in (known_low, known_high):
+                found = self._restrict(low if known_low else high, known_low or known_high, done)
+            else:
+                found = self._node(atom, self._restrict(low, known_low, done), self._restrict(high, known_high, done))
+            done[a, known] = found
+        return found
+
+    def _is_small(self, a: Cond) -> bool:
+        seen, pending = set(), [a]
+        while pending and len(seen) <= _LARGEST_TEST:
+            node = pending.pop()
+            if node >= _LEAVES and node not in seen:
+                seen.add(node)
+                pending += self._nodes[node][1:]
+        return not pending
 
     def top(self, a: Cond) -> int:
         """The newest atom in a condition."""

@@ -21,7 +21,6 @@ from ddpfix.flow.values import (
     Unbound,
     Value,
     data,
-    none_at,
     possible,
 )
 
@@ -35,7 +34,11 @@ def evaluate(run: Run, node: ast.expr) -> Value:
 
 
 def test(run: Run, node: ast.expr) -> Cond:
-    """Where an expression is true."""
+    """Where an expression is true, on the current path."""
+    return run.logic.given(_test(run, node), run.path)
+
+
+def _test(run: Run, node: ast.expr) -> Cond:
     logic = run.logic
     if isinstance(node, ast.Compare):
         return _compare(run, node)
@@ -79,7 +82,7 @@ def _boolean(run: Run, node: ast.BoolOp) -> Value:
     logic, alts, undecided = run.logic, [], ALWAYS
     for operand in node.values:
         for alt in _under(run, undecided, operand):
-            decides = ALWAYS if operand is node.values[-1] else operators.truth(run, alt.value)
+            decides = ALWAYS if operand is node.values[-1] else logic.given(operators.truth(run, alt.value), run.path)
             if operand is not node.values[-1] and isinstance(node.op, ast.And):
                 decides = logic.negate(decides)
             alts.append(Alt(logic.both(undecided, decides), alt.value))
@@ -88,7 +91,7 @@ def _boolean(run: Run, node: ast.BoolOp) -> Value:
 
 
 def _constant(run: Run, node: ast.Constant) -> Value:
-    return none_at(run.site(node)) if node.value is None else Const(node.value)
+    return run.none(node) if node.value is None else Const(node.value)
 
 
 def _unary(run: Run, node: ast.UnaryOp) -> Value:

@@ -100,7 +100,7 @@ _WAY_IN = {Kind.LOADER: "batch_sampler", Kind.BATCH_SAMPLER: "sampler"}
 
 
 def _spell(run: Run, frame: Frame, sampler: Object) -> tuple[str, bool] | None:
-    reach = [(spelling, value) for spelling, value in spellings.within_reach(frame) if value.weight is Weight.CARGO]
+    reach = list(spellings.within_reach(frame, lambda value: value.weight is Weight.CARGO))
     for route in ((), ("sampler",), ("batch_sampler", "sampler")):
         for spelling, value in reach:
             held = _follow(run, value, route, frame.born)

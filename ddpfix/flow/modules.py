@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -25,15 +26,12 @@ class Module:
         self.path = path
         self.text = text
         self.tree = tree
+        self._parents: dict[ast.AST, ast.AST] = {}
         self._words: dict[ast.AST, frozenset[str]] = {}
 
     @cached_property
     def lines(self) -> list[str]:
         return self.text.split("\n")
-
-    @cached_property
-    def parents(self) -> dict[ast.AST, ast.AST]:
-        return {child: parent for parent in ast.walk(self.tree) for child in ast.iter_child_nodes(parent)}
 
     @cached_property
     def runs_settings(self) -> bool:
@@ -51,9 +49,30 @@ class Module:
             found = self._words[node] = frozenset(_WORD.findall(self.lines_of(node)))
         return found
 
+    def nodes_near(self, text: str) -> Iterator[ast.AST]:
+        """The nodes whose lines hold some text, and their parts that have no place. Faster than walking the tree."""
+        numbers = [number for number, line in enumerate(self.lines, 1) if text in line]
+        pending: list[ast.AST] = [self.tree] if numbers else []
+        while pending:
+            node = pending.pop()
+            yield node
+            pending += [child for child in self._children(node) if _spans_one_of(child, numbers)]
+
+    def _children(self, node: ast.AST) -> list[ast.AST]:
+        children = list(ast.iter_child_nodes(node))
+        self._parents.update(dict.fromkeys(children, node))
+        return children
+
+    def parent(self, node: ast.AST) -> ast.AST:
+        """The node above. It is found by going down from the top, since most of a file is never asked about."""
+        pending: list[ast.AST] = [self.tree]
+        while node not in self._parents:
+            pending += [child for child in self._children(pending.pop()) if _spans_one_of(child, [span_of(node).line])]
+        return self._parents[node]
+
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        while node in self.parents:
-            node = self.parents[node]
+        while node is not self.tree:
+            node = self.parent(node)
             yield node
 
     def statement_of(self, node: ast.AST) -> ast.stmt:
@@ -64,7 +83,7 @@ class Module:
 
     def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
         """The list of statements that holds this one."""
-        return next(block for block in blocks(self.parents[statement]) if statement in block)
+        return next(block for block in blocks(self.parent(statement)) if statement in block)
 
 
 class Site(NamedTuple):
@@ -79,6 +98,15 @@ class Site(NamedTuple):
 def span_of(node: ast.AST) -> Span:
     place = vars(node)
     return Span(place["lineno"], place["col_offset"], place["end_lineno"], place["end_col_offset"])
+
+
+def _spans_one_of(node: ast.AST, lines: list[int]) -> bool:
+    place = vars(node)
+    if "lineno" not in place:
+        return True
+    decorators = place.get("decorator_list")
+    index = bisect_left(lines, decorators[0].lineno if decorators else place["lineno"])
+    return index < len(lines) and lines[index] <= place["end_lineno"]
 
 
 def holds(outer: ast.AST, inner: ast.AST) -> bool:

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ddpfix.flow.conditions import NEVER, Cond
 from ddpfix.flow.state import Frame, Run
 from ddpfix.flow.values import Object, Value, alts_of
 
 
-def within_reach(frame: Frame) -> Iterator[tuple[str, Value]]:
-    """The variables in scope, nearest first, and the fields of `self`."""
-    hidden: set[object] = set()
+def within_reach(frame: Frame, is_wanted: Callable[[Value], bool]) -> Iterator[tuple[str, Value]]:
+    """The wanted ones among the variables in scope, nearest first, and among the fields of `self`."""
+    inner: list[Frame] = []
     scope: Frame | None = frame
     while scope:
         for name, value in list(scope.fields.items()):
-            if name not in hidden and isinstance(name, str):
+            if name == "self" and isinstance(value, Object):
+                fields = value.fields.items()
+                yield from ((f"self.{key}", held) for key, held in fields if is_wanted(held) and str(key).isidentifier())
+            elif isinstance(name, str) and is_wanted(value) and not any(_hides(local, name) for local in inner):
                 yield name, value
-                if name == "self" and isinstance(value, Object):
-                    fields = value.fields.items()
-                    yield from ((f"self.{key}", held) for key, held in fields if str(key).isidentifier())
-        hidden |= scope.fields.keys()
-        if scope.function:
-            # A local that is assigned further down hides the outer name already.
-            text = scope.module.lines_of(scope.function.node)
-            hidden |= {word for word in scope.module.words(scope.function.node) if f" {word} = " in text}
+        inner.append(scope)
         scope = scope.outer
+
+
+def _hides(frame: Frame, name: str) -> bool:
+    """A local hides an outer name even before it is assigned."""
+    return name in frame.fields or (frame.function is not None and f" {name} = " in frame.module.lines_of(frame.function.node))
 
 
 def options(run: Run, value: Value, path: Cond) -> list[Value]:
@@ -33,8 +34,8 @@ def options(run: Run, value: Value, path: Cond) -> list[Value]:
 
 
 def of_accelerator(run: Run) -> str | None:
-    for spelling, value in within_reach(run.frame):
+    def is_accelerator(value: Value) -> bool:
         held = options(run, value, run.path)
-        if held and all(isinstance(one, Object) and one.maker.endswith(".Accelerator") for one in held):
-            return spelling
-    return None
+        return bool(held) and all(isinstance(one, Object) and one.maker.endswith(".Accelerator") for one in held)
+
+    return next((spelling for spelling, _ in within_reach(run.frame, is_accelerator)), None)

@@ -27,6 +27,8 @@ from ddpfix.flow.values import (
     Const,
     Container,
     Function,
+    Kind,
+    Mark,
     Object,
     Partial,
     Trail,
@@ -35,6 +37,7 @@ from ddpfix.flow.values import (
     Wrapped,
     data,
     is_missing,
+    marked,
 )
 
 if TYPE_CHECKING:
@@ -42,6 +45,8 @@ if TYPE_CHECKING:
     from ddpfix.flow.relevance import Relevance
 
 _MOST_ALTS = {Weight.NONE: 5, Weight.FLAG: 10, Weight.CARGO: 24}
+_MOST_NODES = {Weight.NONE: 80, Weight.FLAG: 200, Weight.CARGO: 1000}
+"""What one operation on a choice may cost, before its result is taken to be unknown."""
 
 
 class Frame(Object):
@@ -117,9 +122,10 @@ class Run:
     journal: list[tuple[Object, Hashable, Value | None]] = field(default_factory=list)
     scopes: dict[Module, Frame] = field(default_factory=dict)
     environment: Object = field(default_factory=Object)
+    blends: dict[Hashable, Object] = field(default_factory=dict)
     inner_reads: set[ast.AST] = field(default_factory=set)
-    repeats: Counter[Hashable] = field(default_factory=Counter)
-    """How often each costly call has been interpreted."""
+    spent: Counter[Hashable] = field(default_factory=Counter)
+    """How many statements each kind of call has cost so far."""
     visited: set[ast.AST] = field(default_factory=set)
     """The functions that have been interpreted."""
     explored: set[Path] = field(default_factory=set)
@@ -135,6 +141,11 @@ class Run:
 
     def site(self, node: ast.AST) -> Site:
         return Site(self.frame.module, node)
+
+    def none(self, node: ast.AST) -> Const:
+        made = Const(None)
+        made.site, made.born = self.site(node), self.path
+        return made
 
     def record(self, fact: Fact) -> None:
         self.episode.facts.append(fact)
@@ -197,11 +208,15 @@ class Run:
         if type(value) is not Choice:
             return test(value)
         logic, found = self.logic, NEVER
+        limit = logic.size + _MOST_NODES[value.weight]
         for alt in value.alts:
             found = logic.either(found, logic.both(alt.when, test(alt.value)))
+            if logic.size > limit:
+                return logic.atom(Sort.LAUNCH)
         return found
 
     def flag(self, when: Cond) -> Value:
+        when = self.logic.given(when, self.path)
         if when in (ALWAYS, NEVER):
             return TRUE if when else FALSE
         otherwise = self.logic.negate(when)
@@ -214,21 +229,33 @@ class Run:
     def choose(self, options: Iterable[Alt]) -> Value:
         """Make one value of several, flattening choices and merging what is the same."""
         alts: list[Alt] = []
+        options, size = list(options), self.logic.size
         for option in options:
             if type(option.value) is Choice:
                 for alt in option.value.alts:
                     self._include(alts, Alt(self.logic.both(option.when, alt.when), alt.value, alt.trail))
             else:
                 self._include(alts, option)
+        if len(alts) > 1:
+            alts = self._blend(alts)
         if not alts:
             return data()
         if len(alts) == 1 and type(alts[0].value) is not Wrapped:
             return alts[0].value
         weight = self._weigh(alts)
         marks = NO_MARKS.union(*(alt.value.marks for alt in alts))
+        if self.logic.size - size > _MOST_NODES[weight]:
+            return self._give_up(weight, marks)
         if len(alts) > _MOST_ALTS[weight]:
             alts = self._widen(alts, _MOST_ALTS[weight] - 2)
         return Choice(alts, weight, marks)
+
+    def _give_up(self, weight: Weight, marks: frozenset[Mark]) -> Value:
+        if weight is Weight.CARGO:
+            self.limits[f"{self.frame.module.path.name}: a value was dropped, as its conditions grew too large"] = None
+        unknown = data(marks=marks)
+        unknown.is_launch_like = weight is not Weight.NONE
+        return unknown
 
     def _include(self, alts: list[Alt], new: Alt) -> None:
         if new.when == NEVER:
@@ -238,6 +265,25 @@ class Run:
                 alts[index] = Alt(self.logic.either(old.when, new.when), old.value, old.trail or new.trail)
                 return
         alts.append(new)
+
+    def _blend(self, alts: list[Alt]) -> list[Alt]:
+        """Make one unknown of several: telling them apart would only make conditions grow."""
+        bland = [alt for alt in alts if _is_bland(alt.value)]
+        objects = [alt.value for alt in bland if isinstance(alt.value, Object)]
+        if len(bland) < 2 or not objects:
+            return alts
+        key = tuple(alt.value.value if isinstance(alt.value, Const) else alt.value for alt in bland)
+        if key not in self.blends:
+            blend = self.blends[key] = marked(Object(objects[0].label), NO_MARKS.union(*(o.marks for o in objects)))
+            blend.site, blend.born = objects[0].site, NEVER
+            blend.is_option = any(one.is_option for one in objects)
+            blend.is_launch_like = any(one.is_launch_like for one in objects)
+            for one in objects:
+                blend.born = self.logic.either(blend.born, one.born)
+        when = NEVER
+        for alt in bland:
+            when = self.logic.either(when, alt.when)
+        return [Alt(when, self.blends[key]), *(alt for alt in alts if alt not in bland)]
 
     def _weigh(self, alts: list[Alt]) -> Weight:
         weight = max(alt.value.weight for alt in alts)
@@ -306,6 +352,14 @@ class Run:
                 holder.fields.pop(key, None)
             else:
                 holder.fields[key] = old
+
+
+def _is_bland(value: Value) -> bool:
+    if type(value) is Const:
+        return value.value not in (None, -1, 0, 1)
+    if type(value) is not Object or value.cls or value.defaults or value.is_model or value.is_frozen:
+        return False
+    return value.kind in (Kind.UNKNOWN, Kind.INSTANCE) and not value.hot and (not value.weight or bool(value.marks))
 
 
 def _same(a: Value, b: Value) -> bool:

@@ -13,7 +13,7 @@ from ddpfix.flow.conditions import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Co
 from ddpfix.flow.facts import Access, Effect
 from ddpfix.flow.modules import SHORT_TRY, Def, catches, last_name
 from ddpfix.flow.state import Attempt, Run
-from ddpfix.flow.values import FALSE, Alt, Const, Function, Kind, Object, Seq, Value, data, none_at, possible
+from ddpfix.flow.values import FALSE, Alt, Const, Function, Kind, Object, Seq, Value, data, possible
 
 
 def run_block(run: Run, block: list[ast.stmt]) -> None:
@@ -79,7 +79,7 @@ def _matches(run: Run, subject: Value, pattern: ast.pattern) -> Cond:
 
 
 def _return(run: Run, node: ast.Return) -> None:
-    value = expressions.evaluate(run, node.value) if node.value else none_at(run.site(node))
+    value = expressions.evaluate(run, node.value) if node.value else run.none(node)
     run.frame.returns.append(Alt(run.path, value))
     run.frame.exits += 1
     run.path = NEVER

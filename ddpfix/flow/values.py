@@ -48,6 +48,8 @@ class Value:
     weight = Weight.NONE
     marks = NO_MARKS
     site: Site | None = None
+    born = ALWAYS
+    """The path on which it was made. A store in it on that same path replaces the old value outright."""
 
 
 class Const(Value):
@@ -93,8 +95,6 @@ class Object(Value):
     cls: Class | None = None
     maker = ""
     """The dotted name of the library callable that returned it."""
-    born = ALWAYS
-    """The path on which it was made. A store on that same path replaces the old value outright."""
     is_option = True
     is_launch_like = False
     is_model = False
@@ -277,12 +277,6 @@ def alts_of(value: Value) -> list[Alt]:
 
 def possible(value: Value) -> Iterator[Value]:
     return (alt.value for alt in alts_of(value) if alt.when != NEVER)
-
-
-def none_at(site: Site) -> Const:
-    made = Const(None)
-    made.site = site
-    return made
 
 
 def is_none(value: Value) -> bool:

@@ -73,11 +73,10 @@ def _lacking(evidence: Evidence, use: Use) -> list[Alt]:
 def _fails(evidence: Evidence, use: Use) -> Cond:
     if excuses.is_handled(use.place, "AttributeError", skipping_is_meant=use.name == "module"):
         return NEVER
-    if excuses.may_be_guarded_by_caller(evidence, use.place):
-        return NEVER
     cause = evidence.any_of(alt.when for alt in _lacking(evidence, use))
     wraps = [layer.born for layer in weights.parallel_layers(use.subject)]
-    return evidence.witness(use.place, cause, related=wraps, firm=ALWAYS & ~SINGLE if wraps else NEVER)
+    worlds = evidence.witness(use.place, cause, related=wraps, firm=ALWAYS & ~SINGLE if wraps else NEVER)
+    return worlds if worlds and not excuses.may_be_guarded_by_caller(evidence, use.place) else NEVER
 
 
 def _describe(evidence: Evidence, visits: Sequence[Use], wrappers: list[Wrapped], use: Use, worlds: Cond) -> Finding:
@@ -99,7 +98,7 @@ def _describe(evidence: Evidence, visits: Sequence[Use], wrappers: list[Wrapped]
 
 def _is_a_test(site: Site) -> bool:
     """As in `if getattr(model, "module"):`, where the default was forgotten."""
-    return isinstance(site.node, ast.Call) and vars(site.module.parents[site.node]).get("test") is site.node
+    return isinstance(site.node, ast.Call) and vars(site.module.parent(site.node)).get("test") is site.node
 
 
 def _unwrap(evidence: Evidence, visits: Sequence[Use]) -> Remedy:

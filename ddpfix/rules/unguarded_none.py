@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow import naming
@@ -104,9 +105,10 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
     def names_the_object(atom: Atom) -> bool:
         return not words.isdisjoint(naming.pieces(atom.label))
 
-    worlds = evidence.witness(use.place, logic.both(missing, _left_to_rank_zero(evidence, use)), doubts=names_the_object)
+    witness = partial(evidence.witness, use.place, related=[o.born for o in possible(use.subject)], doubts=names_the_object)
+    worlds = witness(logic.both(missing, _left_to_rank_zero(evidence, use)))
     if _is_ema(use):
-        worlds |= evidence.witness(use.place, _turned_off(evidence, use, missing), doubts=names_the_object)
+        worlds |= witness(_turned_off(evidence, use, missing))
     errors = ("AttributeError", "TypeError", "NameError", "UnboundLocalError")
     if not worlds or excuses.is_handled(use.place, *errors, skipping_is_meant=True):
         return NEVER

@@ -112,8 +112,8 @@ def _classes_asked(evidence: Evidence, use: Use) -> list[Value]:
         return list(wrapping.classes_in(use.other))
     # `type(model) is Net`, or `type(model).__name__ == "Net"`
     module, node = use.place.site
-    above = module.parents[node]
-    above = module.parents[above] if isinstance(above, ast.Attribute) and above.attr == "__name__" else above
+    above = module.parent(node)
+    above = module.parent(above) if isinstance(above, ast.Attribute) and above.attr == "__name__" else above
     found: list[Value | None] = []
     for part in ast.walk(above.comparators[0]) if isinstance(above, ast.Compare) else ():
         if isinstance(part, ast.Name):

@@ -77,10 +77,10 @@ def _is_rebound(module: Module, name: str) -> bool:
 
 def is_discarded(site: Site) -> bool:
     """Whether an expression is a statement of its own."""
-    return isinstance(site.module.parents.get(site.node), ast.Expr)
+    return isinstance(site.module.parent(site.node), ast.Expr)
 
 
 def call_around(site: Site) -> ast.Call | None:
     """The call whose callee this is."""
-    parent = site.module.parents.get(site.node)
+    parent = site.module.parent(site.node)
     return parent if isinstance(parent, ast.Call) and parent.func is site.node else None

@@ -95,7 +95,7 @@ class Evidence:
         atoms, assumption, count = logic.support(about), place.ruled_out, 0
         while assumption and count < _MOST_ASSUMPTIONS:
             when, assumption = assumption
-            if logic.worlds[when] != ALWAYS or logic.top(when) in atoms or logic.support(when) <= atoms:
+            if (when <= ALWAYS or logic.top(when) in atoms) and logic.both(when, about):
                 viable, count = logic.without(viable, when), count + 1
         return viable
 

@@ -69,7 +69,7 @@ def calls_of(evidence: Evidence, function: Function) -> Iterator[tuple[Module, a
         users = codebase.users_of(function.module, [function.owner.label if function.owner else name])
         paths = [path for path in paths if path in users or path == function.module.path]
     for module in filter(None, map(codebase.module, paths)):
-        for node in ast.walk(module.tree):
+        for node in module.nodes_near(f"{name}("):
             if isinstance(node, ast.Call) and last_name(node.func) == name and not isinstance(node.func, ast.Call):
                 receiver = last_name(node.func.value) if isinstance(node.func, ast.Attribute) else ""
                 is_library = re.search(rf"^import .*\b{receiver}\b", module.text, re.MULTILINE) if receiver else None

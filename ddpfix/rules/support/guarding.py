@@ -68,7 +68,7 @@ def _obstacle(evidence: Evidence, uses: Sequence[Use], statement: ast.stmt, is_b
 def own_calls(module: Module, subject: ast.expr, statement: ast.stmt) -> list[ast.Call] | None:
     """The calls on `subject`, if all that the statement does is to call it or to store in it; else None."""
     calls, top = [], subject
-    while isinstance(parent := module.parents[top], ast.Attribute | ast.Subscript | ast.Call):
+    while isinstance(parent := module.parent(top), ast.Attribute | ast.Subscript | ast.Call):
         if top is not (parent.func if isinstance(parent, ast.Call) else parent.value):
             break
         calls += [parent] if isinstance(parent, ast.Call) else []

@@ -178,6 +178,6 @@ def is_scripted(evidence: Evidence, site: Site) -> bool:
     if decorators & {"script", "script_method", "export"}:
         return True
     in_reach = function.name == "forward" or "property" in decorators
-    owner = site.module.parents[function]
+    owner = site.module.parent(function)
     is_module = isinstance(owner, ast.ClassDef) and any(last_name(base) == "Module" for base in owner.bases)
     return in_reach and is_module and bool(evidence.codebase.containing("jit.script("))
