@@ -36,6 +36,7 @@ def environment(launch: settings.Settings) -> dict[str, str]:
         for name, value in os.environ.items()
         if name not in _INHERITED and not name.startswith(_INHERITED_PREFIXES)
     }
+    kept.pop("ACCELERATE_DEBUG_MODE", None)  # It checks which device each tensor is on.
     return {
         **kept,
         **trackers.offline_variables(launch.temporary),

@@ -31,8 +31,8 @@ class History:
 
     @property
     def is_over(self) -> bool:
-        if isinstance(self.fault, Process) and self.fault.status is not None:
-            return True
+        if isinstance(self.fault, Process):  # Its traceback is printed as it ends, or by the process that spawned it.
+            return self.first_ancestor(self.fault).status is not None
         if isinstance(self.fault, Stall):  # The last word is still to come only from a rank that is on its way out.
             called = {call.process for call in self.fault.calls}
             return all(each in called or self.channels.waiting_in(each) for each in self.ranks if each.status is None)
@@ -52,6 +52,10 @@ class History:
     def activity(self) -> str:
         steps = self.comparison.steps_compared
         return f"{steps} optimizer steps" if steps > 1 else "" if self.processes else "starting"
+
+    def first_ancestor(self, process: Process) -> Process:
+        """The process that the launch started, into whose log this one writes."""
+        return self.first_ancestor(self.processes[process.parent]) if process.parent in self.processes else process
 
     def add(self, event: dict[str, Any]) -> None:
         fault = self._apply(event, self.processes.get(event.get("process", event["pid"])))

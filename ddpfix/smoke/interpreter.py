@@ -54,6 +54,8 @@ def find_interpreter(python: str, plan: Plan) -> Interpreter:
         where = "is not an executable file" if os.sep in python else "is not on PATH"
         raise InputError(f"`{python}` {where}; name the Python of your training environment with --python")
     top_module = plan.script.partition(".")[0] if plan.is_module else ""
+    if top_module == "torch":
+        raise InputError("name the training script itself: `--launch ddp` starts torch's launcher for it")
     facts = _probe(found, top_module)
     if tuple(facts["version"]) < OLDEST_PYTHON:
         raise InputError(f"{found} is Python {_dotted(facts['version'])}; a rehearsal needs 3.8 or later")

@@ -21,10 +21,12 @@ from ddpfix.smoke.history import History
 from ddpfix.smoke.interpreter import Interpreter
 from ddpfix.smoke.outcome import Outcome, Verdict
 from ddpfix.smoke.plan import Plan
+from ddpfix.smoke.process import Process
 from ddpfix.smoke.stacks import Stacks
 from ddpfix.smoke.stage.settings import Settings
 
 _POLL_S = 0.02
+_LONGEST_TEMPORARY = 45
 _SETTLING_S = 2
 """After a fault, the time that the ranks get to reach their next collective, or to print their traceback."""
 
@@ -39,7 +41,7 @@ def rehearse(plan: Plan, launch: Launch, python: Interpreter, logs: Path, progre
         gpus=plan.gpus(launch),
         batches=plan.batches,
         start_folder=os.getcwd(),
-        scratch=os.path.realpath(tempfile.mkdtemp(prefix="ddpfix-")),
+        scratch=_new_scratch(),
         logs=str(logs / launch),
         libraries=python.libraries,
         own_code=python.own_code,
@@ -50,7 +52,14 @@ def rehearse(plan: Plan, launch: Launch, python: Interpreter, logs: Path, progre
         if history.torch_error:
             raise InputError(f"torch cannot be used in {python.executable}: {history.torch_error}")
         judged = verdict.judge(history, plan, launch, Stacks(settings))
-    return Outcome(launch, judged, time.monotonic() - started, _log_for(judged, settings))
+    return Outcome(launch, judged, time.monotonic() - started, _log_for(judged, history, settings))
+
+
+def _new_scratch() -> str:
+    """It holds the sockets of DataLoader workers, whose paths may have little more than 100 bytes."""
+    is_too_long = len(os.fsencode(os.path.realpath(tempfile.gettempdir()))) > _LONGEST_TEMPORARY
+    parent = "/tmp" if is_too_long and os.access("/tmp", os.W_OK) else None
+    return os.path.realpath(tempfile.mkdtemp(prefix="ddpfix-", dir=parent))
 
 
 @contextmanager
@@ -108,6 +117,7 @@ def _replay(journal: BinaryIO, history: History) -> None:
             journal.seek(-len(line), os.SEEK_CUR)
 
 
-def _log_for(judged: Verdict, settings: Settings) -> Path:
-    of_rank = Path(settings.log_file(judged.rank or 0))
+def _log_for(judged: Verdict, history: History, settings: Settings) -> Path:
+    rank = history.first_ancestor(history.fault).rank if isinstance(history.fault, Process) else judged.rank
+    of_rank = Path(settings.log_file(rank or 0))
     return of_rank if of_rank.exists() else Path(settings.log_file())

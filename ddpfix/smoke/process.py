@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -51,4 +52,6 @@ class Process:
 
     @property
     def has_failed(self) -> bool:
-        return self.own_error is not None or (bool(self.status) and not self.lost_peer)
+        """A helper may end with any status, and SIGTERM is how a parent stops a child."""
+        died = self.rank is not None and self.status not in (None, 0, -signal.SIGTERM)
+        return self.own_error is not None or (died and not self.lost_peer)

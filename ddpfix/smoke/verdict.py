@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 from dataclasses import replace
 
@@ -14,13 +15,14 @@ from ddpfix.smoke.plan import Plan
 from ddpfix.smoke.process import Error, Process
 from ddpfix.smoke.stacks import Stacks
 
+_NO_RANK = r"KeyError: '(LOCAL_RANK|RANK|WORLD_SIZE)'|environment variable \w+ expected"
 _ERRORS_OF_A_SHORT_PASS = ("ZeroDivisionError", "IndexError", "StopIteration", "AssertionError", "ValueError")
 
 
 def judge(history: History, plan: Plan, launch: Launch, stacks: Stacks) -> Verdict:
     match history.fault:
         case Process() as process:
-            verdict = _failure(process, stacks)
+            verdict = _failure_of_a_child(process, history) or _failure(process, stacks)
         case Stall() as stall:
             verdict = _stalled(stall, history, stacks)
         case Drift() as drift:
@@ -29,12 +31,20 @@ def judge(history: History, plan: Plan, launch: Launch, stacks: Stacks) -> Verdi
             verdict = _ended(history, launch)
         case None:
             verdict = _out_of_time(history, plan, stacks)
-    if verdict.result == "crash" and history.shortened and verdict.message.startswith(_ERRORS_OF_A_SHORT_PASS):
-        hint = f"Each pass over a DataLoader ended after {plan.batches}. If the script needs more, raise `--batches`."
-        return replace(verdict, hint=hint)
-    if verdict.result == "crash" and "environment variable RANK expected" in verdict.message:
-        return replace(verdict, hint="If the script is written for torchrun alone, rehearse it with `--launch ddp`.")
-    return verdict
+    return (
+        replace(verdict, hint=_hint(verdict.message, history, plan, launch)) if verdict.result == "crash" else verdict
+    )
+
+
+def _hint(message: str, history: History, plan: Plan, launch: Launch) -> str:
+    """For a crash that may come of how the rehearsal was asked for."""
+    if launch != "ddp" and re.search(_NO_RANK, message):
+        return "If the script is written for torchrun alone, rehearse it with `--launch ddp`."
+    if launch == "ddp" and any(process.parent in history.processes for process in history.ranks):
+        return "If the script starts its own ranks, rehearse it with `--launch single,dp`."
+    if history.shortened and message.startswith(_ERRORS_OF_A_SHORT_PASS):
+        return f"Passes over a DataLoader were cut to `--batches {plan.batches}`. The script may need more."
+    return ""
 
 
 def _raised(error: Error, rank: int | None) -> Verdict:
@@ -50,6 +60,15 @@ def _failure(process: Process, stacks: Stacks) -> Verdict:
     return Verdict(
         "crash", _death(status), process.rank, stacks.place_of(process) if status < 0 else process.last_place
     )
+
+
+def _failure_of_a_child(parent: Process, history: History) -> Verdict | None:
+    """For a script that starts itself again with `subprocess`: the child's error says more than its exit status."""
+    if parent.error and parent.error.message.startswith("subprocess.CalledProcessError"):
+        for process, error in reversed(history.stray_errors):
+            if process is None and error.place:
+                return _raised(error, None)
+    return None
 
 
 def _death(status: int) -> str:
@@ -102,6 +121,8 @@ def _ended(history: History, launch: Launch) -> Verdict:
     for process in history.processes.values():
         if process.error:  # It lost a peer that the journal does not know.
             return _raised(process.error, process.rank)
+        if history.status and process.status and process.rank is not None:
+            return Verdict("crash", _death(process.status), process.rank)
     if history.status:
         reason = history.stray_errors[-1][1].message if history.stray_errors else _death(history.status)
         return Verdict("unsupported", f"the launch failed outside the script: {reason}")
@@ -128,7 +149,7 @@ def _what_was_shown(history: History, launch: Launch) -> str:
 
 def _out_of_time(history: History, plan: Plan, stacks: Stacks) -> Verdict:
     for process, error in history.stray_errors:
-        if process:  # Most likely, the script waits for the thread that died.
+        if process and error.place:  # Most likely, the script waits for the thread that died.
             return _raised(error, process.rank)
     working = [process for process in history.ranks if process.status is None] or history.running
     calls = [call for process in working if (call := history.channels.waiting_in(process))]

@@ -11,7 +11,6 @@ import sys
 import tempfile
 import textwrap
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -88,20 +87,8 @@ class Theatre:
         return self.show("--format", "json", *words, **options)
 
 
-@contextmanager
-def _new_theatre() -> Iterator[Theatre]:
-    # Not under pytest's own folder, whose path can be too long for the sockets of a DataLoader's workers.
-    with tempfile.TemporaryDirectory() as folder:
-        yield Theatre(Path(folder).resolve())
-
-
 @pytest.fixture
 def theatre() -> Iterator[Theatre]:
-    with _new_theatre() as new:
-        yield new
-
-
-@pytest.fixture(scope="module")
-def shared_theatre() -> Iterator[Theatre]:
-    with _new_theatre() as new:
-        yield new
+    # Not under pytest's own folder, whose path is so long that ddpfix would put its scratch space elsewhere.
+    with tempfile.TemporaryDirectory() as folder:
+        yield Theatre(Path(folder).resolve())

@@ -61,6 +61,7 @@ def test_ways_to_end(theatre, source, result, message):
         (["missing.py"], "missing.py: no such file"),
         (["."], "is a folder"),
         (["-m", "missing"], "no module named `missing`"),
+        (["-m", "torch.distributed.run", "train.py"], "name the training script itself"),
         (["--launch", "single,fsdp", "train.py"], "'fsdp' is not one of single, dp, ddp"),
         (["--launch", "", "train.py"], "is not one of"),
         (["--ranks", "1", "train.py"], "--ranks"),
@@ -102,6 +103,11 @@ def test_a_failure_shows_its_line_and_the_end_of_the_log(theatre):
     assert "rank 0 at train.py:3\n    3 │ open('missing.yaml')" in run.stdout
     assert "step 99." in run.stdout and "step 1." not in run.stdout
     assert "stage" not in run.log("single") and "ddpfix_enter" not in run.log("single")
+
+
+def test_a_script_for_torchrun_alone_gets_a_hint(theatre):
+    theatre.write("train.py", "import os\nos.environ['LOCAL_RANK']")
+    assert "rehearse it with `--launch ddp`" in theatre.show("--launch", "single", "train.py").stdout
 
 
 def test_a_crash_comes_with_the_finding_on_its_line(theatre):

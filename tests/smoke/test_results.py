@@ -121,6 +121,36 @@ def test_crash_in_a_loaders_worker_points_into_the_dataset(theatre):
     assert (*where(launch), launch["message"]) == ("crash", 0, "data/labels.py", 3, "KeyError: 'cat'")
 
 
+def test_crash_in_a_process_that_the_script_starts_again(theatre):
+    theatre.write(
+        "train.py",
+        """
+        import subprocess, sys
+        if sys.argv[1:]:
+            raise KeyError("in the child")
+        subprocess.run([sys.executable, __file__, "again"], check=True)
+        """,
+    )
+    launch = theatre.run("--launch", "single", "train.py").only
+    assert (launch["result"], launch["line"], launch["message"]) == ("crash", 3, "KeyError: 'in the child'")
+
+
+def test_a_helper_that_fails_or_is_stopped_is_no_crash(theatre):
+    theatre.write(
+        "train.py",
+        """
+        import multiprocessing, subprocess, sys, time
+        subprocess.run([sys.executable, "-c", "1 / 0"])
+        helper = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
+        helper.start()
+        time.sleep(0.3)
+        helper.kill()
+        helper.join()
+        """,
+    )
+    assert theatre.run("--launch", "single", "train.py").results == ["ok"]
+
+
 def test_hang_in_different_collectives(theatre, on_two_ranks):
     run = on_two_ranks(
         """

@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any, Iterator
 
 from . import journal, places, settings
+from .files import layers
 from .patching import Function, wrap
 
 _LOST_PEER = r"Connection (closed|reset) by peer|Broken pipe.*gloo|gloo.*(Broken pipe|[Ss]ocket (unexpectedly )?closed)"
@@ -75,6 +76,7 @@ def summary(error: BaseException) -> str:
     if isinstance(error, SyntaxError):
         return f"{type(error).__name__}: {error.msg}"
     text = "".join(traceback.format_exception_only(type(error), error)).strip()
+    text = text.replace(layers.UPPER, "").replace(layers.NOWHERE, "")  # As the script knows the paths.
     if "Original Traceback" in text:  # A worker's error, raised again with its traceback as the text.
         return re.split(r"\n  .*(?=\n\S)", text)[-1].strip()
     return text

@@ -80,4 +80,5 @@ def _file_out_of_reach(text: str) -> str | None:
         return None
     if not re.search(r"(?i)no such file|(unable to|cannot|could not|failed to) (open|create)|non-zero exit", text):
         return None
-    return next((word for word in re.findall(r"[\w./~+=-]*[/.][\w./~+=-]+", text) if layers.is_held_apart(word)), None)
+    paths = re.findall(r"[\w./~+=-]*[/.][\w./~+=-]+", text)
+    return next((path for path in paths if not path.startswith(layers.SCRATCH) and layers.is_held_apart(path)), None)

@@ -20,9 +20,9 @@ def install() -> None:
 
 def _install_in_torch(torch: ModuleType) -> None:
     from . import loaders
-    from .gpu import amp, compiler, data_parallel, placement, queries, tensors, whereabouts
+    from .gpu import amp, compiler, data_parallel, pinning, placement, queries, tensors, whereabouts
 
-    for part in (queries, placement, tensors, whereabouts, amp, compiler, data_parallel, loaders):
+    for part in (queries, placement, tensors, whereabouts, pinning, amp, compiler, data_parallel, loaders):
         part.install()
     if torch.distributed.is_available():
         from .ranks import collectives, ddp, gloo, groups, rendezvous, sharding, sync_batch_norm

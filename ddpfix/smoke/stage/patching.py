@@ -33,6 +33,25 @@ class _BuiltinStandIn:
         return BuiltinFunctionType  # torch._dynamo checks this as it is imported.
 
 
+def lookalike(real: type, construct: Function) -> type:
+    """A class that passes for `real`, but is constructed in another way."""
+
+    class Lookalike(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return construct(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, real)
+
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or other is real
+
+        def __hash__(cls) -> int:
+            return hash(real)
+
+    return Lookalike(real.__name__, (), {"__module__": real.__module__})
+
+
 def wrap(owner: Any, name: str, replacement: Function) -> None:
     """Make `owner.name(...)` call `replacement(original, ...)`. A name that this version lacks is passed over."""
     original = getattr(owner, name, None)
@@ -42,6 +61,9 @@ def wrap(owner: Any, name: str, replacement: Function) -> None:
     def call(*args: Any, **kwargs: Any) -> Any:
         return replacement(original, *args, **kwargs)
 
+    if isinstance(original, type):
+        setattr(owner, name, lookalike(original, call))
+        return
     stand_in: Any = _BuiltinStandIn(call) if isinstance(original, BuiltinFunctionType) else call
     functools.update_wrapper(stand_in, original)
     if isinstance(owner, ModuleType):  # So that pickle finds it.

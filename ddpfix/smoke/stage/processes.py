@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import faulthandler
 import os
+from functools import partial
 from typing import Any, Mapping
 
 from . import failures, journal, places, settings
@@ -73,7 +74,7 @@ def _run_and_record(function: Function, *args: Any) -> Any:
 def _run_spawned(run: Function, function: Function, index: int, *args: Any) -> None:
     """`mp.spawn` turns a child's error into text and an exit status, so look before it does."""
     announce(index)
-    run(lambda *arguments: _run_and_record(function, *arguments), index, *args)
+    run(partial(_run_and_record, function), index, *args)
 
 
 def _poll(poll: Function, child: Any, *args: Any, **kwargs: Any) -> Any:
@@ -95,7 +96,7 @@ def _start_program(start: Function, child: Any, args: Any, *more: Any, **options
     else:
         options["env"] = {**options["env"], **_stage_variables(options["env"])}
     if options.get("cwd") is not None:
-        options["cwd"] = native.to_read(options["cwd"])
+        options["cwd"] = native.redirected(options["cwd"], native.to_read)
     elif isinstance(args, (list, tuple)) and args and "python" not in os.path.basename(os.fsdecode(args[0])):
         args = [native.as_argument(argument) for argument in args]
     start(child, args, *more, **options)

@@ -65,6 +65,22 @@ def check_factories():
     assert pickle.loads(pickle.dumps(torch.zeros)) is torch.zeros
 
 
+def check_where_tensors_are():
+    x = torch.ones(2).cuda()
+    assert x.is_cuda and (x + 1).device == torch.device("cuda:0") and x.get_device() == 0
+    fetched = x.cpu()
+    x += 1
+    assert fetched.tolist() == [1, 1] and fetched.device.type == "cpu" and fetched.cuda().is_cuda
+
+
+def check_tensors_on_the_host():
+    x, model, saved = torch.ones(2), nn.Linear(2, 2), io.BytesIO()
+    assert x.cuda().is_cuda and not x.is_cuda and x.pin_memory().is_pinned()
+    assert not model.cpu().weight.is_cuda and model.to(0).weight.is_cuda
+    torch.save({"model": model.state_dict()}, saved)
+    assert not torch.load(io.BytesIO(saved.getvalue()), map_location="cpu")["model"]["bias"].is_cuda
+
+
 def check_default_device():
     if MODERN:
         with torch.device("meta"):
@@ -74,14 +90,6 @@ def check_default_device():
         torch.set_default_device("cuda")
         assert torch.ones(2).sum() == 2
         torch.set_default_device(None)
-
-
-def check_where_tensors_are():
-    x = torch.ones(2).cuda()
-    assert x.is_cuda and (x + 1).device == torch.device("cuda:0") and x.get_device() == 0
-    fetched = x.cpu()
-    x += 1
-    assert fetched.tolist() == [1, 1] and fetched.device.type == "cpu" and fetched.cuda().is_cuda
 
 
 def check_old_types():

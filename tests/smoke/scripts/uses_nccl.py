@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from checks import run_all
 from torch import nn
-from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook, bf16_compress_hook
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
@@ -56,6 +56,11 @@ def check_collectives():
     names = [f"from {RANK}"]
     dist.broadcast_object_list(names, src=1, device=torch.device("cuda", RANK))
     assert names == ["from 1"]
+    for gather in ("all_gather_into_tensor", "all_gather_single"):
+        if hasattr(dist, gather):
+            flat = torch.empty(4).cuda()
+            getattr(dist, gather)(flat, torch.full((2, 1), float(RANK)).cuda())
+            assert flat.tolist() == [0, 0, 1, 1]
     if MODERN:
         dist.reduce_scatter_tensor(value, torch.tensor([1.0, 2.0]).cuda())
         assert value.item() == 2 * (RANK + 1)
@@ -114,7 +119,7 @@ def check_accumulation_and_lone_evaluation_of_the_inner_model():
 
 def check_communication_hook():
     model = wrapped()
-    model.register_comm_hook(None, allreduce_hook)
+    model.register_comm_hook(None, bf16_compress_hook if MODERN else allreduce_hook)
     train(model)
     assert is_in_sync(model)
 

@@ -20,6 +20,8 @@ from . import disk
 
 SCRATCH = settings.current().scratch
 UPPER = SCRATCH + "/upper"
+NOWHERE = SCRATCH + "/nowhere"
+"""A folder that does not exist."""
 _DIRECT = (SCRATCH + "/", "/proc/", "/sys/", "/dev/")
 _LIBRARIES = tuple(folder + "/" for folder in settings.current().libraries)
 _MOST_LINKS = 40
@@ -131,10 +133,11 @@ def child(folder: Spot, name: str) -> Spot:
 
 
 def is_held_apart(path: str) -> bool:
-    """Whether the path, or its folder, is one that only the upper layer has."""
+    """Whether the path, or the folder that it names, is one that only the upper layer has."""
     try:
         spot = locate(path)
-        return any(each.upper and not each.lower and not is_direct(each.path) for each in (spot, spot.parent))
+        named = (spot, spot.parent) if "/" in path else (spot,)
+        return any(each.upper and not each.lower and not is_direct(each.path) for each in named)
     except (OSError, ValueError):
         return False
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from contextlib import suppress
 from functools import partial
@@ -12,12 +13,8 @@ from ..patching import Function, when_imported, wrap
 from . import changes, layers
 
 
-def to_read(path: Any) -> Any:
-    try:
-        spot = layers.locate(path)
-    except OSError:
-        return path
-    return path if spot.readable_path == os.path.abspath(path) else spot.readable_path
+def to_read(path: Any) -> str:
+    return layers.locate(path).readable_path
 
 
 def to_write(path: Any) -> str:
@@ -79,6 +76,11 @@ OPENERS = (
     Opener("cv2", "imread", 0, "filename", to_read),
     Opener("h5py", "File.__init__", 1, "name", to_update, "mode"),
     Opener("pyarrow", "memory_map", 0, "path", to_update, "mode"),
+    Opener("pyarrow", "OSFile", 0, "path", to_update, "mode"),
+    Opener("pyarrow.parquet.core", "ParquetWriter.__init__", 1, "where", to_write),
+    Opener("pyarrow.parquet.core", "read_table", 0, "source", to_read),
+    Opener("torchvision.io.image", "write_file", 0, "filename", to_write),
+    Opener("torchvision.io.image", "read_file", 0, "path", to_read),
     Opener("tokenizers", "Tokenizer.save", 1, "path", to_write),
     Opener("tokenizers", "Tokenizer.from_file", 0, "path", to_read),
 )
@@ -107,15 +109,16 @@ def _open(opener: Opener, original: Function, /, *args: Any, **kwargs: Any) -> A
         mode = args[opener.position + 1] if len(args) > opener.position + 1 else kwargs.get(opener.switch)
         redirect = redirect if mode and mode not in ("r", "rb") else to_read
     if len(args) > opener.position:
-        arguments[opener.position] = _redirected(args[opener.position], redirect)
+        arguments[opener.position] = redirected(args[opener.position], redirect)
     elif opener.keyword in kwargs:
-        kwargs[opener.keyword] = _redirected(kwargs[opener.keyword], redirect)
+        kwargs[opener.keyword] = redirected(kwargs[opener.keyword], redirect)
     return original(*arguments, **kwargs)
 
 
-def _redirected(file: Any, redirect: Callable[[Any], Any]) -> Any:
+def redirected(file: Any, redirect: Callable[[Any], Any]) -> Any:
+    if not isinstance(file, (str, os.PathLike)) or re.match(r"(?!file:)\w+://", str(file)):
+        return file
     try:
-        return redirect(file) if isinstance(file, (str, os.PathLike)) else file
-    except OSError as error:
-        error.filename = os.fspath(file)
-        raise
+        return redirect(file)
+    except OSError:  # Its folder is missing. Let the library fail in its own way.
+        return f"{layers.NOWHERE}/{os.path.abspath(file).lstrip('/')}"

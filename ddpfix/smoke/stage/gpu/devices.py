@@ -19,6 +19,8 @@ class _Selection(threading.local):
 
 _selected = _Selection()
 _used_by_pid = 0
+may_default_to_gpu = False
+"""Whether the script has ever made a GPU the place for tensors that are given no device."""
 
 
 def count() -> int:

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from ..patching import Function, pretend, wrap
+from ..patching import Function, lookalike, pretend, wrap
 from ..places import in_users_code, outside_torch
-from . import amp, devices
+from . import amp, devices, pinning, whereabouts
 
 _FILLS = ("empty", "full", "ones", "rand", "randint", "randn", "zeros")
 _FACTORIES = (
@@ -32,7 +32,7 @@ def install() -> None:
     with suppress(ImportError):
         # `with torch.device("meta")` knows the factories by identity: it must see the real ones first.
         importlib.import_module("torch.utils._device")._device_constructors()
-        wrap(torch.utils._device.DeviceContext, "__init__", lambda init, mode, device: init(mode, devices.real(device)))
+        wrap(torch.utils._device.DeviceContext, "__init__", _set_default_device)
     for module, names in ((torch, _FACTORIES), (torch.fft, ("fftfreq", "rfftfreq"))):
         for name in names:
             _wrap_factory(module, name)
@@ -41,9 +41,9 @@ def install() -> None:
     wrap(torch._C._nn, "_parse_to", _parse_to)
     wrap(torch.serialization, "default_restore_location", _restore_on_cpu)
     wrap(torch.jit, "load", _load_script)
-    pretend(torch, outside_torch, {"Generator": _lookalike(torch.Generator, _new_generator)})
+    pretend(torch, outside_torch, {"Generator": lookalike(torch.Generator, _new_generator)})
     if not _takes_a_bare_index():
-        pretend(torch, in_users_code, {"device": _lookalike(torch.device, _new_device)})
+        pretend(torch, in_users_code, {"device": lookalike(torch.device, _new_device)})
 
 
 def _wrap_factory(module: Any, name: str) -> None:
@@ -55,12 +55,21 @@ def _wrap_factory(module: Any, name: str) -> None:
 
 
 def _make(make: Function, /, *args: Any, **options: Any) -> Any:
-    if options:
-        options.pop("pin_memory", None)
-        amp.notice(options.get("dtype"))
-        if "device" in options:
-            options["device"] = devices.real(options["device"])
-    return make(*args, **options)
+    pinning.notice(options.pop("pin_memory", None))
+    amp.notice(options.get("dtype"))
+    device = options.get("device")
+    if device is not None:
+        options["device"] = devices.real(device)
+    made = make(*args, **options)
+    takes_after_another = bool(args) and isinstance(args[0], torch.Tensor)
+    if not takes_after_another and not (devices.may_default_to_gpu if device is None else devices.is_gpu(device)):
+        whereabouts.made_on_host(made)
+    return made
+
+
+def _set_default_device(init: Function, mode: Any, device: Any) -> None:
+    devices.may_default_to_gpu |= devices.is_gpu(device)
+    init(mode, devices.real(device))
 
 
 def _parse_to(parse: Function, *args: Any, **options: Any) -> Any:
@@ -94,22 +103,3 @@ def _new_device(*args: Any, **kwargs: Any) -> torch.device:
     if len(args) == 1 and isinstance(args[0], int):
         return torch.device("cuda", args[0])
     return torch.device(*args, **kwargs)
-
-
-def _lookalike(real: type, construct: Function) -> type:
-    """A class that passes for `real`, but is constructed in another way."""
-
-    class Lookalike(type):
-        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            return construct(*args, **kwargs)
-
-        def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, real)
-
-        def __eq__(cls, other: object) -> bool:
-            return other is cls or other is real
-
-        def __hash__(cls) -> int:
-            return hash(real)
-
-    return Lookalike(real.__name__, (), {"__module__": "torch"})

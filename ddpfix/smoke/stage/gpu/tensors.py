@@ -1,8 +1,7 @@
-"""Moves between devices, pinned memory, and the old types such as `torch.cuda.FloatTensor`."""
+"""Moves between devices, and the old types such as `torch.cuda.FloatTensor`."""
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import torch
@@ -27,13 +26,11 @@ class _CudaTensorType(type):
 
 def install() -> None:
     wrap(torch.Tensor, "cuda", _cuda)
-    wrap(torch.Tensor, "cpu", lambda cpu, tensor, *args, **kwargs: whereabouts.on_host(cpu(tensor, *args, **kwargs)))
+    wrap(torch.Tensor, "cpu", lambda cpu, *args, **kwargs: whereabouts.moved_to_host(cpu(*args, **kwargs)))
     wrap(torch.Tensor, "to", _to)
     wrap(torch.Tensor, "type", _type)
-    wrap(torch.Tensor, "pin_memory", lambda _, tensor, device=None: tensor.clone())
-    warnings.filterwarnings("ignore", "'pin_memory' argument is set as true but no accelerator")
     wrap(torch.Tensor, "record_stream", lambda _, tensor, stream: None)
-    wrap(torch, "set_default_tensor_type", lambda set_default, t: set_default(_real_type(t)))
+    wrap(torch, "set_default_tensor_type", _set_default_type)
     for name in ("UntypedStorage", "TypedStorage", "_UntypedStorage", "_TypedStorage"):
         # As in `map_location=lambda storage, location: storage.cuda(rank)`.
         wrap(getattr(torch.storage, name, None), "cuda", lambda _, storage, *args, **kwargs: storage)
@@ -60,12 +57,17 @@ def _to(to: Function, tensor: Any, *args: Any, **options: Any) -> Any:
     moved = to(tensor, *args, **options)
     amp.notice(moved.dtype)
     if devices.is_gpu(device):
-        return whereabouts.on_gpu(moved)
-    return whereabouts.on_host(moved) if isinstance(device, (str, torch.device)) else moved
+        return whereabouts.moved_to_gpu(moved)
+    return whereabouts.moved_to_host(moved) if isinstance(device, (str, torch.device)) else moved
 
 
 def _type(convert: Function, tensor: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
     return convert(tensor, _real_type(dtype), *args, **kwargs)
+
+
+def _set_default_type(set_default: Function, t: Any) -> None:
+    set_default(_real_type(t))
+    devices.may_default_to_gpu |= _real_type(t) is not t
 
 
 def _real_type(tensor_type: Any) -> Any:

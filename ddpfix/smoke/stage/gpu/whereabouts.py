@@ -1,7 +1,7 @@
 """What the user's code hears when it asks where a tensor is. Libraries hear the truth.
 
 Tensors are not followed through operations. Once a process has used a GPU, all of them seem to be on its current one,
-except those that the user's code has just fetched with `.cpu()` or `.to("cpu")`.
+except those known to be on the host: made without a device, loaded to the CPU, or moved there.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from .. import places
 from ..patching import Function, wrap
 from . import devices
 
-_fetched: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_on_host: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _real_device = torch.Tensor.device.__get__
 _real_is_cuda = torch.Tensor.is_cuda.__get__  # type: ignore[attr-defined]
 
@@ -26,27 +26,58 @@ def install() -> None:
     tensor_class.device = property(_device)
     tensor_class.is_cuda = property(_is_cuda)
     wrap(tensor_class, "get_device", _get_device)
+    wrap(torch, "load", _load)
+    wrap(torch.nn.Module, "to", _move_module)
+    wrap(torch.nn.Module, "cpu", lambda cpu, module: _settle(cpu(module), "cpu"))
+    wrap(torch.nn.Module, "cuda", lambda cuda, module, device=None: _settle(cuda(module, device), "cuda"))
 
 
 def seems_on_gpu(tensor: Any) -> bool:
-    return devices.in_use() and id(tensor) not in _fetched and _real_device(tensor) == devices.CPU
+    return devices.in_use() and id(tensor) not in _on_host and _real_device(tensor) == devices.CPU
 
 
-def on_host(tensor: Any) -> Any:
+def made_on_host(tensor: Any) -> None:
+    if user_is_calling() and isinstance(tensor, torch.Tensor):
+        _on_host[id(tensor)] = tensor
+
+
+def moved_to_host(tensor: Any) -> Any:
     """A tensor that comes from a GPU is a copy, which later steps do not change."""
-    if not (_user_is_calling() and seems_on_gpu(tensor)):
-        return tensor
-    copy = tensor.clone()
-    _fetched[id(copy)] = copy
-    return copy
+    if user_is_calling() and seems_on_gpu(tensor):
+        tensor = tensor.clone()
+        _on_host[id(tensor)] = tensor
+    return tensor
 
 
-def on_gpu(tensor: Any) -> Any:
-    return tensor.clone() if id(tensor) in _fetched else tensor
+def moved_to_gpu(tensor: Any) -> Any:
+    return tensor.clone() if id(tensor) in _on_host else tensor
 
 
-def _user_is_calling() -> bool:
-    return places.in_users_code(next(places.outer_frames()))
+def user_is_calling() -> bool:
+    frame = next(places.outer_frames(), None)
+    return frame is not None and places.in_users_code(frame)
+
+
+def _move_module(to: Function, module: Any, *args: Any, **options: Any) -> Any:
+    return _settle(to(module, *args, **options), options.get("device", args[0] if args else None))
+
+
+def _settle(module: Any, device: Any) -> Any:
+    if devices.is_gpu(device):
+        for tensor in (*module.parameters(), *module.buffers()):
+            _on_host.pop(id(tensor), None)
+    elif str(device) == "cpu":
+        _on_host.update({id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
+    return module
+
+
+def _load(load: Function, f: Any, map_location: Any = None, *args: Any, **options: Any) -> Any:
+    loaded = load(f, map_location, *args, **options)
+    level = [loaded] if str(map_location) == "cpu" else []
+    for _ in range(3):  # A tensor, a state dict, or a checkpoint of state dicts.
+        _on_host.update({id(value): value for value in level if isinstance(value, torch.Tensor)})
+        level = [value for holder in level if isinstance(holder, dict) for value in holder.values()]
+    return loaded
 
 
 def _device(tensor: Any) -> Any:
@@ -60,4 +91,4 @@ def _is_cuda(tensor: Any) -> bool:
 
 
 def _get_device(get_device: Function, tensor: Any) -> Any:
-    return devices.current() if _user_is_calling() and seems_on_gpu(tensor) else get_device(tensor)
+    return devices.current() if user_is_calling() and seems_on_gpu(tensor) else get_device(tensor)

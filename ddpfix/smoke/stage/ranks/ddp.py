@@ -71,6 +71,7 @@ def install() -> None:
     weights.install()
     wrap(DistributedDataParallel, "__init__", _create)
     wrap(DistributedDataParallel, "forward", _forward)
+    wrap(DistributedDataParallel, "_check_comm_hook", _check_hook)
     for name in ("device", "device_ids", "output_device"):
         setattr(DistributedDataParallel, name, _AsAsked(name))
     wrap(dist, "_broadcast_coalesced", _broadcast_buffers)
@@ -105,6 +106,11 @@ def _forward(forward: Function, model: Any, /, *args: Any, **kwargs: Any) -> Any
     output = forward(model, *args, **kwargs)
     reduction.armed = reduction.armed or model.require_backward_grad_sync
     return output
+
+
+def _check_hook(check: Function, model: Any, hook: Any) -> None:
+    if not getattr(hook, "__name__", "").startswith("bf16_compress"):  # For these, torch insists on NCCL.
+        check(model, hook)
 
 
 def _broadcast_buffers(broadcast: Function, group: Any, *args: Any, **kwargs: Any) -> Any:

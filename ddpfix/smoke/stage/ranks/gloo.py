@@ -32,8 +32,8 @@ def install() -> None:
     replacements: dict[str, Function] = {
         "all_reduce": _all_reduce,
         "reduce": _reduce,
-        **dict.fromkeys(("all_gather_into_tensor", "_all_gather_base"), _all_gather_into_tensor),
-        "reduce_scatter_tensor": _reduce_scatter_tensor,
+        **dict.fromkeys(("all_gather_single", "all_gather_into_tensor", "_all_gather_base"), _all_gather_into_tensor),
+        **dict.fromkeys(("reduce_scatter_single", "reduce_scatter_tensor"), _reduce_scatter_tensor),
     }
     wrap_everywhere(dist.distributed_c10d, replacements, modules_under("torch.distributed"))
 
@@ -70,8 +70,9 @@ def _reduce(
 def _all_gather_into_tensor(
     _: Function, output_tensor: Any, input_tensor: Any, group: Any = None, async_op: bool = False
 ) -> _Done | None:
-    parts = [torch.empty_like(input_tensor) for _ in range(dist.get_world_size(group))]
-    dist.all_gather(parts, input_tensor.detach(), group)
+    own = input_tensor.detach().reshape(-1)
+    parts = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(parts, own, group)
     output_tensor.detach().copy_(torch.stack(parts).view(output_tensor.shape))
     return _Done(output_tensor) if async_op else None
 

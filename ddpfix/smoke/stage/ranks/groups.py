@@ -77,6 +77,8 @@ def _init_process_group(init: Function, *args: Any, **kwargs: Any) -> None:
     world = os.path.basename(rendezvous.next_meeting(f"world{size}", rank))
     channel = calls.Channel(world, "all", list(range(size)), rank)
     processes.announce(rank)
+    if "OMP_NUM_THREADS" not in os.environ and size > 1:  # As torchrun does: ranks that fight for cores crawl.
+        torch.set_num_threads(1)
     with calls.entering(channel, "init_process_group"):
         init(**options)
     _made.clear()
