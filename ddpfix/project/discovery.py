@@ -111,7 +111,7 @@ class _Walk:
                 if entry.is_dir(follow_symlinks=False):
                     if name not in SKIPPED_FOLDERS and not _is_ignored(entry.path + "/", ignores):
                         pending.append((entry.path, os.path.join(real, name), ignores))
-                elif name.endswith(SUFFIXES) and not _is_ignored(entry.path, ignores):
+                elif name.lower().endswith(SUFFIXES) and not _is_ignored(entry.path, ignores):
                     if not entry.is_symlink():
                         self.real_paths[entry.path] = os.path.join(real, name)
                     elif not name.startswith(".#") and not os.path.isdir(entry.path):  # ".#" is Emacs' lock

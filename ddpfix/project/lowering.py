@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 
 from ddpfix.project.lexing import Literal, literals, skeleton
+from ddpfix.project.nesting import guarded_parse
 
 _NAME = r"[\w\x80-\xff]+"
 _STATEMENT_START = r"(?:^|(?<=[;:]))[ \t\f]*"
@@ -29,7 +30,7 @@ def parse_lowered(text: str) -> ast.Module:
     strings: set[int] = set()
     characters = list(_lower_strings(code, 0, strings))
     _lower_statements(skeleton(code), characters)
-    tree = ast.parse("".join(characters).encode("latin-1").decode())
+    tree = guarded_parse("".join(characters).encode("latin-1").decode())
     places = {(code.count("\n", 0, start) + 1, start - code.rfind("\n", 0, start) - 1) for start in strings}
     if places:
         _RestoreStrings(places).visit(tree)

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import ast
+import symtable
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 
 MAX_DEPTH = 1000
 """Some thousands of levels down, libcst overflows its stack and takes the process with it."""
+_SURELY_SHALLOW_LENGTH = 50_000
+
+
+def guarded_parse(text: str) -> ast.Module:
+    """`ast.parse`, but with a RecursionError where that of Python 3.10 would overflow its stack."""
+    if sys.version_info < (3, 11) and len(text) > _SURELY_SHALLOW_LENGTH:
+        with suppress(SyntaxError):
+            symtable.symtable(text, "<source>", "exec")
+    return ast.parse(text)
 
 
 def is_too_deep(tree: ast.Module, lines: list[str]) -> bool:

@@ -109,8 +109,10 @@ def _is_python(metadata: Any) -> bool:
 def _code_of(cell: Any) -> str | None:
     if not isinstance(cell, dict):
         raise Refused("is a broken notebook: a cell is not a JSON object")
-    if cell.get("cell_type") != "code":
+    if cell.get("cell_type") in ("markdown", "raw"):
         return None
+    if cell.get("cell_type") != "code":
+        raise Refused(f"is a broken notebook: a cell's type is {cell.get('cell_type')!r}, not code, markdown or raw")
     try:
         return "".join(cell["source"])
     except (KeyError, TypeError):

@@ -8,7 +8,7 @@ import symtable
 import warnings
 
 from ddpfix.project.errors import Refused
-from ddpfix.project.nesting import MAX_DEPTH, is_too_deep, recursion_limit
+from ddpfix.project.nesting import MAX_DEPTH, guarded_parse, is_too_deep, recursion_limit
 from ddpfix.project.source import Source
 
 _TOO_DEEP = "is nested too deeply"
@@ -45,7 +45,7 @@ def surely_parses(text: str) -> bool:
 
 def _parse_any_version(text: str) -> ast.Module:
     try:
-        return ast.parse(text)
+        return guarded_parse(text)
     except SyntaxError as error:
         if error.msg.startswith("too many"):
             raise

@@ -12,7 +12,7 @@ from ddpfix.project.source import MAX_CODE_BYTES, Source, read_script
 
 
 def is_notebook(path: Path) -> bool:
-    return path.name.endswith(".ipynb")
+    return path.name.lower().endswith(".ipynb")
 
 
 def read_bytes(path: Path) -> bytes:

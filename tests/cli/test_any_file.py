@@ -59,8 +59,13 @@ REFUSED = {
     "not json": ("a.ipynb", '{"cells": [', "not valid JSON"),
     "nested json": ("a.ipynb", "[" * 200_000, "not valid JSON"),
     "no cells": ("a.ipynb", '{"worksheets": []}', "no list of cells"),
+    "odd cell": ("A.IPYNB", '{"cells": [{"cell_type": "Code"}]}', "type is 'Code'"),
     "odd source": ("a.ipynb", '{"cells": [{"cell_type": "code", "source": 1}]}', "not text"),
-    "bad cell": ("a.ipynb", '{"cells": [{}, {"cell_type": "code", "source": "a\\nb c"}]}', "line 2 of cell 2"),
+    "bad cell": (
+        "a.ipynb",
+        '{"cells": [{"cell_type": "raw"}, {"cell_type": "code", "source": "a\\nb c"}]}',
+        "line 2 of cell 2",
+    ),
 }
 
 
