@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,7 +48,8 @@ class ManualPage:
 
 def _paragraphs(canvas: Canvas, prose: str) -> Iterator[Text]:
     """Markdown, indented, and without the spaces that rich pads its lines with."""
-    markdown = Markdown(prose, code_theme="ansi_dark")
+    with_backticks = re.sub(r"`[^`\n]+`", r"`` \g<0> ``", prose)  # as in findings, and for where there is no colour
+    markdown = Markdown(with_backticks, code_theme="ansi_dark")
     options = canvas.options.update_width(max(min(canvas.width, _PAGE_WIDTH) - 2, 8))
     for segments in Segment.split_lines(canvas.console.render(markdown, options)):
         line = Text.assemble("  ", *((segment.text, segment.style or "") for segment in segments))
