@@ -4,7 +4,7 @@ import ast
 import re
 from pathlib import Path
 
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from ddpfix.fixing import Survey, mend
@@ -13,7 +13,8 @@ from ddpfix.rules import NAMES
 
 ROOT = Path("/project").absolute()
 SCRIPT = ROOT / "train.py"
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
+# Shrinking a failure takes many minutes, and the programs are small already.
+seeded = settings(phases=[Phase.generate], derandomize=True, database=None, deadline=None, max_examples=40)
 
 HEAD = """\
 import os
