@@ -214,7 +214,7 @@ def _before_first_store(run: Run, subject: Object, name: str, node: ast.AST) -> 
     if cls and function and run.frame.receiver is subject and not cls.defines("__getattr__"):
         stores = cls.stores(name)
         if stores and all(method is function.node for method, _ in stores):
-            return Unbound(run.site(node))
+            return Unbound(run.site(node), run.path)
     return data(name) if isinstance(subject, Wrapped) else outside.field_of(run, subject, name)
 
 

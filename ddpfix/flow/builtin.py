@@ -250,7 +250,7 @@ def _super(run: Run, arguments: Arguments) -> Value | None:
 
 
 def _exit(run: Run, arguments: Arguments) -> Value:
-    run.rule_out(ALWAYS if run.frame.nesting else NEVER)
+    run.rule_out(NEVER if run.path == ALWAYS else ALWAYS)
     return NONE
 
 

@@ -34,7 +34,6 @@ from ddpfix.flow.values import (
     Object,
     Partial,
     Value,
-    Weight,
     data,
     from_inner_model,
     layers,
@@ -156,6 +155,8 @@ def _is_too_deep(run: Run, function: Function) -> bool:
 
 
 def _pass_over(run: Run, function: Function, arguments: Arguments, receiver: Value | None) -> Value:
+    if isinstance(receiver, Class) and receiver.is_module and function.name.startswith(("from_", "load", "create")):
+        return blank_instance(run, receiver, arguments.node)
     if receiver is not None:
         arguments = Arguments(arguments.node, arguments.positional[1:], arguments.keywords, arguments.is_open)
     return unknowns.call(run, function.name, arguments, receiver)
@@ -204,7 +205,9 @@ def _result(run: Run, frame: Frame) -> Value:
         return made
     if run.path != NEVER and frame.function:
         frame.returns.append(Alt(run.path, run.none(frame.function.node)))
-    return frame.returns[0].value if len(frame.returns) == 1 else run.choose(frame.returns)
+    if len(frame.returns) == 1:
+        return frame.returns[0].value
+    return run.choose(Alt(run.logic.within(alt.when, frame.born), alt.value) for alt in frame.returns)
 
 
 def run_callbacks(run: Run, frame: Frame) -> None:
@@ -229,6 +232,8 @@ def _bind_parameters(run: Run, frame: Frame, function: Function, arguments: Argu
             value = outside.unknown(run, name)
             if isinstance(value, Object):
                 value.born = run.path
+                if _is_annotated_as_model(run, function, parameter):
+                    value.fields["parameters"] = data()
         elif value is not frame.receiver:
             value = run.passing(value, arguments.node, f"passed to {_spoken(function)}()")
         frame.fields[name] = value = scopes.christen(run, name, value)
@@ -240,6 +245,14 @@ def _bind_parameters(run: Run, frame: Frame, function: Function, arguments: Argu
     if signature.kwarg:
         more = frame.fields[signature.kwarg.arg] = containers.dictionary(run, keywords.items())
         more.closed = not arguments.is_open
+
+
+def _is_annotated_as_model(run: Run, function: Function, parameter: ast.arg) -> bool:
+    if not isinstance(parameter.annotation, ast.Name | ast.Attribute):
+        return False
+    name = last_name(parameter.annotation)
+    is_defined_here = name[:1].isupper() and "prepare" in function.module.words(function.node)
+    return name == "Module" or (is_defined_here and isinstance(cls := scopes.find(run, function.scope, name), Class) and cls.is_module)
 
 
 def _spoken(function: Function) -> str:

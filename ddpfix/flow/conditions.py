@@ -60,6 +60,7 @@ class Logic:
         self._both: dict[tuple[Cond, Cond], Cond] = {}
         self._negated: dict[Cond, Cond] = {leaf: ALWAYS ^ leaf for leaf in range(_LEAVES)}
         self._support: dict[Cond, frozenset[int]] = dict.fromkeys(range(_LEAVES), frozenset())
+        self._within: dict[tuple[Cond, Cond], Cond] = {}
         self._stand_ins: dict[Cond, Cond] = {}
         self._limit = _NODE_BUDGET
         self.worlds: list[Cond] = list(range(_LEAVES))
@@ -129,46 +130,47 @@ class Logic:
     def without(self, a: Cond, b: Cond) -> Cond:
         return self.both(a, self.negate(b))
 
-    def given(self, a: Cond, known: Cond) -> Cond:
+    def given(self, a: Cond, known: Cond, sort: Sort = Sort.GUESS, largest: int = _LARGEST_TEST) -> Cond:
         """A condition that is the same as `a` wherever `known` holds, and that is kept small.
 
-        One that is still too large gives way to an atom of unknown meaning, so that what it guards is not reported.
+        One that is still too large gives way to an atom: by default a guess, so that nothing is reported on it.
         """
         if a < _LEAVES:
             return a
         _, low, high = self._nodes[a]
         if low < _LEAVES and high < _LEAVES:
             return a
-        a = self._restrict(a, known, {})
-        if self._is_small(a):
+        a = self.within(a, known)
+        if self._is_small(a, largest):
             return a
         if a not in self._stand_ins:
             surely = ALWAYS ^ self.worlds[self.negate(a)]
-            self._stand_ins[a] = self.either(surely, self.both(self.worlds[a], self.atom(Sort.LAUNCH)))
+            self._stand_ins[a] = self.either(surely, self.both(self.worlds[a], self.atom(sort)))
             self._stand_ins[self.negate(a)] = self.negate(self._stand_ins[a])
         return self._stand_ins[a]
 
-    def _restrict(self, a: Cond, known: Cond, done: dict[tuple[Cond, Cond], Cond]) -> Cond:
+    def within(self, a: Cond, known: Cond) -> Cond:
+        """`a` without the atoms that `known` settles: the same wherever `known` holds."""
         if a < _LEAVES or known < _LEAVES:
             return a
-        found = done.get((a, known))
+        found = self._within.get((a, known))
         if found is None:
             atom, low, high = self._nodes[a]
             other, known_low, known_high = self._nodes[known]
             if other > atom:
-                found = self._restrict(a, self.either(known_low, known_high), done)
+                found = self.within(a, self.either(known_low, known_high))
             elif other < atom:
-                found = self._node(atom, self._restrict(low, known, done), self._restrict(high, known, done))
+                found = self._node(atom, self.within(low, known), self.within(high, known))
             elif NEVER in (known_low, known_high):
-                found = self._restrict(low if known_low else high, known_low or known_high, done)
+                found = self.within(low if known_low else high, known_low or known_high)
             else:
-                found = self._node(atom, self._restrict(low, known_low, done), self._restrict(high, known_high, done))
-            done[a, known] = found
+                found = self._node(atom, self.within(low, known_low), self.within(high, known_high))
+            self._within[a, known] = found
         return found
 
-    def _is_small(self, a: Cond) -> bool:
+    def _is_small(self, a: Cond, largest: int) -> bool:
         seen, pending = set(), [a]
-        while pending and len(seen) <= _LARGEST_TEST:
+        while pending and len(seen) <= largest:
             node = pending.pop()
             if node >= _LEAVES and node not in seen:
                 seen.add(node)

@@ -27,6 +27,7 @@ from ddpfix.flow.values import (
     Unbound,
     Value,
     Weight,
+    Weights,
     data,
     is_missing,
     possible,
@@ -150,7 +151,7 @@ def store(run: Run, holder: Object, key: Value, value: Value, node: ast.AST) -> 
     elif isinstance(holder, Container):
         # Any of the known items may be the one that is replaced.
         for known, old in list(holder.fields.items()):
-            if value.weight is Weight.CARGO or old.weight is Weight.CARGO or isinstance(old, Const):
+            if isinstance(old, Const) or (value.weight is Weight.CARGO and not isinstance(old, Weights)):
                 run.write(holder, known, value if value.weight else data(marks=value.marks), data)
         add_unknown(run, holder, value)
     else:
@@ -159,7 +160,7 @@ def store(run: Run, holder: Object, key: Value, value: Value, node: ast.AST) -> 
 
 def _absent(run: Run, holder: Object, key: Hashable, node: ast.AST) -> Value:
     if isinstance(holder, Container) and holder.closed:
-        return Unbound(run.site(node))
+        return Unbound(run.site(node), run.path)
     return outside.field_of(run, holder, key)
 
 
@@ -250,7 +251,7 @@ def _call_dict_method(run: Run, container: Dict, name: str, first: Value, argume
         store(run, container, first, found, arguments.node)
     elif name == "pop" and first.value in container.fields:
         _note_change(run, container, first.value, None, arguments.node)
-        run.write(container, first.value, Unbound(run.site(arguments.node)), data)
+        run.write(container, first.value, Unbound(run.site(arguments.node), run.path), data)
         if isinstance(container.fields[first.value], Unbound):
             del container.fields[first.value]
     return found

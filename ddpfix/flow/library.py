@@ -15,7 +15,7 @@ from ddpfix.flow import (
     wrapping,
 )
 from ddpfix.flow.arguments import Arguments
-from ddpfix.flow.conditions import ALWAYS, DDP, FIRST_PROCESS, ONE_PROCESS, Cond
+from ddpfix.flow.conditions import ALWAYS, DDP, DP, FIRST_PROCESS, ONE_PROCESS, SINGLE, Cond
 from ddpfix.flow.facts import GroupCall, ParamsGiven, Spawn
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
@@ -35,6 +35,7 @@ from ddpfix.flow.values import (
     Wrapped,
     data,
     is_none,
+    possible,
     text_of,
 )
 from ddpfix.libraries import torch
@@ -109,6 +110,12 @@ def _note_group_call(run: Run, role: Role, name: str, arguments: Arguments) -> N
         group = arguments.get(0)
     is_world = group is None or is_none(group) or (isinstance(group, External) and group.dotted.endswith("WORLD"))
     run.record(GroupCall(run.place(arguments.node), role, name, on_subgroup=not is_world or arguments.is_open))
+    if name.endswith("_object_list") and (shared := arguments.get(0, "object_list")):
+        same_everywhere = data()
+        for received in possible(shared):
+            if isinstance(received, Container):
+                received.fields.clear()
+                received.rest, received.closed = same_everywhere, False
     if role is not Role.OPTIONAL_COLLECTIVE:
         for error in ("RuntimeError", "ValueError", "AssertionError"):  # which one depends on torch's version
             if run.fail(ONE_PROCESS, error):
@@ -133,17 +140,20 @@ def _on_processes(run: Run, role: Role, arguments: Arguments) -> Value | None:
         return context
     if role is Role.PROCESS:
         return _process(run, text_of(run.environment.fields.get("start method")) or "", arguments)
-    if role is Role.EXIT and run.frame.nesting:
-        run.rule_out(ALWAYS)
+    if role is Role.EXIT:
+        return builtin.call(run, "exit", arguments)
     return None
 
 
-def _start(run: Run, when: Cond, arguments: Arguments) -> Value:
-    if not run.fail(ONE_PROCESS, "ValueError"):
-        run.rule_out(run.logic.both(when, ONE_PROCESS))
-    else:
-        when = DDP
-    run.episode.started = run.logic.either(run.episode.started, run.logic.both(run.path, when))
+def _start(run: Run, worlds: Cond, arguments: Arguments) -> Value:
+    logic, path = run.logic, run.path
+    if not logic.worlds[path] & DDP:
+        # Under `if not is_initialized():`, which we take to be false in a distributed launch from the outset.
+        path = logic.either(logic.in_world(path, SINGLE), logic.in_world(path, DP))
+    if run.fail(ONE_PROCESS, "ValueError"):
+        worlds = DDP
+    run.rule_out(worlds & ONE_PROCESS)
+    run.episode.started = logic.either(run.episode.started, logic.both(path, worlds))
     run.episode.starts.append(run.site(arguments.node))
     return data()
 

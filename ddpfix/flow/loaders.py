@@ -41,7 +41,7 @@ def construct(run: Run, role: Role, made: Object, arguments: Arguments) -> Objec
 
 def _construct_loader(run: Run, made: Object, arguments: Arguments) -> None:
     sampler, batches = arguments.get(3, "sampler"), arguments.get(4, "batch_sampler")
-    if sampler:
+    if sampler and (not arguments.is_open or arguments.expression_of(sampler)):
         shuffle = operators.truth(run, arguments.get(2, "shuffle") or FALSE)
         run.record(LoaderMade(run.place(arguments.node), sampler, shuffle, run.where(sampler, lambda s: shuffles(run, s))))
     if arguments.is_open and not sampler:

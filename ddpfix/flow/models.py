@@ -7,17 +7,21 @@ import re
 from collections.abc import Iterator
 from enum import IntEnum
 
+from ddpfix.flow import scopes
 from ddpfix.flow.arguments import parameters_of
 from ddpfix.flow.classes import Class
-from ddpfix.flow.modules import DEFS, Def, last_name
+from ddpfix.flow.modules import DEFS, Def, last_name, statements, targets
+from ddpfix.flow.state import Run
 from ddpfix.flow.values import Function
 from ddpfix.libraries.schema import words
-from ddpfix.libraries.torch import BUFFERLESS_LAYERS, MODULE_NAMES
+from ddpfix.libraries.torch import BUFFERLESS_LAYERS
 
 _PLAIN_MAKERS = words("""
     abs arange array bool float full int len linspace max min ones range round sorted str sum tensor zeros
 """)
 _PLAIN_TYPES = words("bool dict Dict float int list List Optional None Sequence str tuple Tuple")
+_ADDERS = words("__init__ add_module append")
+_COULD_BE_A_LAYER = re.compile(r"model|net|coder|backbone|head|layer|block|module|norm|transformer")
 _REBUILDERS = words("""
     add_module backward delattr register_module register_parameter requires_grad_ setattr step zero_grad
     remove_weight_norm weight_norm spectral_norm register_parametrization
@@ -203,15 +207,32 @@ def reader_of(cls: Class, name: str) -> tuple[Function, ast.Attribute] | None:
     return None
 
 
-def has_no_buffers(cls: Class) -> bool:
-    if not cls.is_fully_known:
-        return False
+def has_no_buffers(run: Run, cls: Class, seen: frozenset[Class] = frozenset()) -> bool:
+    """Whether a model is built of nothing but layers without buffers. One that is only sometimes registered is none."""
+    if cls in seen:
+        return True
     for own in cls.lineage:
         constructor = own.members.get("__init__")
-        if own.module.words(own.node) & {"register_buffer", "Buffer"}:
+        for line in statements(constructor.body) if isinstance(constructor, DEFS) else ():
+            value = vars(line).get("value")
+            if last_name(value) == "register_buffer" and line in vars(constructor)["body"]:
+                return False
+            is_kept = any(isinstance(target, ast.Attribute) for target in targets(line)) or last_name(value) in _ADDERS
+            if value and is_kept and not _is_bufferless(run, own, value, seen | {cls}):
+                return False
+    return cls.is_fully_known
+
+
+def _is_bufferless(run: Run, owner: Class, value: ast.expr, seen: frozenset[Class]) -> bool:
+    if isinstance(value, ast.Name):
+        return not _COULD_BE_A_LAYER.search(value.id)
+    if isinstance(value, ast.Call) and any(isinstance(argument, ast.Starred) for argument in value.args):
+        return False
+    for call in (node for node in ast.walk(value) if isinstance(node, ast.Call)):
+        maker = scopes.find(run, owner.scope, call.func.id) if isinstance(call.func, ast.Name) else None
+        if isinstance(maker, Class):
+            if maker.is_module and not has_no_buffers(run, maker, seen):
+                return False
+        elif last_name(call) not in BUFFERLESS_LAYERS | _PLAIN_MAKERS | _ADDERS | {"dict", "hasattr", "super"}:
             return False
-        calls = [node for node in ast.walk(constructor) if isinstance(node, ast.Call)] if constructor else []
-        if any(last_name(call) not in BUFFERLESS_LAYERS | _PLAIN_MAKERS | {"super", "__init__"} for call in calls):
-            return False
-    fields = {name for own in cls.lineage for name in own.own_stores} - MODULE_NAMES
-    return all(nature(cls, name) is not Nature.UNSURE for name in fields)
+    return True

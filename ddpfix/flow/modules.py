@@ -95,6 +95,11 @@ class Site(NamedTuple):
         return span_of(self.node).line
 
 
+def is_test_file(path: Path, raw: bytes) -> bool:
+    is_named_so = path.stem.startswith("test_") or path.stem.endswith("_test") or path.parent.name.endswith("tests")
+    return is_named_so and (b"unittest" in raw or b"pytest" in raw)
+
+
 def span_of(node: ast.AST) -> Span:
     place = vars(node)
     return Span(place["lineno"], place["col_offset"], place["end_lineno"], place["end_col_offset"])

@@ -46,7 +46,9 @@ def ask(run: Run, subject: Object, question: Hashable, about: str = "") -> Cond:
     """The atom that answers a question about an unknown value: the same one each time."""
     answer = subject.answers.get(question)
     if answer is None:
-        if subject.is_launch_like or naming.is_launch_like(about):
+        if subject.is_guess:
+            sort = Sort.GUESS
+        elif subject.is_launch_like or naming.is_launch_like(about):
             sort = Sort.LAUNCH
         else:
             sort = Sort.OPTION if subject.is_option else Sort.DATA

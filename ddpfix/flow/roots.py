@@ -16,7 +16,7 @@ from ddpfix.flow.classes import Class, decorators_of, is_property
 from ddpfix.flow.codebase import Codebase
 from ddpfix.flow.conditions import ALWAYS, OutOfBudget
 from ddpfix.flow.facts import Episode, Loaded, Saved
-from ddpfix.flow.modules import DEFS, Module, last_name
+from ddpfix.flow.modules import DEFS, Module, is_test_file, last_name
 from ddpfix.flow.modules import statements as statements_in
 from ddpfix.flow.relevance import Relevance
 from ddpfix.flow.state import Frame, Run
@@ -28,6 +28,7 @@ _STEP_BUDGET = 60_000
 _STACK_DEPTH = 8_000
 _ROUNDS_OF_CALLERS = 3
 _SETS_UP = re.compile(r"_*(set_?up|build|init|prepare|configure|connect|create|register|before_(train|run)$|on_\w+_(start|begin)$)")
+_WORKS = re.compile(r"train|fit|eval|test|val|step|run|save|forward|predict|sample|log|infer|epoch|iter|loss|optimi|^on_|^after_|call")
 _CHECKPOINT_WORDS = frozenset({"load_state_dict", "state_dict"})
 
 
@@ -72,7 +73,9 @@ class _Explorer:
         return self.flow
 
     def _admit(self, paths: Iterable[Path]) -> list[Module]:
-        fresh = sorted(set(paths) - self.seen)
+        """Tests are left out: they are written for one launch, with settings that we would lose track of."""
+        raw = self.run.codebase.project.raw
+        fresh = sorted(path for path in set(paths) - self.seen if not is_test_file(path, raw(path)))
         self.seen.update(fresh)
         return [module for path in fresh if (module := self.run.codebase.module(path))]
 
@@ -187,7 +190,7 @@ class _Explorer:
             if name != method.name
         }
         entries = [method for method in methods if method.name not in called_inside or method.name in ("train", "fit")]
-        return sorted(entries, key=lambda method: not _SETS_UP.match(method.name)) or everything[:1]
+        return sorted(entries, key=_turn) or everything[:1]
 
     def _run_class(self, cls: Class) -> None:
         run = self.run
@@ -231,6 +234,11 @@ class _Explorer:
 
 _DEFINITIONS = (*DEFS, ast.ClassDef, ast.Import, ast.ImportFrom)
 DEBUG = "DDPFIX_DEBUG" in __import__("os").environ
+
+
+def _turn(method: Function) -> int:
+    """When a method is called: the work after the set-up, and what we know nothing about before it."""
+    return 1 if _SETS_UP.match(method.name) else 2 if _WORKS.search(method.name) else 0
 
 
 def _name_of(root: Class | Function) -> str:

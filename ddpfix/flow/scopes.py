@@ -54,7 +54,7 @@ def bind(run: Run, name: str, value: Value, node: ast.AST) -> None:
         return
     if type(old := frame.fields.get(name)) is Imported:
         frame.fields[name] = resolve(run, old)
-    run.write(frame, name, value, lambda: Unbound(run.site(node)))
+    run.write(frame, name, value, lambda: Unbound(run.site(node), run.path))
 
 
 def define(run: Run, name: str, value: Value, node: ast.AST) -> None:

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from ddpfix.flow.relevance import Relevance
 
 _MOST_ALTS = {Weight.NONE: 5, Weight.FLAG: 10, Weight.CARGO: 24}
+_LARGEST_PLAIN_TEST = 6
 _MOST_NODES = {Weight.NONE: 80, Weight.FLAG: 200, Weight.CARGO: 1000}
 """What one operation on a choice may cost, before its result is taken to be unknown."""
 
@@ -73,6 +74,8 @@ class Frame(Object):
         super().__init__()
         self.module = module
         self.born = born
+        self.running = born
+        """Where it has not returned yet, as of its last statement outside any branch."""
         self.returns: list[Alt] = []
         self.yields: list[Value] = []
         self.declared: dict[str, Frame] = {}
@@ -212,8 +215,8 @@ class Run:
         for alt in value.alts:
             found = logic.either(found, logic.both(alt.when, test(alt.value)))
             if logic.size > limit:
-                return logic.atom(Sort.LAUNCH)
-        return found
+                return self.guess() if value.weight else logic.atom(Sort.DATA)
+        return found if value.weight else logic.given(found, self.path, Sort.DATA, _LARGEST_PLAIN_TEST)
 
     def flag(self, when: Cond) -> Value:
         when = self.logic.given(when, self.path)
@@ -254,7 +257,7 @@ class Run:
         if weight is Weight.CARGO:
             self.limits[f"{self.frame.module.path.name}: a value was dropped, as its conditions grew too large"] = None
         unknown = data(marks=marks)
-        unknown.is_launch_like = weight is not Weight.NONE
+        unknown.is_guess = weight is not Weight.NONE
         return unknown
 
     def _include(self, alts: list[Alt], new: Alt) -> None:
@@ -318,8 +321,9 @@ class Run:
 
     def write(self, holder: Object, key: Hashable, value: Value, absent: Callable[[], Value]) -> None:
         """Store a value on the current path. Elsewhere the old value stays, or else `absent()`."""
-        if self.path != holder.born and self.path != ALWAYS:
-            value = self.pick(self.path, value, holder.fields.get(key) or absent())
+        alive = holder.running if isinstance(holder, Frame) else holder.born
+        if self.path not in (alive, ALWAYS):
+            value = self.pick(self.logic.within(self.path, alive), value, holder.fields.get(key) or absent())
         self.replace(holder, key, value)
 
     def replace(self, holder: Object, key: Hashable, value: Value) -> None:

@@ -17,12 +17,15 @@ from ddpfix.flow.values import FALSE, Alt, Const, Function, Kind, Object, Seq, V
 
 
 def run_block(run: Run, block: list[ast.stmt]) -> None:
+    frame = run.frame
     for statement in block:
         if run.path == NEVER:
             return
         run.steps += 1
         if run.steps > run.step_limit:
             raise OutOfBudget("it runs too many statements")
+        if not frame.nesting:
+            frame.running = run.path
         if runner := _RUNNERS.get(type(statement)):
             runner(run, statement)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable
 
-from ddpfix.flow import containers, gradients, naming, operators, outside
+from ddpfix.flow import containers, gradients, naming, operators, outside, wrapping
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
@@ -20,13 +20,15 @@ from ddpfix.flow.values import (
     TypeOf,
     Value,
     Weights,
-    layers,
+    Wrapped,
     marked,
+    possible,
     text_of,
 )
 
 _GETTER = re.compile(r"_?(get(_?(param|attr|arg|option|config|cfg|value|bool\w*|int))?|pop)")
 _QUESTION = re.compile(r"_?(is|has|should|use)_|exists|_enabled$|_available$")
+_WRAPPER_TEST = re.compile(r"is_parallel|is_(model|module)_wrappe[rd]")
 _COLLECTORS = ("add", "append", "extend", "insert", "push", "put", "setdefault", "update")
 
 
@@ -36,13 +38,18 @@ def call(run: Run, name: str, arguments: Arguments, receiver: Value | None = Non
         return option
     if name and (meant := outside.by_name(run, name)):
         return meant
-    is_about_launch = _hand_over(run, name, arguments)
+    if _WRAPPER_TEST.fullmatch(name) and len(arguments.positional) == 1:
+        return run.flag(wrapping.is_parallel(run, arguments.positional[0]))
+    _hand_over(run, name, arguments)
     gradients.note_call(run, name or vars(receiver).get("label", ""), receiver, arguments)
     result = Object(_label(name, arguments))
     result.site, result.born = run.site(arguments.node), run.path
-    result.is_launch_like = is_about_launch or naming.is_launch_like(name)
+    choices = [value for value in arguments if type(value) is Choice and value.weight]
+    result.is_launch_like = naming.is_launch_like(name) or any(map(operators.is_launch_number, choices))
     if name[:1].isupper():
         result.kind = Kind.INSTANCE
+    else:
+        result.is_guess = any(isinstance(option, Wrapped | TypeOf) for value in choices for option in possible(value))
     if isinstance(receiver, Object):
         result.is_option = receiver.is_option
         result.is_launch_like |= receiver.is_launch_like and receiver.kind is Kind.UNKNOWN
@@ -67,21 +74,15 @@ def _read_option(run: Run, receiver: Value | None, arguments: Arguments) -> Valu
     return containers.item(run, holder, Const(key))
 
 
-def _hand_over(run: Run, name: str, arguments: Arguments) -> bool:
-    """Let go of the arguments; tell whether the result may depend on the launch."""
-    is_about_launch = False
+def _hand_over(run: Run, name: str, arguments: Arguments) -> None:
     for value in arguments:
-        if isinstance(value, Choice):
-            is_about_launch |= operators.is_launch_number(value) or (not name[:1].isupper() and any(layers(value)))
-            is_about_launch |= any(isinstance(alt.value, TypeOf) for alt in value.alts)
-        elif isinstance(value, Checkpoint | Weights) and "prefix" in name:
+        if isinstance(value, Checkpoint | Weights) and "prefix" in name:
             value.is_edited = True
         function = value.function if isinstance(value, Partial) else value
         if isinstance(function, Function) and function.scope.function:
             function.scope.callbacks.append((function, run.path))
         elif isinstance(value, Container | Choice):
             containers.release(run, value)
-    return is_about_launch
 
 
 def _label(name: str, arguments: Arguments) -> str:

@@ -60,8 +60,9 @@ class Const(Value):
 class Unbound(Value):
     """What a name holds where the assignment at `site` did not run."""
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
+    def __init__(self, site: Site, born: Cond) -> None:
+        self.site: Site = site
+        self.born = born
 
 
 class AtLeast(Value):
@@ -97,6 +98,8 @@ class Object(Value):
     """The dotted name of the library callable that returned it."""
     is_option = True
     is_launch_like = False
+    is_guess = False
+    """It tells something that we should have known, such as whether a model is wrapped."""
     is_model = False
     is_frozen = False
     is_edited = False
@@ -231,6 +234,7 @@ class Imported(Value):
 
 @dataclass(frozen=True)
 class TypeOf(Value):
+    weight = Weight.FLAG
     instance: Object
 
 

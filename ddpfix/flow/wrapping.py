@@ -119,9 +119,10 @@ def prepare(run: Run, preparer: Preparer, dotted: str, arguments: Arguments) -> 
         return spread(run, preparer, dotted, model, arguments.node) if model else data()
     if arguments.is_open or not arguments.positional:
         return data()
-    results = []
+    results, first = [], arguments.positional[0]
+    has_optimizer = any("opt" in last_name(expression) for expression, _ in arguments.written[1:])
     for value in arguments.positional:
-        if _is_model(value, last_name(arguments.expression_of(value))):
+        if _is_model(value, last_name(arguments.expression_of(value)), leads=value is first and has_optimizer):
             results.append(spread(run, preparer, dotted, value, arguments.node))
         else:
             results.append(loaders.prepared(value))
@@ -150,14 +151,15 @@ def _can_be_spread(value: Value) -> bool:
     return type(value) is Object and not value.is_frozen and value.kind in (Kind.UNKNOWN, Kind.INSTANCE)
 
 
-def _is_model(value: Value, name: str) -> bool:
+def _is_model(value: Value, name: str, leads: bool) -> bool:
+    """Whether an argument of `prepare` is a model. One that `leads` stands first, before an optimizer."""
     found = [core for core in cores(value) if type(core) is Object]
     if any(core.is_model or (core.cls and core.cls.is_module) or core.maker.startswith("torch.nn.") for core in found):
         return True
     if any(core.cls and core.cls.is_fully_known for core in found) or _NOT_MODEL_WORDS.search(name.lower()):
         return False
     names = [name, *(core.label for core in found)]
-    return any(_MODEL_WORDS.search(one.lower()) or "parameters" in core.fields for one in names for core in found)
+    return leads or any(_MODEL_WORDS.search(one.lower()) or "parameters" in core.fields for one in names for core in found)
 
 
 def unwrap(run: Run, value: Value) -> Value:
@@ -221,6 +223,15 @@ def is_secretly_wrapped(run: Run, value: Object) -> Cond:
     if "is wrapped" in value.answers or (value.kind is Kind.UNKNOWN and not value.is_model):
         return operators.ask(run, value, "is wrapped", "wrapped")
     return NEVER
+
+
+def is_parallel(run: Run, value: Value) -> Cond:
+    def test(option: Value) -> Cond:
+        if isinstance(option, Wrapped):
+            return NEVER if option.wrapper.kind == "compiled" else ALWAYS
+        return is_secretly_wrapped(run, option) if isinstance(option, Object) else NEVER
+
+    return run.where(value, test)
 
 
 def classes_in(value: Value) -> Iterator[Value]:

@@ -43,7 +43,7 @@ COMPILED = Wrapper("OptimizedModule", "compiled", inner="_orig_mod")
 # Layers that register no buffer, so that DDP has nothing to broadcast in their forward.
 BUFFERLESS_LAYERS = words("""
     AdaptiveAvgPool2d AvgPool2d Conv1d Conv2d Conv3d Dropout Embedding Flatten GELU GroupNorm Identity LayerNorm
-    LeakyReLU Linear MaxPool2d Parameter ReLU Sequential SiLU Sigmoid Softmax Tanh
+    LeakyReLU Linear MaxPool2d ModuleDict ModuleList Parameter ReLU Sequential SiLU Sigmoid Softmax Tanh
 """)
 
 LIBRARY = Library(

@@ -12,7 +12,7 @@ from ddpfix.flow.conditions import ALWAYS, NEVER, SINGLE, Cond
 from ddpfix.flow.facts import Access, Use
 from ddpfix.flow.modules import Site
 from ddpfix.flow.uses import WRAPPER_ONLY
-from ddpfix.flow.values import Alt, Object, Value, Wrapped, alts_of, is_missing
+from ddpfix.flow.values import Alt, Object, Value, Wrapped, alts_of, cores, is_missing
 from ddpfix.rules.support import editing, excuses, telling, unwrapping, weights
 from ddpfix.rules.support.editing import Remedy
 from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
@@ -75,7 +75,10 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
         return NEVER
     cause = evidence.any_of(alt.when for alt in _lacking(evidence, use))
     wraps = [layer.born for layer in weights.parallel_layers(use.subject)]
-    worlds = evidence.witness(use.place, cause, related=wraps, firm=ALWAYS & ~SINGLE if wraps else NEVER)
+    models = set(cores(use.subject))
+    firm = ALWAYS & ~SINGLE if wraps else NEVER
+    # Any question to the model, such as `hasattr(model, "update")`, may be the test for the wrapper.
+    worlds = evidence.witness(use.place, cause, origins=wraps, firm=firm, doubts=lambda atom: atom.subject in models)
     return worlds if worlds and not excuses.may_be_guarded_by_caller(evidence, use.place) else NEVER
 
 

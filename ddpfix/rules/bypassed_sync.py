@@ -66,7 +66,7 @@ def _fails(evidence: Evidence, call: Forward) -> Cond:
     if backward is None or _reduces_by_hand(call):
         return NEVER
     cause = evidence.logic.both(call.alt.when, backward.place.path)
-    return evidence.witness(call.place, cause, firm=DDP) & DDP
+    return evidence.witness(call.place, cause, origins=[call.wrapper.born]) & DDP
 
 
 def _unsynced_backward(call: Forward) -> Sink | None:

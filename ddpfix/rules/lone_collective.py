@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow import models
-from ddpfix.flow.conditions import DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond, Sort
+from ddpfix.flow.conditions import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond, Sort
 from ddpfix.flow.facts import Forward, GroupCall
 from ddpfix.flow.values import Object, cores
 from ddpfix.libraries.schema import Role
@@ -71,7 +71,12 @@ def _reach(evidence: Evidence, meeting: Meeting) -> Cond:
 def _alone(evidence: Evidence, meeting: Meeting, side: Cond) -> Cond:
     """The options under which the ranks on one side get here, and the others do not."""
     logic, reach = evidence.logic, _reach(evidence, meeting)
-    return logic.without(logic.in_world(reach, side), logic.in_world(reach, DDP ^ side))
+    if reach <= ALWAYS and reach & DDP in (NEVER, DDP):
+        return NEVER
+    ours, theirs = logic.in_world(reach, side), logic.in_world(reach, DDP ^ side)
+    # What one rank computes, another may have been sent.
+    computed = {index for index in logic.support(theirs) if logic.atoms[index].sort is not Sort.OPTION}
+    return NEVER if ours == theirs else logic.without(ours, logic.for_some(theirs, computed))
 
 
 def _side(evidence: Evidence, meeting: Meeting) -> Cond:
@@ -84,7 +89,7 @@ def _family(meeting: Meeting) -> str:
 
 def _fails(evidence: Evidence, meeting: Meeting, sides: dict[Meeting, Cond]) -> Cond:
     side, logic, place = sides.get(meeting), evidence.logic, meeting.place
-    if not side or _is_harmless(meeting) or not place.episode.is_whole:
+    if not side or _is_harmless(evidence, meeting) or not place.episode.is_whole:
         return NEVER
     if any(theirs != side and _may_pair(meeting, other) for other, theirs in sides.items()):
         return NEVER
@@ -96,13 +101,13 @@ def _fails(evidence: Evidence, meeting: Meeting, sides: dict[Meeting, Cond]) -> 
     return side if evidence.certain(alone, viable, doubtful) else NEVER
 
 
-def _is_harmless(meeting: Meeting) -> bool:
+def _is_harmless(evidence: Evidence, meeting: Meeting) -> bool:
     if isinstance(meeting, GroupCall):
         return meeting.on_subgroup
     wrapper = meeting.wrapper
     inner = [core.cls if isinstance(core, Object) else None for core in cores(wrapper)]
     is_torchs = wrapper.wrapper.has("broadcast_buffers")
-    has_nothing_to_send = not (wrapper.broadcasts_buffers and is_torchs) or all(cls and models.has_no_buffers(cls) for cls in inner)
+    has_nothing_to_send = not (wrapper.broadcasts_buffers and is_torchs) or all(cls and models.has_no_buffers(evidence.run, cls) for cls in inner)
     return has_nothing_to_send and not meeting.place.grad
 
 

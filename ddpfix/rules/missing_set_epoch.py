@@ -11,7 +11,7 @@ from ddpfix.findings import Finding, Manual
 from ddpfix.flow import loaders, naming
 from ddpfix.flow.conditions import DDP, NEVER, Cond
 from ddpfix.flow.facts import Effect, EpochSet, LoaderLoop, Sink
-from ddpfix.flow.modules import Site, last_name, span_of
+from ddpfix.flow.modules import Module, Site, last_name, span_of
 from ddpfix.flow.state import Loop
 from ddpfix.flow.values import Const, Kind, Object, is_missing, possible
 from ddpfix.rules.support import editing, telling
@@ -92,7 +92,7 @@ def _fails(evidence: Evidence, passing: LoaderLoop, epochs: Loop) -> Cond:
         return NEVER
     if sampler.cls and sampler.cls.defines("__iter__") and not _seeds_by_epoch(sampler):
         return NEVER
-    return evidence.witness(passing.place, passing.when, related=[passing.place.path]) & DDP
+    return evidence.witness(passing.place, passing.when, origins=[passing.when]) & DDP
 
 
 def _seeds_by_epoch(sampler: Object) -> bool:
@@ -104,8 +104,11 @@ def _seeds_by_epoch(sampler: Object) -> bool:
 
 def _is_training(passing: LoaderLoop) -> bool:
     place = passing.place
-    if any(s.effect is Effect.BACKWARD and any(loop.node is place.node for loop in s.place.loops) for s in place.episode.of(Sink)):
+    backwards = [sink.place for sink in place.episode.of(Sink) if sink.effect is Effect.BACKWARD]
+    if any(loop.node is place.node and loop.frame is place.frame for at in backwards for loop in at.loops):
         return True
+    if backwards and "train" not in ast.unparse(vars(place.node).get("iter") or place.node):
+        return False
     names = [frame.function.name for frame, _ in place.stack() if frame.function]
     names.append(ast.unparse(vars(place.node).get("iter") or place.node))
     if passing.sampler.site:
@@ -122,15 +125,22 @@ def _may_be_told(evidence: Evidence, passing: LoaderLoop) -> bool:
             if receiver is passing.sampler or not is_another:
                 return True
     # A call that we never reached, as in a hook, may be the one.
-    reached = {(call.place.module.path, call.place.site.line) for call in evidence.facts(EpochSet)}
+    reached = {call.place.node for call in evidence.facts(EpochSet)}
     own = {frame.module for frame, _ in passing.place.stack()} | episode.passed_over
     for module in evidence.codebase.modules_containing("set_epoch"):
-        lines = [n for n, line in enumerate(module.lines, 1) if re.search(r"""^[^#]*(\.set_epoch\(|['"]set_epoch)""", line)]
-        unreached = [n for n in lines if not any((module.path, n + near) in reached for near in (0, 1, 2))]
-        is_script = "__main__" in module.text
-        if (unreached and (module in own or not is_script)) or (lines and module in episode.passed_over):
+        calls = [node for node in module.nodes_near("set_epoch") if _tells_an_epoch(module, node)]
+        is_in_reach = module in own or "__main__" not in module.text
+        if any(module in episode.passed_over or (is_in_reach and call not in reached) for call in calls):
             return True
     return not episode.is_whole
+
+
+def _tells_an_epoch(module: Module, node: ast.AST) -> bool:
+    """A mention of `set_epoch`, other than a sampler's own call of another."""
+    if isinstance(node, ast.Constant) and node.value == "set_epoch":
+        return last_name(module.parent(node)) != "hasattr"
+    is_mention = isinstance(node, ast.Attribute) and node.attr == "set_epoch"
+    return is_mention and vars(module.scope_of(node)).get("name") != "set_epoch"
 
 
 def _remedy(passing: LoaderLoop, epochs: Loop) -> Remedy:

@@ -82,7 +82,7 @@ def _fails(evidence: Evidence, call: GroupCall) -> Cond:
 
     # Under an option of its own, a distributed sampler is what that option asks for.
     doubts = is_any if call.role is Role.DISTRIBUTED_SAMPLER else None
-    worlds = evidence.witness(place, evidence.logic.without(ONE_PROCESS, place.episode.started), doubts=doubts)
+    worlds = evidence.witness(place, evidence.logic.without(ONE_PROCESS, place.episode.started), origins=(), doubts=doubts)
     # A test of the GPU count is a test for several processes, in a program that starts one for each GPU.
     return worlds if worlds & SINGLE and not excuses.may_be_guarded_by_caller(evidence, place) else NEVER
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ddpfix.findings import FileEdit, Finding, Manual, Step
-from ddpfix.flow.conditions import NEVER, SINGLE, Cond
+from ddpfix.flow.conditions import Cond
 from ddpfix.flow.facts import Loaded, Place, Saved, Use
 from ddpfix.flow.modules import Site
 from ddpfix.flow.values import Checkpoint, Kind, Object, Value, Weights, alts_of, cores, text_of
@@ -72,7 +72,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
                     reported.add(source.weights.site.node)
                     yield _prefixed_save(evidence, source, worlds, load, loads)
         elif wrapped and not any(map(_may_be_wrapped, sources)) and not _mentions(_ADDS, load):
-            worlds = evidence.witness(load.place, weights.where_wrapped(evidence, load.model), firm=SINGLE)
+            worlds = evidence.witness_wrapper(load.place, weights.wrapped_alts(load.model))
             if worlds and load.place.node not in reported:
                 reported.add(load.place.node)
                 yield _wrapped_load(evidence, load, worlds, sources[0], loads)
@@ -147,8 +147,8 @@ def _is_same_model(saved: Value, loading: Value, is_likely: bool) -> bool:
 
 
 def _prefixed_worlds(evidence: Evidence, source: _Source) -> Cond:
-    cause = evidence.logic.both(source.when, weights.where_wrapped(evidence, source.weights.model))
-    return evidence.witness(source.place, cause, firm=SINGLE) if cause else NEVER
+    both, wrapped = evidence.logic.both, weights.wrapped_alts(source.weights.model)
+    return evidence.witness_wrapper(source.place, [(alt._replace(when=both(alt.when, source.when)), layer) for alt, layer in wrapped])
 
 
 def _may_be_wrapped(source: _Source) -> bool:

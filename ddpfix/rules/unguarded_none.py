@@ -46,6 +46,8 @@ if log is not None:
 """,
 )
 
+# An object that is set up for one phase is not used in another, though we may not see why.
+_PHASES = {"eval", "mode", "phase", "resume", "stage", "test", "train", "training"}
 _ERRORS = {
     Access.CALL: "TypeError: 'NoneType' object is not callable",
     Access.ITEM: "TypeError: 'NoneType' object is not subscriptable",
@@ -105,10 +107,13 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
     def names_the_object(atom: Atom) -> bool:
         return not words.isdisjoint(naming.pieces(atom.label))
 
-    witness = partial(evidence.witness, use.place, related=[o.born for o in possible(use.subject)], doubts=names_the_object)
-    worlds = witness(logic.both(missing, _left_to_rank_zero(evidence, use)))
+    def may_be_its_flag(atom: Atom) -> bool:
+        return atom.sort is Sort.DATA and names_the_object(atom)
+
+    witness = partial(evidence.witness, use.place, origins=[missing, *(o.born for o in possible(use.subject))])
+    worlds = witness(logic.both(missing, _left_to_rank_zero(evidence, use)), doubts=may_be_its_flag)
     if _is_ema(use):
-        worlds |= witness(_turned_off(evidence, use, missing))
+        worlds |= witness(_turned_off(evidence, use, missing), doubts=names_the_object)
     errors = ("AttributeError", "TypeError", "NameError", "UnboundLocalError")
     if not worlds or excuses.is_handled(use.place, *errors, skipping_is_meant=True):
         return NEVER
@@ -129,7 +134,8 @@ def _turned_off(evidence: Evidence, use: Use, missing: Cond) -> Cond:
     logic, present = evidence.logic, _present(evidence, use)
     deciding = logic.support(present) - logic.support(use.place.frame.born)
     options = {index for index in deciding if logic.atoms[index].sort is Sort.OPTION}
-    if not any(naming.is_ema(logic.atoms[index].label) for index in options) and len(options) != 1:
+    labels = [logic.atoms[index].label for index in options]
+    if not any(map(naming.is_ema, labels)) and (len(labels) != 1 or naming.pieces(labels[0]) & _PHASES):
         return NEVER
     on_data = {index for index in deciding if logic.atoms[index].sort is not Sort.OPTION}
     return logic.without(logic.both(missing, logic.for_some(present, options)), logic.for_some(present, on_data))

@@ -64,7 +64,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         guards = [above for at, inner in stack for above in at.module.ancestors(inner) if isinstance(above, ast.If)]
         if any(is_main_guard(guard) or _TELLS_CHILDREN_APART.search(ast.unparse(guard.test)) for guard in guards):
             continue
-        if module.path.suffix == ".py" and (worlds := evidence.witness(spawn.place, ALWAYS, related=[spawn.place.path])):
+        if module.path.suffix == ".py" and (worlds := evidence.witness(spawn.place, ALWAYS, origins=[spawn.place.path])):
             seen.add(module)
             inner = [telling.step(spawn.place.site, "starts the children")] if len(stack) > 1 else []
             yield telling.finding(

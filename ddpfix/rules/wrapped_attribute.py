@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow import wrapping
-from ddpfix.flow.conditions import NEVER, SINGLE, Cond
+from ddpfix.flow.conditions import NEVER, Cond
 from ddpfix.flow.facts import Access, Use
 from ddpfix.flow.uses import WRAPPER_ONLY
 from ddpfix.flow.values import Object, Wrapped, cores, layers
@@ -79,14 +79,13 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
     blocked = [(alt, layer) for alt, layer in use.blocked if not _may_be_written_first(evidence, use, layer)]
     if all(_lacks_it_too(evidence, core, use.name) for _, layer in blocked for core in cores(layer)):
         return NEVER
-    cause = evidence.any_of(evidence.logic.both(alt.when, layer.born) for alt, layer in blocked)
-    return evidence.witness(use.place, cause, firm=SINGLE)
+    return evidence.witness_wrapper(use.place, blocked)
 
 
 def _writes(evidence: Evidence) -> dict[str, list[Use]]:
     found = defaultdict(list)
     for use in evidence.facts(Use):
-        if use.access is Access.WRITE and any(layers(use.subject)):
+        if use.access is Access.WRITE and evidence.logic.both(use.place.path, weights.where_wrapped(evidence, use.subject)):
             found[use.name].append(use)
     return found
 
@@ -119,6 +118,8 @@ def _describe(evidence: Evidence, visits: Sequence[Use], use: Use, worlds: Cond)
         use.name, (f"has no `{use.name}`", f"AttributeError: '{{}}' object has no attribute '{use.name}'")
     )
     wraps = sorted({telling.wrap_step(layer) for _, layer in reached})
+    if isinstance(alt.value, Wrapped) and alt.value is not layer:
+        wraps.append(telling.step(alt.value.site, "compiled, which hides the wrapper from isinstance()"))
     return telling.finding(
         MANUAL,
         use.place.site,

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow import scopes, wrapping
 from ddpfix.flow.classes import Class
-from ddpfix.flow.conditions import NEVER, SINGLE, Cond
+from ddpfix.flow.conditions import NEVER, Cond
 from ddpfix.flow.facts import Access, Use
 from ddpfix.flow.modules import holds, last_name
 from ddpfix.flow.values import Alt, External, Object, Value, Wrapped, alts_of, cores, layers
@@ -71,10 +71,9 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 def _fails(evidence: Evidence, use: Use) -> Cond:
     misled = _misled(evidence, use)
-    if not misled or _falls_back(use):
+    if not misled or _falls_back(use) or _only_rules_out(use):
         return NEVER
-    cause = evidence.any_of(evidence.logic.both(alt.when, layer.born) for alt, layer in misled)
-    return evidence.witness(use.place, cause, firm=SINGLE)
+    return evidence.witness_wrapper(use.place, misled)
 
 
 def _misled(evidence: Evidence, use: Use) -> list[tuple[Alt, Wrapped]]:
@@ -136,6 +135,12 @@ def _may_be(model: Value, cls: Value) -> bool:
     if model.maker:
         return name in model.maker.split(".")
     return isinstance(cls, Class) and cls.is_module
+
+
+def _only_rules_out(use: Use) -> bool:
+    """`assert not isinstance(...)` passes on the wrapper, as it would on any model that the program accepts."""
+    statement = use.place.module.statement_of(use.place.node)
+    return isinstance(statement, ast.Assert) and isinstance(statement.test, ast.UnaryOp)
 
 
 def _falls_back(use: Use) -> bool:

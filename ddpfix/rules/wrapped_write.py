@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow import models
-from ddpfix.flow.conditions import NEVER, SINGLE, Cond
+from ddpfix.flow.conditions import NEVER, Cond
 from ddpfix.flow.facts import Access, InnerUse, Use
 from ddpfix.flow.models import Nature
 from ddpfix.flow.modules import Site, last_name
@@ -83,8 +83,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 def _fails(evidence: Evidence, write: Use) -> Cond:
     if not _readers(write) or _is_also_set_inside(write):
         return NEVER
-    cause = evidence.any_of(evidence.logic.both(alt.when, layer.born) for alt, layer in write.blocked)
-    return evidence.witness(write.place, cause, firm=SINGLE)
+    return evidence.witness_wrapper(write.place, write.blocked)
 
 
 def _models(write: Use) -> list[Object]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from ddpfix.findings import LAUNCHES, Launch
-from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, ONE_PROCESS, WORLDS_OF, Atom, Cond, Sort
+from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, ONE_PROCESS, SINGLE, WORLDS_OF, Atom, Cond, Sort
 from ddpfix.flow.facts import F, Fact, Place
 from ddpfix.flow.roots import Flow
+from ddpfix.flow.values import Alt, Wrapped
 
 T = TypeVar("T")
 _MOST_ASSUMPTIONS = 40
@@ -47,15 +48,15 @@ class Evidence:
         place: Place,
         cause: Cond,
         *,
-        related: Iterable[Cond] = (),
+        origins: Iterable[Cond] | None = None,
         firm: Cond = NEVER,
         doubts: Callable[[Atom], bool] | None = None,
     ) -> Cond:
         """The worlds in which a place is certainly reached while `cause` holds.
 
-        A guard that looks like a test of the launch, but has no part in the cause or in `related`, counts as right:
-        the fault must be there whichever way it goes. In the `firm` worlds that also holds for such tests in the
-        cause itself. `doubts` names further guards to give that benefit to.
+        A guard that looks like a test of the launch, but has no part in how the cause came about (`origins`; by
+        default, `cause`), counts as right: the fault must be there whichever way it goes. In the `firm` worlds that
+        holds for every such test. `doubts` names further guards to give that benefit to.
         """
         logic = self.logic
         logic.renew_budget()
@@ -63,7 +64,7 @@ class Evidence:
         if fault == NEVER:
             return NEVER
         viable = self.viable(place, fault)
-        causes = logic.support(cause).union(*map(logic.support, related))
+        causes = frozenset().union(*map(logic.support, [cause] if origins is None else origins))
         subjects = {logic.atoms[index].subject for index in causes} - {None}
 
         def is_doubtful(index: int) -> bool:
@@ -78,6 +79,11 @@ class Evidence:
             launch_like = {index for index in logic.support(fault) if logic.atoms[index].sort is Sort.LAUNCH}
             worlds &= ~firm | self.certain(fault, viable, doubtful | launch_like)
         return worlds
+
+    def witness_wrapper(self, place: Place, wrapped: Sequence[tuple[Alt, Wrapped]]) -> Cond:
+        """The worlds in which a place certainly meets one of these wrappers."""
+        cause = self.any_of(self.logic.both(alt.when, layer.born) for alt, layer in wrapped)
+        return self.witness(place, cause, origins=[layer.born for _, layer in wrapped], firm=SINGLE)
 
     def certain(self, fault: Cond, viable: Cond, doubtful: set[int]) -> Cond:
         """The worlds in which a viable run has the fault, and so would any that differs only in doubtful atoms."""

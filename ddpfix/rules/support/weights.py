@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ddpfix.flow.conditions import Cond
 from ddpfix.flow.facts import Loaded, Use
 from ddpfix.flow.modules import holds, last_name, span_of
-from ddpfix.flow.values import Value, Weights, Wrapped, alts_of, layers, possible
+from ddpfix.flow.values import Alt, Value, Weights, Wrapped, alts_of, layers, possible
 from ddpfix.rules.support.evidence import Evidence
 
 
@@ -16,9 +16,12 @@ def parallel_layers(model: Value) -> list[Wrapped]:
     return [layer for layer in layers(model) if layer.wrapper.kind != "compiled"]
 
 
+def wrapped_alts(model: Value) -> list[tuple[Alt, Wrapped]]:
+    return [(alt, layer) for alt in alts_of(model) for layer in parallel_layers(alt.value)]
+
+
 def where_wrapped(evidence: Evidence, model: Value) -> Cond:
-    both = evidence.logic.both
-    return evidence.any_of(both(alt.when, layer.born) for alt in alts_of(model) for layer in parallel_layers(alt.value))
+    return evidence.any_of(evidence.logic.both(alt.when, layer.born) for alt, layer in wrapped_alts(model))
 
 
 def never_saved(evidence: Evidence, crashes: Sequence[Use]) -> list[list[Use]]:
