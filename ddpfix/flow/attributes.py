@@ -147,7 +147,9 @@ def _of_object(run: Run, subject: Object, name: str, node: ast.expr) -> Value:
     if type(found) is Choice:
         return uses.bound(run, node, found)
     if type(found) is Const and (run.loops or not run.episode.is_script) and _may_have_changed(subject, name, found):
-        found = data(name)
+        was_none, found = is_none(found), data(name)
+        if was_none:
+            found.answers["is wrapped"] = run.guess()
         run.replace(subject, name, found)
     return found
 

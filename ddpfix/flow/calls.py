@@ -21,7 +21,7 @@ from ddpfix.flow import (
 )
 from ddpfix.flow.arguments import Arguments, parameters_of
 from ddpfix.flow.classes import Class
-from ddpfix.flow.conditions import FIRST_PROCESS, NEVER
+from ddpfix.flow.conditions import DDP, FIRST_PROCESS, MAIN_RANK, NEVER
 from ddpfix.flow.facts import Effect
 from ddpfix.flow.modules import DEFS, last_name
 from ddpfix.flow.state import Frame, Run
@@ -120,19 +120,38 @@ def call_function(
         function.decorated = _decorate(run, function)
     if function.decorated is not function:
         return call(run, function.decorated, arguments)
-    if not (always or run.relevance.matters(function, arguments, receiver)):
+    if not (always or run.relevance.matters(function, arguments, receiver) or _sets_up_one_rank(run, function)):
         return _pass_over(run, function, arguments, receiver)
     key = _signature(run, function, arguments)
     allowance = _STEPS_FOR_SCRIPTS if run.episode.is_script else _STEPS_FOR_GUESSES
     if _is_too_deep(run, function) or (run.spent[key] > allowance and not from_inner_model(arguments.marks)):
         gradients.sink(run, arguments.node, Effect.ESCAPE, arguments.marks)
         run.episode.passed_over.add(function.module)
+        _forget_fields(run, function, receiver)
         return _pass_over(run, function, arguments, receiver)
     steps, starts = run.steps, len(run.episode.starts)
     result = enter(run, function, arguments, receiver)
     if run.steps - steps > _CHEAP_CALL and starts == len(run.episode.starts):
         run.spent[key] += run.steps - steps
     return result
+
+
+def _sets_up_one_rank(run: Run, method: Function) -> bool:
+    """Whether a method stores fields, and only the first rank calls it."""
+    if method.owner is None or run.logic.worlds[run.path] & DDP != MAIN_RANK:
+        return False
+    return any(storing is method.node for stores in method.owner.own_stores.values() for storing, _ in stores)
+
+
+def _forget_fields(run: Run, method: Function, receiver: Value | None) -> None:
+    """A method that mattered is passed over, so what it may store is no longer known."""
+    if isinstance(receiver, Object) and receiver.cls:
+        reached = run.relevance.words_with_callees(receiver.cls, method)
+        for name in list(receiver.fields):
+            if isinstance(name, str) and any(storing.name in reached for storing, _ in receiver.cls.stores(name)):
+                unknown = data(name)
+                unknown.is_guess = True
+                run.write(receiver, name, unknown, data)
 
 
 def _signature(run: Run, function: Function, arguments: Arguments) -> Hashable:

@@ -36,13 +36,15 @@ class OutOfBudget(Exception):
 
 
 class Sort(Enum):
+    """What an atom stands for, from the most trusted down."""
+
     OPTION = auto()  # comes from outside the program, and may go either way
     DATA = auto()  # computed while the program runs
     LAUNCH = auto()  # looks like a test of the launch, of which we cannot tell the meaning
     GUESS = auto()  # stands for our own ignorance: a finding must hold either way
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Atom:
     sort: Sort
     label: str = ""
@@ -145,7 +147,10 @@ class Logic:
             return a
         if a not in self._stand_ins:
             surely = ALWAYS ^ self.worlds[self.negate(a)]
-            self._stand_ins[a] = self.either(surely, self.both(self.worlds[a], self.atom(sort)))
+            parts = [self.atoms[index] for index in sorted(self.support(a))]
+            sort = max([sort, *(part.sort for part in parts)], key=lambda one: one.value)
+            stand_in = self.atom(sort, " ".join(dict.fromkeys(part.label for part in parts))[:200])
+            self._stand_ins[a] = self.either(surely, self.both(self.worlds[a], stand_in))
             self._stand_ins[self.negate(a)] = self.negate(self._stand_ins[a])
         return self._stand_ins[a]
 

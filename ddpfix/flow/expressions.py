@@ -35,7 +35,7 @@ def evaluate(run: Run, node: ast.expr) -> Value:
 
 def test(run: Run, node: ast.expr) -> Cond:
     """Where an expression is true, on the current path."""
-    return run.logic.given(_test(run, node), run.path)
+    return run.simplify(_test(run, node))
 
 
 def _test(run: Run, node: ast.expr) -> Cond:
@@ -82,7 +82,7 @@ def _boolean(run: Run, node: ast.BoolOp) -> Value:
     logic, alts, undecided = run.logic, [], ALWAYS
     for operand in node.values:
         for alt in _under(run, undecided, operand):
-            decides = ALWAYS if operand is node.values[-1] else logic.given(operators.truth(run, alt.value), run.path)
+            decides = ALWAYS if operand is node.values[-1] else run.simplify(operators.truth(run, alt.value))
             if operand is not node.values[-1] and isinstance(node.op, ast.And):
                 decides = logic.negate(decides)
             alts.append(Alt(logic.both(undecided, decides), alt.value))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from ddpfix.flow.conditions import NEVER, Cond
+from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, ONE_PROCESS, Cond, Logic
 from ddpfix.flow.modules import Module, Site
 from ddpfix.flow.values import Alt, Choice, Mark, Object, Value, Wrapped
 from ddpfix.libraries.schema import Role
@@ -30,6 +30,12 @@ class Episode:
     """The modules of the calls that mattered, but were too deep or too often repeated to follow."""
     is_whole: bool = True
     """False once a budget has run out: then the absence of a fact shows nothing."""
+
+    def launched(self, logic: Logic) -> Cond:
+        """The runs that make sense: starting a group is what makes a launch distributed."""
+        if not self.starts:
+            return ALWAYS
+        return logic.either(logic.both(DDP, self.started), logic.without(ONE_PROCESS, self.started))
 
     def of(self, kind: type[F]) -> list[F]:
         return [fact for fact in self.facts if isinstance(fact, kind)]
@@ -55,6 +61,8 @@ class Place:
     grad: bool
     parting: Site | None
     """The test at which the ranks took different ways."""
+    is_past_a_crash: bool
+    """It is within a call on something that is None on some ranks, which are left behind for that alone."""
     started: Cond
     episode: Episode
 
@@ -70,7 +78,7 @@ class Place:
         """Each running function with the node that it is at, innermost first."""
         frame, node = self.frame, self.node
         yield frame, node
-        while frame.caller and frame.call:
+        while frame.caller and frame.call and not frame.is_guessed:
             frame, node = frame.caller, frame.call
             yield frame, node
 

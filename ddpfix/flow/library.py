@@ -215,6 +215,7 @@ def _copy(run: Run, value: Value, copies: dict[Object, Object]) -> Value:
     if value not in copies:
         made = copies[value] = object.__new__(type(value))
         vars(made).update(vars(value), fields=dict(value.fields), wraps=(), holder=None, copy_of=value)
+        made.fields.pop("module", None)
         made.copied_at = len(run.episode.facts)
         if isinstance(made, Wrapped):
             made.inner = _copy(run, made.inner, copies)

@@ -10,7 +10,7 @@ from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.conditions import ALWAYS, NEVER, Cond
 from ddpfix.flow.facts import GroupCall, LoaderLoop, LoaderMade
 from ddpfix.flow.state import Frame, Run
-from ddpfix.flow.values import FALSE, NONE, TRUE, Kind, Object, Unbound, Value, Weight, alts_of, data, possible
+from ddpfix.flow.values import FALSE, NONE, TRUE, Kind, Object, Unbound, Value, Weight, alts_of, data, is_none, possible
 from ddpfix.libraries.schema import Role
 
 KINDS = {
@@ -48,11 +48,15 @@ def _construct_loader(run: Run, made: Object, arguments: Arguments) -> None:
         return
     default = _part(run, Kind.PLAIN_SAMPLER, made)
     sampler = sampler or NONE
-    sampler = made.fields["sampler"] = run.pick(operators.noneness(run, sampler), default, sampler)
+    sampler = made.fields["sampler"] = run.pick(_where_none(run, sampler), default, sampler)
     default_batches = _part(run, Kind.BATCH_SAMPLER, made)
     default_batches.fields["sampler"] = sampler
     batches = batches or NONE
-    made.fields["batch_sampler"] = run.pick(operators.noneness(run, batches), default_batches, batches)
+    made.fields["batch_sampler"] = run.pick(_where_none(run, batches), default_batches, batches)
+
+
+def _where_none(run: Run, value: Value) -> Cond:
+    return run.where(value, lambda option: ALWAYS if is_none(option) else NEVER)
 
 
 def _part(run: Run, kind: Kind, loader: Object) -> Object:

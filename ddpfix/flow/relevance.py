@@ -175,7 +175,7 @@ class Relevance:
         if not words.isdisjoint(_LOCAL_WORDS) or any(not words.isdisjoint(scope.hot) for scope in _scopes(function)):
             return True
         if isinstance(receiver, Object) and receiver.cls and receiver.hot:
-            return not self._words_with_callees(receiver.cls, function).isdisjoint(receiver.hot | {"(self)"})
+            return not self.words_with_callees(receiver.cls, function).isdisjoint(receiver.hot | {"(self)"})
         return any(not words.isdisjoint(held.hot) for held in _objects(given))
 
     def _is_small(self, node: ast.AST) -> bool:
@@ -186,7 +186,7 @@ class Relevance:
             found = self._small[node] = len(body) <= _SMALL_FUNCTION and (not body or isinstance(body[-1], ast.Return))
         return found
 
-    def _words_with_callees(self, cls: Class, method: Function) -> frozenset[str]:
+    def words_with_callees(self, cls: Class, method: Function) -> frozenset[str]:
         """The words of a method and of those that it calls on `self`; "(self)" if it hands `self` to others."""
         key = (cls, method.node)
         if key not in self._closures:

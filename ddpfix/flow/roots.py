@@ -145,7 +145,7 @@ class _Explorer:
         run = self.run
         run.frame, run.path, run.ruled_out, run.attempts, run.loops, run.grad = Frame(module), ALWAYS, None, (), (), True
         episode = run.episode = Episode(is_script)
-        run.parting = None
+        run.parting, run.is_past_a_crash = None, False
         run.step_limit = run.steps + _STEP_BUDGET
         run.logic.renew_budget()
         try:

@@ -119,6 +119,7 @@ class Run:
     loops: tuple[Loop, ...] = ()
     grad: bool = True
     parting: Site | None = None
+    is_past_a_crash: bool = False
     episode: Episode = field(default_factory=lambda: Episode(is_script=True))
     steps: int = 0
     step_limit: int = 0
@@ -140,7 +141,7 @@ class Run:
     def place(self, node: ast.AST) -> Place:
         tries = tuple((attempt.frame, attempt.node) for attempt in self.attempts)
         surroundings = self.frame, self.path, self.ruled_out, tries, self.loops, self.grad, self.parting
-        return Place(node, *surroundings, self.episode.started, self.episode)
+        return Place(node, *surroundings, self.is_past_a_crash, self.episode.started, self.episode)
 
     def site(self, node: ast.AST) -> Site:
         return Site(self.frame.module, node)
@@ -171,6 +172,17 @@ class Run:
     def can(self, when: Cond) -> bool:
         return self.logic.both(self.path, when) != NEVER
 
+    def simplify(self, test: Cond) -> Cond:
+        """A small condition that is the same as `test` on the current path."""
+        logic = self.logic
+        if test > ALWAYS and logic.worlds[test] & DDP and logic.worlds[logic.both(self.path, self.episode.started)] & DDP:
+            # Flags that were set beside the start of the group say no more than the launch does.
+            known = logic.both(self.path, self.episode.launched(logic))
+            yes, no = logic.worlds[logic.both(known, test)], logic.worlds[logic.without(known, test)]
+            if yes and no and not yes & no:
+                return yes
+        return logic.given(test, self.path)
+
     def guess(self) -> Cond:
         return self.logic.atom(Sort.GUESS)
 
@@ -196,15 +208,17 @@ class Run:
         """Do something to each alternative that can be here, on the path that leads to it."""
         if type(value) is not Choice:
             return action(value)
-        alts = [alt for alt in self.feasible(value) if not is_missing(alt.value)]
-        if len(alts) < 2:
-            return action(alts[0].value) if alts else data()
-        outer, results = self.path, []
+        feasible = self.feasible(value)
+        alts = [alt for alt in feasible if not is_missing(alt.value)]
+        if len(feasible) == len(alts) == 1:
+            return action(alts[0].value)
+        outer, was_past_a_crash, results = self.path, self.is_past_a_crash, []
+        self.is_past_a_crash |= len(alts) < len(feasible)
         for alt in alts:
             self.path = self.logic.both(outer, alt.when)
             results.append(Alt(alt.when, action(alt.value)))
-        self.path = outer
-        return self.choose(results)
+        self.path, self.is_past_a_crash = outer, was_past_a_crash
+        return results[0].value if len(results) == 1 else self.choose(results)
 
     def where(self, value: Value, test: Callable[[Value], Cond]) -> Cond:
         """The condition under which a test holds of a value."""
@@ -219,7 +233,7 @@ class Run:
         return found if value.weight else logic.given(found, self.path, Sort.DATA, _LARGEST_PLAIN_TEST)
 
     def flag(self, when: Cond) -> Value:
-        when = self.logic.given(when, self.path)
+        when = self.simplify(when)
         if when in (ALWAYS, NEVER):
             return TRUE if when else FALSE
         otherwise = self.logic.negate(when)
@@ -279,6 +293,8 @@ class Run:
         if key not in self.blends:
             blend = self.blends[key] = marked(Object(objects[0].label), NO_MARKS.union(*(o.marks for o in objects)))
             blend.site, blend.born = objects[0].site, NEVER
+            blend.kind = Kind.INSTANCE if all(one.kind is Kind.INSTANCE for one in objects) else Kind.UNKNOWN
+            blend.is_guess = any(one.is_guess for one in objects)
             blend.is_option = any(one.is_option for one in objects)
             blend.is_launch_like = any(one.is_launch_like for one in objects)
             for one in objects:
@@ -362,6 +378,8 @@ def _is_bland(value: Value) -> bool:
     if type(value) is Const:
         return value.value not in (None, -1, 0, 1)
     if type(value) is not Object or value.cls or value.defaults or value.is_model or value.is_frozen:
+        return False
+    if "is wrapped" in value.answers:
         return False
     return value.kind in (Kind.UNKNOWN, Kind.INSTANCE) and not value.hot and (not value.weight or bool(value.marks))
 

@@ -21,6 +21,7 @@ from ddpfix.flow.values import (
     Value,
     Weights,
     Wrapped,
+    from_inner_model,
     marked,
     possible,
     text_of,
@@ -29,6 +30,7 @@ from ddpfix.flow.values import (
 _GETTER = re.compile(r"_?(get(_?(param|attr|arg|option|config|cfg|value|bool\w*|int))?|pop)")
 _QUESTION = re.compile(r"_?(is|has|should|use)_|exists|_enabled$|_available$")
 _WRAPPER_TEST = re.compile(r"is_parallel|is_(model|module)_wrappe[rd]")
+_ONLY_TELLS = re.compile(r"log|info|debug|warn|print|write|save|^add_|^set_(descr|postfix)|format|clip_grad")
 _COLLECTORS = ("add", "append", "extend", "insert", "push", "put", "setdefault", "update")
 
 
@@ -53,8 +55,8 @@ def call(run: Run, name: str, arguments: Arguments, receiver: Value | None = Non
     if isinstance(receiver, Object):
         result.is_option = receiver.is_option
         result.is_launch_like |= receiver.is_launch_like and receiver.kind is Kind.UNKNOWN
-        if name in _COLLECTORS and receiver.cls is None:
-            marked(receiver, receiver.marks | arguments.marks)
+        if name in _COLLECTORS or (from_inner_model(arguments.marks) and not _ONLY_TELLS.search(name)):
+            marked(receiver, receiver.marks | arguments.marks)  # it may keep them
     if _QUESTION.search(name):
         asked = receiver if isinstance(receiver, Object) else run.environment
         return asked.fields.setdefault((name, *map(_identity, arguments)), result)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from codemods.edits import HOLE
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow import wrapping
-from ddpfix.flow.conditions import ALWAYS, NEVER, SINGLE, Cond
+from ddpfix.flow.conditions import ALWAYS, NEVER, SINGLE, Atom, Cond, Sort
 from ddpfix.flow.facts import Access, Use
 from ddpfix.flow.modules import Site
 from ddpfix.flow.uses import WRAPPER_ONLY
@@ -75,10 +75,13 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
         return NEVER
     cause = evidence.any_of(alt.when for alt in _lacking(evidence, use))
     wraps = [layer.born for layer in weights.parallel_layers(use.subject)]
-    models = set(cores(use.subject))
-    firm = ALWAYS & ~SINGLE if wraps else NEVER
-    # Any question to the model, such as `hasattr(model, "update")`, may be the test for the wrapper.
-    worlds = evidence.witness(use.place, cause, origins=wraps, firm=firm, doubts=lambda atom: atom.subject in models)
+    models, logic = set(cores(use.subject)), evidence.logic
+    own_guards = {logic.atoms[i] for i in logic.support(use.place.path) - logic.support(use.place.frame.born)}
+
+    def may_test_for_the_wrapper(atom: Atom) -> bool:
+        return atom.subject in models or (atom in own_guards and (atom.sort is Sort.DATA and not atom.subject or not wraps))
+
+    worlds = evidence.witness(use.place, cause, origins=wraps, firm=ALWAYS & ~SINGLE, doubts=may_test_for_the_wrapper)
     return worlds if worlds and not excuses.may_be_guarded_by_caller(evidence, use.place) else NEVER
 
 

@@ -76,7 +76,9 @@ def _alone(evidence: Evidence, meeting: Meeting, side: Cond) -> Cond:
     ours, theirs = logic.in_world(reach, side), logic.in_world(reach, DDP ^ side)
     # What one rank computes, another may have been sent.
     computed = {index for index in logic.support(theirs) if logic.atoms[index].sort is not Sort.OPTION}
-    return NEVER if ours == theirs else logic.without(ours, logic.for_some(theirs, computed))
+    if ours == theirs or (side == OTHER_RANK and theirs != NEVER):  # the first rank may well give up on an error
+        return NEVER
+    return logic.without(ours, logic.for_some(theirs, computed))
 
 
 def _side(evidence: Evidence, meeting: Meeting) -> Cond:
@@ -89,7 +91,7 @@ def _family(meeting: Meeting) -> str:
 
 def _fails(evidence: Evidence, meeting: Meeting, sides: dict[Meeting, Cond]) -> Cond:
     side, logic, place = sides.get(meeting), evidence.logic, meeting.place
-    if not side or _is_harmless(evidence, meeting) or not place.episode.is_whole:
+    if not side or place.is_past_a_crash or _is_harmless(evidence, meeting) or not place.episode.is_whole:
         return NEVER
     if any(theirs != side and _may_pair(meeting, other) for other, theirs in sides.items()):
         return NEVER
@@ -97,7 +99,7 @@ def _fails(evidence: Evidence, meeting: Meeting, sides: dict[Meeting, Cond]) -> 
     viable = evidence.viable(place, alone)
     viable = logic.both(logic.in_world(viable, MAIN_RANK), logic.in_world(viable, OTHER_RANK))
     settled = logic.support(place.episode.started) | logic.support(meeting.wrapper.born if isinstance(meeting, Forward) else NEVER)
-    doubtful = {index for index in logic.support(alone) - settled if logic.atoms[index].sort in (Sort.LAUNCH, Sort.GUESS)}
+    doubtful = {index for index in logic.support(alone) - settled if logic.atoms[index].sort is Sort.LAUNCH}
     return side if evidence.certain(alone, viable, doubtful) else NEVER
 
 

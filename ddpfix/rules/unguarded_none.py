@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,7 +12,7 @@ from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow import naming
 from ddpfix.flow.conditions import MAIN_RANK, NEVER, OTHER_RANK, Atom, Cond, Sort
 from ddpfix.flow.facts import Access, Use
-from ddpfix.flow.modules import last_name
+from ddpfix.flow.modules import holds, last_name
 from ddpfix.flow.values import Alt, Unbound, alts_of, is_missing, possible
 from ddpfix.rules.support import excuses, guarding, telling
 from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
@@ -112,7 +113,7 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
 
     witness = partial(evidence.witness, use.place, origins=[missing, *(o.born for o in possible(use.subject))])
     worlds = witness(logic.both(missing, _left_to_rank_zero(evidence, use)), doubts=may_be_its_flag)
-    if _is_ema(use):
+    if _is_ema(use) and not _is_under_an_ema_test(use):
         worlds |= witness(_turned_off(evidence, use, missing), doubts=names_the_object)
     errors = ("AttributeError", "TypeError", "NameError", "UnboundLocalError")
     if not worlds or excuses.is_handled(use.place, *errors, skipping_is_meant=True):
@@ -127,6 +128,17 @@ def _is_ema(use: Use) -> bool:
     return bool(objects) and not is_setting and any(map(naming.is_ema, [last_name(use.expression), *labels])) and any(
         option.site for option in objects
     )
+
+
+def _is_under_an_ema_test(use: Use) -> bool:
+    """A flag named for the EMA is taken to go with it. `hasattr` is no flag: we know what it answers."""
+    for frame, node in use.place.stack():
+        for above in frame.module.ancestors(node):
+            if isinstance(above, ast.If | ast.IfExp) and not holds(above.test, node):
+                is_then = any(holds(part, node) for part in (above.body if isinstance(above, ast.If) else [above.body]))
+                if is_then and naming.is_ema(test := ast.unparse(above.test)) and not re.search(r"hasattr|\bnot\b(?! None)| or ", test):
+                    return True
+    return False
 
 
 def _turned_off(evidence: Evidence, use: Use, missing: Cond) -> Cond:

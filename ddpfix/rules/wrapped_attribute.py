@@ -92,11 +92,20 @@ def _writes(evidence: Evidence) -> dict[str, list[Use]]:
 
 def _may_be_written_first(evidence: Evidence, use: Use, layer: Wrapped) -> bool:
     """Whether the name is written on this wrapper by code that we ran later, but that may run earlier."""
+    episode = use.place.episode
     return any(
-        not use.place.episode.is_script or write.place.episode is not use.place.episode or use.place.loops
+        not episode.is_script or (write.place.episode is episode and use.place.loops)
         for write in evidence.once(_writes).get(use.name, ())
         if any(other.site == layer.site for other in layers(write.subject))
     )
+
+
+def _is_written_elsewhere(evidence: Evidence, visits: Sequence[Use]) -> bool:
+    """Whether a wrapper that has this name written on it may get to the same place."""
+    node = visits[0].place.node
+    episodes = {use.place.episode for use in evidence.facts(Use) if use.place.node is node}
+    writes = evidence.once(_writes).get(visits[0].name, ())
+    return any(write.place.episode in episodes or not write.place.episode.is_script for write in writes)
 
 
 def _lacks_it_too(evidence: Evidence, model: object, name: str) -> bool:
@@ -133,7 +142,7 @@ def _describe(evidence: Evidence, visits: Sequence[Use], use: Use, worlds: Cond)
 
 def _remedy(evidence: Evidence, visits: Sequence[Use]) -> Remedy:
     use = visits[0]
-    if use.name in evidence.once(_writes):
+    if _is_written_elsewhere(evidence, visits):
         return None, (
             f"`{use.name}` is also written on a wrapper, so unwrapping this read alone could give a stale value. "
             "Send every read and write of it to the inner model."

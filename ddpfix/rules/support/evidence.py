@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from ddpfix.findings import LAUNCHES, Launch
-from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, ONE_PROCESS, SINGLE, WORLDS_OF, Atom, Cond, Sort
+from ddpfix.flow.conditions import ALWAYS, NEVER, SINGLE, WORLDS_OF, Atom, Cond, Sort
 from ddpfix.flow.facts import F, Fact, Place
 from ddpfix.flow.roots import Flow
 from ddpfix.flow.values import Alt, Wrapped
@@ -93,11 +93,7 @@ class Evidence:
 
     def viable(self, place: Place, about: Cond) -> Cond:
         """Where the program is still running by design, as far as that bears on a condition."""
-        logic, started = self.logic, place.episode.started
-        viable = ALWAYS
-        if place.episode.starts:
-            # Starting a group is what makes a launch distributed.
-            viable = logic.either(logic.both(DDP, started), logic.without(ONE_PROCESS, started))
+        logic, viable = self.logic, place.episode.launched(self.logic)
         atoms, assumption, count = logic.support(about), place.ruled_out, 0
         while assumption and count < _MOST_ASSUMPTIONS:
             when, assumption = assumption

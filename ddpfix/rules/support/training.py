@@ -50,13 +50,14 @@ def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
         return None
     sinks = evidence.once(_sinks_by_node).get(use.place.node, [])
     effects = {sink.effect for sink in sinks}
-    if Effect.FREEZE in effects:
-        return _FREEZES
     classes = _classes(evidence, uses)
     nature = max((models.nature(cls, use.name) for cls in classes), default=Nature.ABSENT)
     is_call = use.access is Access.METHOD or (use.access is Access.READ and nature is Nature.METHOD)
     if nature in (Nature.DATA, Nature.BUFFER):
         return None
+    touches = nature is not Nature.METHOD or any(models.may_touch_parameters(cls, use.name) for cls in classes)
+    if Effect.FREEZE in effects and touches:
+        return _FREEZES
     if nature is Nature.METHOD:
         if any(models.may_rebuild(cls, use.name) for cls in classes):
             return _CHANGES
@@ -74,6 +75,8 @@ def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
         return None
     if any(sink.effect is Effect.BACKWARD and _trains_past_the_wrapper(sink, use.place.node) for sink in sinks):
         return SKIPS_AVERAGING
+    if any(visit.place.grad and _trains_without_the_wrapper(visit) for visit in uses):
+        return _UNSEEN
     is_lost = Effect.ESCAPE in effects or not all(visit.place.episode.is_whole for visit in uses)
     return _UNSEEN if is_lost else None
 
@@ -112,6 +115,18 @@ def _may_change_the_model(use: Use) -> bool:
 
 def _is_on_some_ranks(evidence: Evidence, uses: Sequence[Use]) -> bool:
     return any(0 < evidence.logic.worlds[use.place.path] & DDP < DDP for use in uses)
+
+
+def _trains_without_the_wrapper(use: Use) -> bool:
+    """Whether a training step follows that owes nothing to the wrapper's forward. Then we may have lost our mark."""
+    facts, place = use.place.episode.facts, use.place
+    steps = [
+        sink
+        for sink in facts[facts.index(use) :]
+        if isinstance(sink, Sink) and sink.effect in (Effect.BACKWARD, Effect.STEP)
+        if (place.loops and place.loops[-1] in sink.place.loops) or any(frame is place.frame for frame, _ in sink.place.stack())
+    ]
+    return bool(steps) and not any(mark.origin is Origin.FORWARD for sink in steps for mark in sink.marks)
 
 
 def _trains_past_the_wrapper(sink: Sink, node: ast.AST) -> bool:
