@@ -22,7 +22,7 @@ class _LazyGroup(click.Group):
         return getattr(import_module(f"ddpfix.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(cls=_LazyGroup, context_settings={"max_content_width": 100})
 @click.version_option(__version__, message="ddpfix %(version)s")
 def ddpfix() -> None:
     """Find and fix PyTorch code that breaks between one GPU and several.

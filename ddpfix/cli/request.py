@@ -27,7 +27,7 @@ def request_options(command: Command) -> Command:
     """The parameters that make up a `Request`."""
     rules: dict[str, Any] = {"metavar": "RULE,...", "multiple": True, "callback": _rule_names}
     for decorate in (
-        click.option("-v", "--verbose", is_flag=True, help="Say where the analysis ran out of a budget."),
+        click.option("--verbose", is_flag=True, help="Say where the analysis ran out of a budget."),
         click.option("--ignore", help="Leave these rules out.", **rules),
         click.option("--select", help="Use only these rules.", **rules),
         click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False)),
