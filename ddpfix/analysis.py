@@ -10,7 +10,10 @@ from ddpfix import rules as all_rules
 from ddpfix.findings import Finding
 from ddpfix.flow.roots import explore
 from ddpfix.project import Project
+from ddpfix.project.nesting import recursion_limit
 from ddpfix.rules.support.evidence import Evidence
+
+_STACK_DEPTH = 8_000
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,10 @@ class Analysis:
 
 def analyse(project: Project, rules: Collection[str], progress: Callable[[int, int], None] | None = None) -> Analysis:
     """Find the faults that the named rules know. `progress` hears how many files are done, and of how many."""
-    flow = explore(project, progress)
-    evidence = Evidence(flow)
-    findings = [finding for name in all_rules.NAMES if name in rules for finding in all_rules.load(name).check(evidence)]
+    with recursion_limit(_STACK_DEPTH):
+        flow = explore(project, progress)
+        evidence = Evidence(flow)
+        chosen = [all_rules.load(name) for name in all_rules.NAMES if name in rules]
+        findings = [finding for rule in chosen for finding in rule.check(evidence)]
     findings.sort(key=lambda finding: (finding.path, finding.span, finding.rule))
     return Analysis(findings, list(flow.run.limits), flow.failures)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -96,7 +97,7 @@ class Codebase:
     def containing(self, text: str) -> list[Path]:
         """The files in which this text occurs."""
         if text not in self._searches:
-            needle = text.encode()
+            needle = os.fsencode(text)
             self._searches[text] = [path for path, raw in self.contents if needle in raw]
         return self._searches[text]
 
@@ -118,7 +119,7 @@ class Codebase:
 
     def users_of(self, module: Module, names: Iterable[str]) -> set[Path]:
         """The files that may import one of a module's names: directly, with a star, or through the module."""
-        holders = {part.encode() for part in self.key_of(module.path).split("/")[-2:]} | {b"*"}
+        holders = {os.fsencode(part) for part in self.key_of(module.path).split("/")[-2:]} | {b"*"}
         found: set[Path] = set()
         for name in map(str.encode, names):
             found.update(self._importers.get(name, ()))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,7 +24,6 @@ from ddpfix.libraries.schema import TrainerBase
 from ddpfix.project import Project
 
 _STEP_BUDGET = 60_000
-_STACK_DEPTH = 8_000
 _ROUNDS_OF_CALLERS = 3
 _SETS_UP = re.compile(r"_*(set_?up|build|init|prepare|configure|connect|create|register|before_(train|run)$|on_\w+_(start|begin)$)")
 _WORKS = re.compile(r"train|fit|eval|test|val|step|run|save|forward|predict|sample|log|infer|epoch|iter|loss|optimi|^on_|^after_|call")
@@ -42,7 +40,6 @@ class Flow:
 
 
 def explore(project: Project, progress: Callable[[int, int], None] | None = None) -> Flow:
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_DEPTH))
     codebase = Codebase(project)
     return _Explorer(Flow(Run(codebase, Relevance(codebase))), progress).explore()
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from ddpfix.flow import naming
 from ddpfix.flow.codebase import Codebase
-from ddpfix.flow.conditions import ALWAYS, NEVER, Cond, Logic, Sort
+from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, Cond, Logic, Sort
 from ddpfix.flow.facts import Episode, Fact, Place, RuledOut
 from ddpfix.flow.modules import SHORT_TRY, Module, Site, catches
 from ddpfix.flow.values import (
