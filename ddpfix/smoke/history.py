@@ -79,7 +79,7 @@ class History:
                 return self.comparison.add(event)
             case "destroyed", Process():
                 process.has_left, process.last_place, process.unwinding = True, place, error or process.unwinding
-            case "exiting", Process():
+            case "exiting", Process(is_ending=False):
                 process.last_place = place or process.last_place
             case "left", Process():
                 process.has_left = process.is_ending = True

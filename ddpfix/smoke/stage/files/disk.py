@@ -1,24 +1,9 @@
 """The real file operations, taken before the stage replaces them."""
 
-from io import FileIO
-from os import (
-    chmod,
-    getcwd,
-    link,
-    listdir,
-    lstat,
-    mkdir,
-    open,
-    readlink,
-    rename,
-    rmdir,
-    scandir,
-    symlink,
-    unlink,
-    utime,
-)
+import io
+import os
 
-__all__ = [
-    "FileIO", "chmod", "getcwd", "link", "listdir", "lstat", "mkdir", "open",
-    "readlink", "rename", "rmdir", "scandir", "symlink", "unlink", "utime",
-]  # fmt: skip
+FileIO = io.FileIO
+open, access, lstat, readlink, getcwd = os.open, os.access, os.lstat, os.readlink, os.getcwd
+listdir, scandir, mkdir, rmdir = os.listdir, os.scandir, os.mkdir, os.rmdir
+link, symlink, unlink, rename, chmod, utime = os.link, os.symlink, os.unlink, os.rename, os.chmod, os.utime

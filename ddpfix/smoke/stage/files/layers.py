@@ -13,6 +13,7 @@ import hashlib
 import os
 import stat
 import sys
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .. import settings
@@ -54,7 +55,7 @@ class Spot(NamedTuple):
     @property
     def markers(self) -> str:
         """The folder that has a marker for each removed entry of this one."""
-        return f"{SCRATCH}/removed/{hashlib.sha256(os.fsencode(self.path)).hexdigest()}"
+        return _markers(self.path)
 
     @property
     def parent(self) -> Spot:
@@ -95,15 +96,13 @@ def locate(path: Any, dir_fd: int | None = None, follow: bool = True) -> Spot:
     if not text.startswith("/"):
         text = f"{disk.getcwd() if dir_fd is None else path_of(dir_fd)}/{text}"
     must_be_folder = text.endswith(("/", "/."))
-    trail, names, links = [_ROOT], _names_last_first(text), 0
+    here, names = _shortcut(text) or (_ROOT, _names_last_first(text))
+    links = 0
     while names:
         name = names.pop()
-        if name == "..":
-            trail = trail[:-1] or [_ROOT]
-            continue
-        spot = child(trail[-1], name)
+        spot = here.parent if name == ".." else child(here, name)
         if spot.path == UPPER:
-            trail = [_ROOT]
+            here = _ROOT
         elif spot.path.startswith(_DIRECT[1:]) and is_direct(spot.path):  # Its links are the kernel's to follow.
             whole = "/".join([spot.path, *reversed(names)])
             return Spot(whole, _kind(whole), 0)
@@ -112,13 +111,29 @@ def locate(path: Any, dir_fd: int | None = None, follow: bool = True) -> Spot:
             if links > _MOST_LINKS:
                 raise failure(errno.ELOOP)
             target = disk.readlink(spot.readable_path)
-            trail = [_ROOT] if target.startswith("/") else trail
+            here = _ROOT if target.startswith("/") else here
             names += _names_last_first(target)
         elif spot.kind != stat.S_IFDIR and (names or (must_be_folder and spot.kind)):
             raise failure(errno.ENOTDIR if spot.kind else errno.ENOENT)
         else:
-            trail.append(spot)
-    return trail[-1]
+            here = spot
+    return here
+
+
+def _shortcut(path: str) -> tuple[Spot, list[str]] | None:
+    """Importing torch makes some 25,000 lookups. Most are in a known real folder, near which nothing was written."""
+    folder, _, name = path.rpartition("/")
+    if folder not in _lower_folders:
+        return None
+    end = 0
+    while end != -1:
+        end = folder.find("/", end + 1)
+        ancestor = folder if end == -1 else folder[:end]
+        if _has(_marker(ancestor)):
+            break
+        if not _has(UPPER + ancestor):
+            return Spot(folder, 0, stat.S_IFDIR), _names_last_first(name)
+    return None
 
 
 def child(folder: Spot, name: str) -> Spot:
@@ -127,7 +142,7 @@ def child(folder: Spot, name: str) -> Spot:
         return Spot(path, _kind(path), 0)
     upper = _kind(UPPER + path) if folder.upper else 0
     lower = _lower_kind(path) if folder.lower == stat.S_IFDIR else 0
-    if lower and folder.upper and _kind(f"{folder.markers}/{name}"):
+    if lower and folder.upper and _has(_marker(path)):
         lower = 0
     return Spot(path, upper, lower)
 
@@ -144,6 +159,20 @@ def is_held_apart(path: str) -> bool:
 
 def _names_last_first(path: str) -> list[str]:
     return [name for name in reversed(path.split("/")) if name not in ("", ".")]
+
+
+@lru_cache(maxsize=4096)
+def _markers(folder: str) -> str:
+    return f"{SCRATCH}/removed/{hashlib.sha256(os.fsencode(folder)).hexdigest()}"
+
+
+def _marker(path: str) -> str:
+    folder, _, name = path.rpartition("/")
+    return f"{_markers(folder)}/{name}"
+
+
+def _has(path: str) -> bool:
+    return disk.access(path, os.F_OK)
 
 
 def _kind(path: str) -> int:
