@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 
-from ddpfix.flow import attributes, containers, expressions, gradients, naming, operators, scopes, uses
+from ddpfix.flow import attributes, containers, expressions, gradients, naming, operators, outside, scopes, uses
 from ddpfix.flow.facts import Access, Effect
+from ddpfix.flow.modules import last_name
+from ddpfix.flow.naming import Sense
 from ddpfix.flow.state import Run
-from ddpfix.flow.values import NONE, Const, Container, Kind, Object, Seq, Value, data
+from ddpfix.flow.values import NONE, Const, Container, Kind, Object, Seq, Value, computed, data
 
 
 def assign(run: Run, target: ast.expr, value: Value) -> None:
@@ -25,8 +28,11 @@ def assign(run: Run, target: ast.expr, value: Value) -> None:
 
 
 def _as_option(run: Run, name: str, value: Value) -> Value:
-    """A script that runs `exec` on a settings file, as nanoGPT does, has its options as top-level constants."""
+    """Take a script's constant for an option if users are meant to edit it, or to override it through `exec`."""
     frame = run.frame
+    if isinstance(value, Const) and value.value is False and not frame.function and naming.sense_of(name) is Sense.DISTRIBUTED:
+        is_switch = len(re.findall(rf"\b{name}\b[\w, ]* = ", frame.module.text)) == 1
+        return outside.unknown(run, name) if is_switch else value
     if isinstance(value, Const) and not (frame.function or frame.nesting) and value.value is not None:
         if not naming.is_launch_like(name) and frame.module.runs_settings:
             return Object(name)
@@ -38,8 +44,9 @@ def _store_item(run: Run, target: ast.Subscript, value: Value) -> None:
     use = uses.note(run, Access.ITEM, "__getitem__", target, target.value, holder)
     if inside := gradients.from_inside(run, use):
         holder = inside
-    if run.grad and not isinstance(holder, Container) and not isinstance(value, Const):
-        gradients.sink(run, target, Effect.CHANGE, holder.marks)
+    if not isinstance(holder, Container):
+        is_of_numbers = not run.grad or isinstance(value, Const) or last_name(target.value) == "data"
+        gradients.sink(run, target, Effect.OVERWRITE if is_of_numbers else Effect.CHANGE, holder.marks)
     if isinstance(key, Const) and isinstance(key.value, str):
         value = scopes.christen(run, key.value, run.passing(value, target, f"stored under {key.value!r}"))
 
@@ -70,4 +77,4 @@ def update(run: Run, node: ast.AugAssign) -> None:
     elif operators.is_launch_number(old):
         assign(run, target, operators.calculate(run, node, node.op, old, value))
     else:
-        assign(run, target, data(marks=old.marks | value.marks))
+        assign(run, target, computed(old, value))

@@ -36,6 +36,7 @@ from ddpfix.flow.values import (
     TypeOf,
     Unbound,
     Value,
+    Weight,
     Wrapped,
     data,
     is_none,
@@ -109,7 +110,7 @@ def _of_type(run: Run, instance: Object, name: str) -> Value:
     if names and name == "__mro__":
         bases = [Object(base) for base in names]
         for base in bases:
-            base.fields["__name__"] = Const(base.label)
+            base.fields["__name__"], base.weight = Const(base.label), Weight.FLAG
         return containers.sequence(run, bases)
     unknown = outside.field_of(run, instance, f"type.{name}")
     if isinstance(unknown, Object):
@@ -121,6 +122,7 @@ def _name_of_plain_class(instance: Object) -> Value:
     """A name that may be any but a wrapper's."""
     if "type.__name__" not in instance.fields:
         name = instance.fields["type.__name__"] = Object("class name")
+        name.weight = Weight.FLAG
         for wrapper in ("OptimizedModule", "DataParallel", "DistributedDataParallel"):
             name.answers["==", wrapper] = name.answers["in", wrapper] = NEVER
     return instance.fields["type.__name__"]
@@ -140,7 +142,7 @@ def _of_object(run: Run, subject: Object, name: str, node: ast.expr) -> Value:
         if subject.kind is Kind.SERVICE and library.knows(f"{subject.maker}.{name}"):
             return library.named(run, f"{subject.maker}.{name}")
         if subject.marks and name in gradients.DETACHED:
-            return data(name)
+            return gradients.detached(subject, name)
         if subject.kind in loaders.SAMPLERS and name in _SAMPLERS_LACK:
             run.record(Use(run.place(node), Access.READ, name, subject, node))
         return outside.field_of(run, subject, name)
@@ -186,7 +188,9 @@ def write(run: Run, node: ast.expr, expression: ast.expr, subject: Value, name: 
         use.other = value
     if name == "requires_grad":
         gradients.sink(run, node, Effect.FREEZE, subject.marks)
-    elif name not in ("data", "grad") and not (isinstance(value, Const) and not is_none(value)):
+    elif name == "data":
+        gradients.sink(run, node, Effect.OVERWRITE, subject.marks)
+    elif name != "grad" and not (isinstance(value, Const) and not is_none(value)):
         gradients.sink(run, node, Effect.CHANGE, subject.marks)
     value = scopes.christen(run, name, run.passing(value, node, f"stored in .{name}"))
     run.each(subject, lambda option: _put(run, option, name, value, node))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable
 
 from ddpfix.flow import (
+    budgets,
     candidates,
     containers,
     expressions,
@@ -35,17 +35,10 @@ from ddpfix.flow.values import (
     Partial,
     Value,
     data,
-    from_inner_model,
-    layers,
     possible,
 )
 from ddpfix.libraries.schema import Role
 
-_DEEPEST_CALL = 24
-# Calls of one function with arguments of one shape are followed until they have cost this many statements.
-_STEPS_FOR_SCRIPTS = 2000
-_STEPS_FOR_GUESSES = 300
-_CHEAP_CALL = 40
 _MAIN_ONLY = {"only", "on"}
 
 
@@ -122,17 +115,17 @@ def call_function(
         return call(run, function.decorated, arguments)
     if not (always or run.relevance.matters(function, arguments, receiver) or _sets_up_one_rank(run, function)):
         return _pass_over(run, function, arguments, receiver)
-    key = _signature(run, function, arguments)
-    allowance = _STEPS_FOR_SCRIPTS if run.episode.is_script else _STEPS_FOR_GUESSES
-    if _is_too_deep(run, function) or (run.spent[key] > allowance and not from_inner_model(arguments.marks)):
+    shape = budgets.shape_of(run, function, arguments)
+    if shape in run.idle:
+        return _pass_over(run, function, arguments, receiver)
+    if budgets.is_spent(run, function, arguments, shape):
         gradients.sink(run, arguments.node, Effect.ESCAPE, arguments.marks)
         run.episode.passed_over.add(function.module)
         _forget_fields(run, function, receiver)
         return _pass_over(run, function, arguments, receiver)
-    steps, starts = run.steps, len(run.episode.starts)
+    before = budgets.reading(run)
     result = enter(run, function, arguments, receiver)
-    if run.steps - steps > _CHEAP_CALL and starts == len(run.episode.starts):
-        run.spent[key] += run.steps - steps
+    budgets.charge(run, shape, before, arguments, result)
     return result
 
 
@@ -152,25 +145,6 @@ def _forget_fields(run: Run, method: Function, receiver: Value | None) -> None:
                 unknown = data(name)
                 unknown.is_guess = True
                 run.write(receiver, name, unknown, data)
-
-
-def _signature(run: Run, function: Function, arguments: Arguments) -> Hashable:
-    """What makes one call of a function differ from another, as far as findings go."""
-    shapes = tuple(
-        (value.weight, any(layers(value)), vars(value).get("cls")) for value in arguments if value.weight
-    )
-    return function.node, shapes, run.logic.worlds[run.path], run.grad
-
-
-def _is_too_deep(run: Run, function: Function) -> bool:
-    frame: Frame | None = run.frame
-    running = 0
-    while frame:
-        running += frame.function is not None and frame.function.node is function.node
-        frame = frame.caller
-    if run.frame.depth >= _DEEPEST_CALL:
-        run.limits[f"calls are followed {_DEEPEST_CALL} deep, so not into {function.name}()"] = None
-    return running > 1 or run.frame.depth >= _DEEPEST_CALL
 
 
 def _pass_over(run: Run, function: Function, arguments: Arguments, receiver: Value | None) -> Value:

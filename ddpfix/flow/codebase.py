@@ -124,6 +124,6 @@ class Codebase:
         for name in map(str.encode, names):
             found.update(self._importers.get(name, ()))
             for holder in holders:
-                needle = name if holder == b"*" else b"." + name
+                needle = name + b"(" if holder == b"*" else b"." + name
                 found.update(path for path in self._importers.get(holder, ()) if needle in self.project.raw(path))
         return found

@@ -111,6 +111,7 @@ def item(run: Run, holder: Value, key: Value) -> Value:
         return data()
     if holder.kind is Kind.LEFT_ALONE:
         return holder
+    holder.was_indexed = True
     if isinstance(key, Choice) and isinstance(holder, Container):
         return run.each(key, lambda one: item(run, holder, one))
     if not isinstance(key, Const):

@@ -128,8 +128,9 @@ def _subscript(run: Run, node: ast.Subscript) -> Value:
 
 def _call(run: Run, node: ast.Call) -> Value:
     if isinstance(node.func, ast.Attribute):
-        receiver = evaluate(run, node.func.value)
-        return methods.call(run, node.func, receiver, _arguments(run, node))
+        discarded, receiver = run.discarded, evaluate(run, node.func.value)
+        arguments, run.discarded = _arguments(run, node), discarded
+        return methods.call(run, node.func, receiver, arguments)
     callee = evaluate(run, node.func)
     uses.note(run, Access.CALL, "", node, node.func, callee)
     return calls.call(run, callee, _arguments(run, node))

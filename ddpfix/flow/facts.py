@@ -156,6 +156,7 @@ class Effect(Enum):
     STEP = auto()
     FREEZE = auto()
     CHANGE = auto()  # layers or parameters may be replaced
+    OVERWRITE = auto()  # the values of weights are set
     ESCAPE = auto()  # it went where the analysis does not follow
 
 

@@ -20,6 +20,7 @@ from ddpfix.flow.values import (
     Value,
     Wrapped,
     alts_of,
+    computed,
     cores,
     data,
     from_inner_model,
@@ -41,6 +42,7 @@ _PLAIN_METHODS = (MODULE_NAMES - {"forward"}) | words("""
 """)
 _TRAINS = re.compile(r"backward|scale_loss|scaler$|^grad$|minimi[sz]e")
 _FREEZES = re.compile(r"freeze|requires_grad|trainable")
+_DRAWS = re.compile(r"(normal|uniform|orthogonal|random|bernoulli|sparse)_$|reset_parameters|init_?weights|weights?_init")
 _CHANGES = re.compile(
     r"^(add_module|append|apply|extend|insert|pop|register_(module|parameter)|set_submodule)$"
     r"|replace_|convert_|prune|quanti|lora|peft|adapter|parametri|_norm$(?<!grad_norm)|^reset|^resize|^fuse|^set_"
@@ -63,6 +65,10 @@ def note_call(run: Run, name: str, receiver: Value | None, arguments: Arguments)
         return
     elif _FREEZES.search(name):
         sink(run, arguments.node, Effect.FREEZE, marks)
+    elif _DRAWS.search(name):
+        sink(run, arguments.node, Effect.CHANGE, marks)
+    elif name == "load_state_dict" or (name.endswith("_") and not name.startswith(("_", "clip_grad"))):
+        sink(run, arguments.node, Effect.OVERWRITE, receiver.marks if receiver else marks)
     elif _CHANGES.search(name):
         sink(run, arguments.node, Effect.CHANGE, receiver.marks if receiver else marks)
 
@@ -74,7 +80,7 @@ def result_marks(run: Run, name: str, callee: Value | None, arguments: Arguments
     marks = callee.marks if callee else NO_MARKS
     if run.grad and name not in _PLAIN_METHODS and from_inner_model(marks):
         marks |= {Mark(Origin.CALLED, mark.node) for mark in marks if mark.origin is Origin.READ}
-    return marks | arguments.marks
+    return marks | (arguments.marks if name else computed(*arguments).marks | arguments.spilt)
 
 
 def from_inside(run: Run, use: Use | None, arguments: Arguments | None = None) -> Object | None:
@@ -89,13 +95,18 @@ def from_inside(run: Run, use: Use | None, arguments: Arguments | None = None) -
     return data(use.name, frozenset(marks))
 
 
+def detached(value: Value, name: str) -> Object:
+    """What is left of a value's marks without its graph. `.data` still shares the weights' memory."""
+    return data(name, frozenset(mark for mark in value.marks if mark.origin is Origin.READ and name == "data"))
+
+
 def is_model(value: Value) -> bool:
     return any(isinstance(core, Object) and core.is_model for core in cores(value))
 
 
 def forward(run: Run, model: Value, arguments: Arguments) -> Value:
     """Call a model, wrapped or not."""
-    marks = set(arguments.marks)
+    marks = {*computed(*arguments).marks, *arguments.spilt}
     for alt in alts_of(model):
         if not run.can(alt.when):
             continue
@@ -104,14 +115,14 @@ def forward(run: Run, model: Value, arguments: Arguments) -> Value:
             run.record(Forward(run.place(arguments.node), model, wrapper, alt, through_wrapper=True))
             marks |= {Mark(Origin.FORWARD, None, core) for core in _objects(wrapper) if run.grad}
         else:
-            marks |= bypass(run, alt, arguments.node)
+            marks |= bypass(run, model, alt, arguments.node)
     for core in dict.fromkeys(_objects(model)):
         if core.cls and isinstance(method := core.cls.member("forward"), Function):
-            marks |= calls.call_function(run, method, arguments.after(core), core).marks
+            marks |= computed(calls.call_function(run, method, arguments.after(core), core)).marks
     return data("output", frozenset(marks))
 
 
-def bypass(run: Run, alt: Alt, node: ast.AST, method: str = "forward") -> frozenset[Mark]:
+def bypass(run: Run, model: Value, alt: Alt, node: ast.AST, method: str = "forward") -> frozenset[Mark]:
     """Note a call that runs a model past the DDP wrapper that it has."""
     marks = NO_MARKS
     for core in _objects(alt.value):
@@ -122,7 +133,7 @@ def bypass(run: Run, alt: Alt, node: ast.AST, method: str = "forward") -> frozen
         for wrapper in core.wraps:
             when = run.logic.both(alt.when, wrapper.born)
             if wrapper.wrapper.kind == "ddp" and run.logic.both(run.path, when) != NEVER:
-                run.record(Forward(run.place(node), core, wrapper, Alt(when, core, alt.trail), through_wrapper=False))
+                run.record(Forward(run.place(node), model, wrapper, Alt(when, core, alt.trail), through_wrapper=False))
                 marks |= {Mark(Origin.BYPASS, node, core)}
     return marks
 

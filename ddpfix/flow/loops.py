@@ -9,9 +9,10 @@ from ddpfix.flow.conditions import NEVER, Cond
 from ddpfix.flow.modules import span_of, targets
 from ddpfix.flow.modules import statements as statements_in
 from ddpfix.flow.state import Loop, Run
-from ddpfix.flow.values import Const, Value, data, possible
+from ddpfix.flow.values import Choice, Const, Seq, Value, alts_of, data, possible
 
 _SHORT_BODY = 12
+_SHORT_SEQUENCE = 4
 
 
 def run_for(run: Run, node: ast.For) -> None:
@@ -19,11 +20,26 @@ def run_for(run: Run, node: ast.For) -> None:
     loaders.note_loop(run, node, iterable)
     items = expressions.iterate(run, node.iter, iterable)
     is_short = span_of(node).end_line - node.lineno < _SHORT_BODY
-    if items.exact is not None and len(items.exact) <= expressions.MOST_UNROLLED and (is_short or iterable.weight):
+    if items.exact is None and _is_choice_of_short_sequences(run, iterable):
+        entry, ends = run.path, NEVER
+        for alt in alts_of(iterable):
+            run.path, run.frame.nesting = run.logic.both(entry, alt.when), run.frame.nesting + 1
+            if run.path != NEVER and isinstance(alt.value, Seq):
+                _repeat(run, node, list(alt.value.fields.values()), is_unrolled=True)
+            ends, run.frame.nesting = run.logic.either(ends, run.path), run.frame.nesting - 1
+        run.path = ends
+    elif items.exact is not None and len(items.exact) <= expressions.MOST_UNROLLED and (is_short or iterable.weight):
         # An empty list may have been filled where we did not look.
         _repeat(run, node, items.exact or [data()], is_unrolled=bool(items.exact))
     else:
         _repeat(run, node, [items.typical], is_unrolled=False)
+
+
+def _is_choice_of_short_sequences(run: Run, value: Value) -> bool:
+    if not isinstance(value, Choice) or not value.weight:
+        return False
+    options = [alt.value for alt in run.feasible(value)]
+    return all(isinstance(one, Seq) and one.closed and 0 < len(one.fields) <= _SHORT_SEQUENCE for one in options)
 
 
 def run_while(run: Run, node: ast.While) -> None:

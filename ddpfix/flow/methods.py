@@ -85,6 +85,7 @@ def _call_module_method(run: Run, method: ast.Attribute, model: Value, arguments
     if name == "state_dict":
         return data() if arguments.keywords.keys() - {"keep_vars"} else Weights(model, run.site(method))
     if name == "load_state_dict":
+        gradients.sink(run, method, Effect.OVERWRITE, model.marks)
         checkpoints.load_into(run, model, method.value, arguments)
         return data()
     if name == "train" and (found := candidates.call_method(run, name, model, arguments)):
@@ -111,7 +112,7 @@ def _call_on(run: Run, receiver: Value, method: ast.Attribute, arguments: Argume
         return containers.call_method(run, receiver, name, arguments)
     if isinstance(receiver, Wrapped):
         return _call_on_wrapper(run, receiver, method, arguments)
-    if receiver.wraps and (marks := gradients.bypass(run, Alt(ALWAYS, receiver), arguments.node, name)):
+    if receiver.wraps and (marks := gradients.bypass(run, receiver, Alt(ALWAYS, receiver), arguments.node, name)):
         return data(name, marks | _call_on_object(run, receiver, method, arguments).marks)
     return _call_on_object(run, receiver, method, arguments)
 

@@ -20,6 +20,7 @@ _PLAIN_MAKERS = words("""
     abs arange array bool float full int len linspace max min ones range round sorted str sum tensor zeros
 """)
 _PLAIN_TYPES = words("bool dict Dict float int list List Optional None Sequence str tuple Tuple")
+RANDOM = re.compile(r"\brand|normal_|uniform_|orthogonal_|\binit\.|reset_parameters")
 _ADDERS = words("__init__ add_module append")
 _COULD_BE_A_LAYER = re.compile(r"model|net|coder|backbone|head|layer|block|module|norm|transformer")
 _REBUILDERS = words("""
@@ -191,10 +192,13 @@ def _is_made_by_a_call(cls: Class, name: str) -> bool:
 def writes_in_place(cls: Class, name: str) -> bool:
     """Whether a method could change the values of weights."""
     return any(
-        word in ("load_state_dict", "init", "reset_parameters") or (word.endswith("_") and not word.endswith("__"))
+        re.search(r"load_state_dict|reset_parameters|\.apply\(|[a-z]_\(|\.data\b.* [-+*]?= ", method.module.lines_of(method.node))
         for method in reached_methods(cls, name)
-        for word in method.module.words(method.node) - {"_"}
     )
+
+
+def draws(cls: Class, name: str) -> bool:
+    return any(RANDOM.search(method.module.lines_of(method.node)) for method in reached_methods(cls, name))
 
 
 def reader_of(cls: Class, name: str) -> tuple[Function, ast.Attribute] | None:

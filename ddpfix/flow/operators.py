@@ -27,6 +27,7 @@ from ddpfix.flow.values import (
     Value,
     Weight,
     alts_of,
+    computed,
     data,
     is_none,
     possible,
@@ -137,9 +138,18 @@ def _equals_constant(run: Run, subject: Object, constant: Hashable) -> Cond:
     if key not in subject.answers:
         # A value equals one constant at most.
         earlier = subject.answers.get("equals a constant", NEVER)
-        subject.answers[key] = run.logic.without(ask(run, subject, key, str(constant)), earlier)
+        is_last = _open_choices(subject) == [constant]
+        subject.answers[key] = run.logic.without(ALWAYS if is_last else ask(run, subject, key, str(constant)), earlier)
         subject.answers["equals a constant"] = run.logic.either(earlier, subject.answers[key])
     return subject.answers[key]
+
+
+def _open_choices(option: Object) -> list[Hashable]:
+    """The values that an option may have, and that it has not been compared with yet."""
+    if not (isinstance(option.choices, Seq) and option.choices.closed):
+        return []
+    values = [vars(choice).get("value", choice) for choice in option.choices.fields.values()]
+    return [value for value in values if ("==", value) not in option.answers]
 
 
 def _number(value: Value) -> float | None:
@@ -219,14 +229,14 @@ def calculate(run: Run, node: ast.AST, op: ast.operator, left: Value, right: Val
             for b in alts_of(right)
             if run.can(when := run.logic.both(a.when, b.when))
         ]
-        unsure = data(marks=left.marks | right.marks)
+        unsure = computed(left, right)
         unsure.is_launch_like = not unsure.marks
         if all(result is None for _, result in results):
             return unsure
         return run.choose(Alt(when, result or unsure) for when, result in results)
     if isinstance(op, ast.Add | ast.Div) and text_of(right):  # a path, known by its file name
         return data(text_of(right) or "", left.marks)
-    return data(marks=left.marks | right.marks)
+    return computed(left, right)
 
 
 def _calculate(op: ast.operator, left: Value, right: Value) -> Value | None:

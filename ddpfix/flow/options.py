@@ -6,7 +6,7 @@ from ddpfix.flow import containers
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.conditions import ALWAYS, NEVER
 from ddpfix.flow.state import Run
-from ddpfix.flow.values import ALWAYS_ON, NONE, Const, Kind, Object, Value, Weight, data, text_of
+from ddpfix.flow.values import ALWAYS_ON, NONE, Const, Kind, Object, Value, Weight, data, is_none, text_of
 
 
 def parser() -> Object:
@@ -43,3 +43,6 @@ def _add_argument(defaults: dict[str, Value], arguments: Arguments) -> None:
     elif name in defaults:
         default = data()
     defaults[name] = default
+    choices = arguments.keywords.get("choices")
+    if choices and (is_none(default) is ("required" in arguments.keywords)):
+        defaults[f"{name} choices"] = choices

@@ -88,6 +88,7 @@ def field_of(run: Run, holder: Object, key: Hashable) -> Value:
     if found is None:
         found = marked(Object(name or holder.label), holder.marks)
         found.is_option = holder.is_option
+        found.choices = holder.defaults.get(f"{name} choices") if holder.defaults else None
         inherits = holder.is_launch_like and (holder.holder is not None or holder.kind is Kind.INSTANCE)
         found.is_launch_like = inherits or naming.is_launch_like(name)
     if isinstance(found, Object):

@@ -40,7 +40,8 @@ _TEXT_MARKERS = [
 _LOCAL_WORDS = frozenset(
     {"ArgumentParser", "DataLoader", "backward", "dataloader_params", "global", "load_state_dict", "set_epoch"}
 )
-_MAKES = re.compile(r"DataParallel\(|DDP\w*\(|\.prepare(_model)?\(|auto_model\(|DistributedSampler\(|init_process_group\(")
+_MAKES = re.compile(r"(DataParallel|DDP\w*|ccelerator\.prepare\w*|auto_model|\.prepare_model|DistributedSampler)\(")
+_MAKES_OR_STARTS = re.compile(rf"{_MAKES.pattern}|init_process_group\(")
 _COMMON_METHODS = frozenset({"__init__", "forward", "get", "update", "load", "save", "log", "add", "reset", "step"})
 _MOST_NAMESAKES = 3
 _SMALL_FUNCTION = 5
@@ -56,9 +57,9 @@ class Relevance:
         self._definitions: dict[Module, dict[str, list[ast.AST]]] = {}
         self._known: dict[str, list[Definition]] = defaultdict(list)
         self._reaches: dict[ast.AST, bool] = {}
-        self._exports: set[str] = set()
         self._makers: set[str] = set()
         self._cargo_fields: dict[Class, set[str]] = {}
+        self._uses_of_self: dict[ast.AST, frozenset[str]] = {}
         self._small: dict[ast.AST, bool] = {}
         self._closures: dict[tuple[Class, ast.AST], frozenset[str]] = {}
 
@@ -92,28 +93,25 @@ class Relevance:
 
     def exports(self, module: Module) -> list[str]:
         """The top-level names through which a wrapper, a sampler or an answer about the rank may reach importers."""
-        names = [name for line in statements(module.tree.body) for name in self._exported_by(module, line)]
-        self._exports.update(names)
-        return names
+        return [name for line in statements(module.tree.body) for name in self._exported_by(module, line)]
 
     def _exported_by(self, module: Module, line: ast.stmt) -> list[str]:
         if isinstance(line, ast.Assign):
-            return [last_name(target) for target in targets(line)] if self.is_marked(module, line) else []
+            is_fact = self.is_marked(module, line) and not isinstance(line.value, ast.Dict | ast.List)
+            return [last_name(target) for target in targets(line)] if is_fact else []
         if not isinstance(line, (*DEFS, ast.ClassDef)) or line.name == "main":
             return []
-        if isinstance(line, ast.ClassDef) and self.extends_an_export(line) and not self._makers.isdisjoint(map(last_name, line.bases)):
+        text = module.lines_of(line)
+        is_class = isinstance(line, ast.ClassDef)
+        makes = (_MAKES if is_class else _MAKES_OR_STARTS).search(text) and self.is_marked(module, line)
+        if makes or self.extends_a_maker(line) or (not is_class and any(f"{name}(" in text for name in self._makers)):
             self._makers.add(line.name)
             return [line.name]
-        if not self.reaches(module, line):
-            return []
-        if _MAKES.search(module.lines_of(line)) or not self._makers.isdisjoint(module.words(line)):
-            self._makers.add(line.name)
-            return [line.name]
-        is_question = isinstance(line, DEFS) and self._is_small(line) and self.is_marked(module, line)
+        is_question = isinstance(line, DEFS) and self.is_small(line) and self.is_marked(module, line)
         return [line.name] if is_question else []
 
-    def extends_an_export(self, node: ast.ClassDef) -> bool:
-        return any(last_name(base) in self._exports for base in node.bases)
+    def extends_a_maker(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.ClassDef) and any(last_name(base) in self._makers for base in node.bases)
 
     def touches_cargo(self, cls: Class, method: Function) -> bool:
         """Whether a method reads a field that its class assigns where the launch is spoken of."""
@@ -122,9 +120,23 @@ class Relevance:
                 name
                 for own in cls.lineage
                 for name, stores in own.own_stores.items()
-                if any(self.reaches(own.module, storing) for storing, _ in stores)
+                if any(self._may_store_cargo(own.module, storing, statement) for storing, statement in stores)
             }
         return not self._cargo_fields[cls].isdisjoint(method.module.words(method.node))
+
+    def _may_store_cargo(self, module: Module, method: ast.AST, statement: ast.stmt) -> bool:
+        text = module.lines_of(statement)
+        is_made = any(f"{name}(" in text for name in self._makers) or bool(_MAKES.search(module.lines_of(method)))
+        return is_made or self.is_marked(module, method) or (text.endswith(")") and self.reaches(module, statement))
+
+    def uses_of_self(self, method: Function) -> frozenset[str]:
+        """The names that a method reads from `self`."""
+        if method.node not in self._uses_of_self:
+            text = method.module.lines_of(method.node)
+            names = re.findall(r"(?:self|super\([\w, ]*\))\.(\w+)", text)
+            handed = ["(self)"] if len(re.findall(r"self[,)]", text)) > 1 + text.count("self).") else []
+            self._uses_of_self[method.node] = frozenset(names + handed) - {method.name}
+        return self._uses_of_self[method.node]
 
     def is_marked(self, module: Module, node: ast.AST) -> bool:
         """Whether the launch is spoken of on a node's own lines."""
@@ -169,7 +181,7 @@ class Relevance:
         given = [value for value in arguments if value.weight and value is not receiver]
         if any(value.weight is Weight.CARGO or not isinstance(value, Object) for value in given):
             return True
-        if any(isinstance(value, Function) for value in arguments) or self._is_small(node) or self.reaches(module, node):
+        if any(isinstance(value, Function) for value in arguments) or self.is_small(node) or self.reaches(module, node):
             return True
         words = module.words(node)
         if not words.isdisjoint(_LOCAL_WORDS) or any(not words.isdisjoint(scope.hot) for scope in _scopes(function)):
@@ -178,7 +190,7 @@ class Relevance:
             return not self.words_with_callees(receiver.cls, function).isdisjoint(receiver.hot | {"(self)"})
         return any(not words.isdisjoint(held.hot) for held in _objects(given))
 
-    def _is_small(self, node: ast.AST) -> bool:
+    def is_small(self, node: ast.AST) -> bool:
         """Accessors such as `exists(x)` are cheap, and pass facts along."""
         found = self._small.get(node)
         if found is None:
@@ -187,21 +199,18 @@ class Relevance:
         return found
 
     def words_with_callees(self, cls: Class, method: Function) -> frozenset[str]:
-        """The words of a method and of those that it calls on `self`; "(self)" if it hands `self` to others."""
+        """The names that a method, and those that it calls, use on `self`; "(self)" if it hands `self` to others."""
         key = (cls, method.node)
         if key not in self._closures:
-            words: set[str] = set()
-            pending = [method]
+            names, pending = {method.name}, [method.name]
             while pending:
-                current = pending.pop()
-                fresh = current.module.words(current.node) - words
-                words |= fresh
-                if len(re.findall(r"self[,)]", current.module.lines_of(current.node))) > 1:
-                    words.add("(self)")
+                name = pending.pop()
                 for owner in cls.lineage:
-                    members = (owner.member(name) for name in fresh if isinstance(owner.members.get(name), DEFS))
-                    pending += [member for member in members if isinstance(member, Function)]
-            self._closures[key] = frozenset(words)
+                    if isinstance(owner.members.get(name), DEFS) and isinstance(current := owner.member(name), Function):
+                        fresh = self.uses_of_self(current) - names
+                        names |= fresh
+                        pending += fresh
+            self._closures[key] = frozenset(names)
         return self._closures[key]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ddpfix.flow import calls, scopes, statements, wrapping
 from ddpfix.flow.arguments import Arguments
-from ddpfix.flow.classes import Class, decorators_of, is_property
+from ddpfix.flow.classes import Class, decorators_of
 from ddpfix.flow.codebase import Codebase
 from ddpfix.flow.conditions import ALWAYS, OutOfBudget
 from ddpfix.flow.facts import Episode, Loaded, Saved
@@ -19,7 +19,7 @@ from ddpfix.flow.modules import DEFS, Module, is_test_file, last_name
 from ddpfix.flow.modules import statements as statements_in
 from ddpfix.flow.relevance import Relevance
 from ddpfix.flow.state import Frame, Run
-from ddpfix.flow.values import Const, Function, Object, Value, Weights, layers, possible
+from ddpfix.flow.values import NONE, Const, Function, Object, Value, Weight, Weights, layers, possible
 from ddpfix.libraries.schema import TrainerBase
 from ddpfix.project import Project
 
@@ -128,11 +128,10 @@ class _Explorer:
         return found
 
     def _is_relevant(self, module: Module, node: ast.AST) -> bool:
-        if isinstance(node, ast.ClassDef) and node.bases and any("Trainer" in last_name(base) for base in node.bases):
-            return True
-        return self.run.relevance.reaches(module, node) or not self.wanted.isdisjoint(module.words(node)) or (
-            isinstance(node, ast.ClassDef) and self.run.relevance.extends_an_export(node)
-        )
+        relevance = self.run.relevance
+        is_trainer = isinstance(node, ast.ClassDef) and any("Trainer" in last_name(base) for base in node.bases)
+        is_wanted = bool(self.wanted) and not self.wanted.isdisjoint(module.words(node))
+        return is_trainer or is_wanted or relevance.extends_a_maker(node) or relevance.reaches(module, node)
 
     def _is_due(self, function: Function) -> bool:
         return function.node not in self.run.visited and self._is_relevant(function.module, function.node)
@@ -143,7 +142,7 @@ class _Explorer:
         run.frame, run.path, run.ruled_out, run.attempts, run.loops, run.grad = Frame(module), ALWAYS, None, (), (), True
         episode = run.episode = Episode(is_script)
         run.parting, run.is_past_a_crash = None, False
-        run.step_limit = run.steps + _STEP_BUDGET
+        run.first_step, run.step_limit = run.steps, run.steps + _STEP_BUDGET
         run.logic.renew_budget()
         try:
             action()
@@ -172,40 +171,42 @@ class _Explorer:
         return not isinstance(vars(statement).get("value"), ast.Constant | ast.Dict | ast.List | ast.Tuple)
 
     def _entries(self, cls: Class) -> list[Function]:
-        """The methods of a class that outside code would call, if something in them has not been run."""
-        methods = [method for method in cls.methods() if method.name != "__init__"]
-        if isinstance(cls.meaning, TrainerBase):
-            return [method for method in methods if method.name in cls.meaning.hooks or self._is_due(method)]
-        if wrapping.wrapper_of(cls):
+        """The methods of a class that outside code would call, and that set it up or lead to something unseen."""
+        methods = [method for method in cls.methods() if not method.name.endswith(".setter")]
+        if wrapping.wrapper_of(cls) or not (unseen := self._unseen(cls)):
             return []
-        inherits_cargo = any(self.run.relevance.is_marked(own.module, own.node) for own in cls.lineage)
-        everything = list(cls.methods())
-        if not any(m.node not in self.run.visited and (self._is_due(m) or (inherits_cargo and self.run.relevance.touches_cargo(cls, m))) for m in everything):
-            return []
-        called_inside = {
-            name for method in everything for name in re.findall(r"self\.(\w+)\b", method.module.lines_of(method.node))
-            if name != method.name
+        called_inside = {name for method in methods for name in self.run.relevance.uses_of_self(method)}
+        entries = [
+            method
+            for method in methods
+            if method.name not in called_inside or method.name in ("__init__", "train", "fit", *_hooks_of(cls))
+            if _SETS_UP.match(method.name) or not unseen.isdisjoint(self.run.relevance.words_with_callees(cls, method))
+        ]
+        return sorted(entries, key=_turn)
+
+    def _unseen(self, cls: Class) -> set[str]:
+        """The names of the methods that may matter, and that nothing has run yet."""
+        relevance = self.run.relevance
+        return {
+            method.name
+            for method in cls.methods()
+            if method.node not in self.run.visited
+            if method.name in _hooks_of(cls) or self._is_due(method) or relevance.touches_cargo(cls, method)
         }
-        entries = [method for method in methods if method.name not in called_inside or method.name in ("train", "fit")]
-        return sorted(entries, key=_turn) or everything[:1]
 
     def _run_class(self, cls: Class) -> None:
-        run = self.run
-        entries = self._entries(cls)
+        run, entries = self.run, self._entries(cls)
         instance = calls.blank_instance(run, cls, cls.node)
         constructor = cls.member("__init__") or cls.member("__post_init__")
         if isinstance(constructor, Function):
             self._enter(constructor, [instance])
         for method in entries:
-            if method is constructor or method.name.endswith(".setter"):
-                continue
-            given: list[Value] = [] if "staticmethod" in decorators_of(method) else [instance]
-            if "classmethod" in decorators_of(method):
-                given = [cls]
+            decorators = decorators_of(method)
+            given: list[Value] = [] if "staticmethod" in decorators else [cls if "classmethod" in decorators else instance]
             if isinstance(cls.meaning, TrainerBase) and method.name in cls.meaning.hooks:
                 run.frame = Frame(method.module)
                 given.append(wrapping.spread(run, cls.meaning.preparer, "Trainer", Object("model"), method.node))
-            elif not (is_property(method) or self._is_due(method) or run.relevance.matters(method, Arguments(method.node), instance)):
+            elif method is constructor or not (self._is_due(method) or self._matters_to(instance, method)):
                 continue
             # Each method meets the object as it was set up: we do not know the order in which they are called.
             journal, ruled_out = len(run.journal), run.ruled_out
@@ -213,10 +214,19 @@ class _Explorer:
             if not _SETS_UP.match(method.name):
                 run.undo(journal)
                 run.ruled_out = ruled_out
+        run.visited.update(method.node for method in cls.methods())
+
+    def _matters_to(self, instance: Object, method: Function) -> bool:
+        relevance = self.run.relevance
+        assert instance.cls
+        if _SETS_UP.match(method.name):
+            return relevance.reaches(method.module, method.node) or bool(instance.hot)
+        cargo = {name for name in instance.hot if instance.fields.get(name, NONE).weight is Weight.CARGO}
+        return not cargo.isdisjoint(relevance.words_with_callees(instance.cls, method))
 
     def _enter(self, function: Function, given: list[Value]) -> None:
         run = self.run
-        run.frame = Frame(function.module)
+        run.frame, run.first_step = Frame(function.module), run.steps
         arguments = Arguments(function.node, given, is_open=True)
         calls.enter_root(run, function, arguments, given[0] if given and function.owner else None)
 
@@ -231,6 +241,10 @@ class _Explorer:
 
 _DEFINITIONS = (*DEFS, ast.ClassDef, ast.Import, ast.ImportFrom)
 DEBUG = "DDPFIX_DEBUG" in __import__("os").environ
+
+
+def _hooks_of(cls: Class) -> tuple[str, ...]:
+    return cls.meaning.hooks if isinstance(cls.meaning, TrainerBase) else ()
 
 
 def _turn(method: Function) -> int:

@@ -120,8 +120,11 @@ class Run:
     grad: bool = True
     parting: Site | None = None
     is_past_a_crash: bool = False
+    discarded: ast.AST | None = None
+    """The latest expression that is a statement of its own."""
     episode: Episode = field(default_factory=lambda: Episode(is_script=True))
     steps: int = 0
+    first_step: int = 0
     step_limit: int = 0
     journal: list[tuple[Object, Hashable, Value | None]] = field(default_factory=list)
     scopes: dict[Module, Frame] = field(default_factory=dict)
@@ -130,6 +133,9 @@ class Run:
     inner_reads: set[ast.AST] = field(default_factory=set)
     spent: Counter[Hashable] = field(default_factory=Counter)
     """How many statements each kind of call has cost so far."""
+    idle: set[Hashable] = field(default_factory=set)
+    """The kinds of call that turned out to do nothing that matters."""
+    heavy_stores: int = 0
     visited: set[ast.AST] = field(default_factory=set)
     """The functions that have been interpreted."""
     explored: set[Path] = field(default_factory=set)
@@ -226,11 +232,12 @@ class Run:
             return test(value)
         logic, found = self.logic, NEVER
         limit = logic.size + _MOST_NODES[value.weight]
+        is_plain = not value.weight and any(type(alt.value) is not Const for alt in value.alts)
         for alt in value.alts:
             found = logic.either(found, logic.both(alt.when, test(alt.value)))
             if logic.size > limit:
-                return self.guess() if value.weight else logic.atom(Sort.DATA)
-        return found if value.weight else logic.given(found, self.path, Sort.DATA, _LARGEST_PLAIN_TEST)
+                return logic.atom(Sort.DATA) if is_plain else self.guess()
+        return logic.given(found, self.path, Sort.DATA, _LARGEST_PLAIN_TEST) if is_plain else found
 
     def flag(self, when: Cond) -> Value:
         when = self.simplify(when)
@@ -347,6 +354,7 @@ class Run:
         holder.fields[key] = value
         if value.weight:
             holder.hot |= {key}
+            self.heavy_stores += holder is not self.frame
         self.absorb(holder, value)
 
     def absorb(self, holder: Object, value: Value) -> None:

@@ -152,6 +152,9 @@ def _with(run: Run, node: ast.With) -> None:
 
 
 def _expression(run: Run, node: ast.Expr) -> None:
+    if isinstance(node.value, ast.Constant):
+        return
+    run.discarded = node.value
     value = expressions.evaluate(run, node.value)
     if isinstance(value, Object) and value.kind is Kind.GRAD_MODE:  # a bare `torch.set_grad_enabled(...)`
         run.grad = value.fields["enabled"] is not FALSE or (run.grad and run.path != run.frame.born)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable
 
-from ddpfix.flow import containers, gradients, naming, operators, outside, wrapping
+from ddpfix.flow import calls, containers, gradients, naming, operators, outside, wrapping
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
@@ -28,7 +28,8 @@ from ddpfix.flow.values import (
 )
 
 _GETTER = re.compile(r"_?(get(_?(param|attr|arg|option|config|cfg|value|bool\w*|int))?|pop)")
-_QUESTION = re.compile(r"_?(is|has|should|use)_|exists|_enabled$|_available$")
+_QUESTION = re.compile(r"_?(is|has|should|use)_|exists|_enabled$|_available$|^(device|lower|strip|isfile|isdir)$")
+_ABOUT_FILES = re.compile(r"exists|is_?(file|dir)")
 _WRAPPER_TEST = re.compile(r"is_parallel|is_(model|module)_wrappe[rd]")
 _ONLY_TELLS = re.compile(r"log|info|debug|warn|print|write|save|^add_|^set_(descr|postfix)|format|clip_grad")
 _COLLECTORS = ("add", "append", "extend", "insert", "push", "put", "setdefault", "update")
@@ -55,9 +56,11 @@ def call(run: Run, name: str, arguments: Arguments, receiver: Value | None = Non
     if isinstance(receiver, Object):
         result.is_option = receiver.is_option
         result.is_launch_like |= receiver.is_launch_like and receiver.kind is Kind.UNKNOWN
-        if name in _COLLECTORS or (from_inner_model(arguments.marks) and not _ONLY_TELLS.search(name)):
+        is_for_its_effect = arguments.node is run.discarded and not _ONLY_TELLS.search(name)
+        if name in _COLLECTORS or (is_for_its_effect and from_inner_model(arguments.marks)):
             marked(receiver, receiver.marks | arguments.marks)  # it may keep them
-    if _QUESTION.search(name):
+    if _QUESTION.search(name) and not arguments.marks:
+        result.is_option &= not _ABOUT_FILES.fullmatch(name)
         asked = receiver if isinstance(receiver, Object) else run.environment
         return asked.fields.setdefault((name, *map(_identity, arguments)), result)
     return marked(result, gradients.result_marks(run, name, receiver, arguments))
@@ -81,7 +84,9 @@ def _hand_over(run: Run, name: str, arguments: Arguments) -> None:
         if isinstance(value, Checkpoint | Weights) and "prefix" in name:
             value.is_edited = True
         function = value.function if isinstance(value, Partial) else value
-        if isinstance(function, Function) and function.scope.function:
+        if isinstance(function, Function) and name == "step":  # an optimizer's closure
+            calls.call(run, value, Arguments(arguments.node))
+        elif isinstance(function, Function):
             function.scope.callbacks.append((function, run.path))
         elif isinstance(value, Container | Choice):
             containers.release(run, value)

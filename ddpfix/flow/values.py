@@ -30,6 +30,7 @@ class Origin(Enum):
     BYPASS = auto()  # computed by its model, called directly
     PARAMETERS = auto()  # a model's parameters, or an optimizer of them
     READ = auto()  # comes of an attribute that the wrapper lacks, had the read gone through
+    COMPUTED = auto()  # comes of arithmetic on that, so it is no layer
     CALLED = auto()  # comes of calling such an attribute with gradients on
 
 
@@ -102,6 +103,7 @@ class Object(Value):
     """It tells something that we should have known, such as whether a model is wrapped."""
     is_model = False
     is_frozen = False
+    was_indexed = False
     is_edited = False
     """Of weights or a checkpoint: keys were added or removed."""
     wraps: tuple[Wrapped, ...] = ()
@@ -115,6 +117,8 @@ class Object(Value):
     """The fields that hold something of weight."""
     inner_items: Value | None = None
     """What a loop over it really loops over, as with a progress bar."""
+    choices: Value | None = None
+    """Of an option: all the values that it may have."""
     defaults: dict[str, Value] | None = None
     """Of a parser and its result: the options' defaults."""
 
@@ -328,4 +332,12 @@ def marked(made: Object, marks: frozenset[Mark]) -> Object:
 
 
 def from_inner_model(marks: frozenset[Mark]) -> bool:
-    return any(mark.origin is Origin.READ for mark in marks)
+    return any(mark.origin in (Origin.READ, Origin.COMPUTED) for mark in marks)
+
+
+def computed(*operands: Value) -> Object:
+    """The result of arithmetic."""
+    marks = NO_MARKS.union(*(operand.marks for operand in operands))
+    if marks:
+        marks = frozenset(Mark(Origin.COMPUTED, m.node) if m.origin is Origin.READ else m for m in marks)
+    return data(marks=marks)

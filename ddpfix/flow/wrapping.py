@@ -156,6 +156,8 @@ def _is_model(value: Value, name: str, leads: bool) -> bool:
     found = [core for core in cores(value) if type(core) is Object]
     if any(core.is_model or (core.cls and core.cls.is_module) or core.maker.startswith("torch.nn.") for core in found):
         return True
+    if any(core.was_indexed or re.search("[Dd]ict|Munch", core.label) for core in found):
+        return False
     if any(core.cls and core.cls.is_fully_known for core in found) or _NOT_MODEL_WORDS.search(name.lower()):
         return False
     names = [name, *(core.label for core in found)]

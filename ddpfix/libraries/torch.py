@@ -42,7 +42,9 @@ COMPILED = Wrapper("OptimizedModule", "compiled", inner="_orig_mod")
 
 # Layers that register no buffer, so that DDP has nothing to broadcast in their forward.
 BUFFERLESS_LAYERS = words("""
-    AdaptiveAvgPool2d AvgPool2d Conv1d Conv2d Conv3d Dropout Embedding Flatten GELU GroupNorm Identity LayerNorm
+    AdaptiveAvgPool1d AdaptiveAvgPool2d AvgPool1d AvgPool2d Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d
+    Dropout Dropout2d ELU GRU LSTM MultiheadAttention PixelShuffle PReLU RMSNorm Upsample weight_norm
+    Embedding Flatten GELU GroupNorm Identity LayerNorm
     LeakyReLU Linear MaxPool2d ModuleDict ModuleList Parameter ReLU Sequential SiLU Sigmoid Softmax Tanh
 """)
 

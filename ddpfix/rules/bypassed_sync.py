@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow.conditions import DDP, NEVER, Cond
 from ddpfix.flow.facts import Effect, Forward, GroupCall, Sink
-from ddpfix.flow.values import Mark, Object, Origin
+from ddpfix.flow.values import Mark, Object, Origin, layers
 from ddpfix.rules.support import telling
 from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
 
@@ -62,6 +62,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _fails(evidence: Evidence, call: Forward) -> Cond:
+    if not call.place.episode.is_script and any(layers(call.model)):
+        return NEVER  # which it holds depends on the order of calls that we only guessed
     backward = _unsynced_backward(call)
     if backward is None or _reduces_by_hand(call):
         return NEVER

@@ -9,7 +9,7 @@ from dataclasses import replace
 from codemods.edits import HOLE
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow import loaders
-from ddpfix.flow.conditions import NEVER, SINGLE, Cond
+from ddpfix.flow.conditions import NEVER, SINGLE, Cond, Sort
 from ddpfix.flow.facts import LoaderMade
 from ddpfix.flow.modules import Site
 from ddpfix.flow.values import Alt, Kind, alts_of, is_none, possible
@@ -80,7 +80,7 @@ def _fails(evidence: Evidence, made: LoaderMade) -> Cond:
         return NEVER
     unknown = not place.episode.is_script
     guarded = replace(place, path=logic.both(place.path, made.shuffle))
-    return evidence.witness(guarded, cause, origins=[cause, place.path], firm=SINGLE, doubts=lambda atom: unknown)
+    return evidence.witness(guarded, cause, origins=[cause, place.path], firm=SINGLE, doubts=lambda atom: unknown or atom.sort is not Sort.OPTION)
 
 
 def _argument(made: LoaderMade, name: str, index: int) -> ast.expr | None:

@@ -98,7 +98,10 @@ def _present(evidence: Evidence, use: Use) -> Cond:
 def _left_to_rank_zero(evidence: Evidence, use: Use) -> Cond:
     """The options under which the first rank has the object, and the others lack it."""
     logic, missing = evidence.logic, evidence.any_of(alt.when for alt in _missing(use))
-    return logic.both(logic.in_world(_present(evidence, use), MAIN_RANK), logic.in_world(missing, OTHER_RANK))
+    ours, theirs = (logic.in_world(_present(evidence, use), world) for world in (MAIN_RANK, OTHER_RANK))
+    # Data need not be the same on each rank: the others may read the file that the first has just written.
+    theirs = logic.for_some(theirs, {index for index in logic.support(theirs) if logic.atoms[index].sort is Sort.DATA})
+    return logic.without(logic.both(ours, logic.in_world(missing, OTHER_RANK)), theirs)
 
 
 def _fails(evidence: Evidence, use: Use) -> Cond:

@@ -71,15 +71,16 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 def _fails(evidence: Evidence, use: Use) -> Cond:
     misled = _misled(evidence, use)
-    if not misled or _falls_back(use) or _only_rules_out(use):
-        return NEVER
-    return evidence.witness_wrapper(use.place, misled)
+    worlds = evidence.witness_wrapper(use.place, misled) if misled else NEVER
+    return worlds if worlds and not (_falls_back(use) or _only_rules_out(use)) else NEVER
 
 
 def _misled(evidence: Evidence, use: Use) -> list[tuple[Alt, Wrapped]]:
     """The wrappers whose answer may differ from their model's."""
     if use.access is Access.PROBE:
-        pairs = use.blocked if use.name not in _WRAPPER_SIGNS and not _is_kept_on_the_wrapper(evidence, use) else []
+        pairs = [pair for pair in use.blocked if evidence.logic.both(pair[0].when, use.place.path)]
+        if not pairs or use.name in _WRAPPER_SIGNS or _is_kept_on_the_wrapper(evidence, use):
+            return []
         return [pair for pair in pairs if any(_may_have(evidence, core, use.name) for core in cores(pair[1]))]
     pairs = [(alt, layer) for alt in alts_of(use.subject) for layer in weights.parallel_layers(alt.value)[:1]]
     classes = _classes_asked(evidence, use) if pairs else []
@@ -149,7 +150,11 @@ def _falls_back(use: Use) -> bool:
     asked = vars(use.place.node)["args"][1:2]
     question = ast.unparse(asked[0]) if asked else None
     statement = module.statement_of(use.place.node)
+    is_positive = isinstance(statement, ast.If) and "not " not in ast.unparse(statement.test) and " or " not in ast.unparse(statement.test)
+    skipped = {node for line in vars(statement)["body"] for node in ast.walk(line)} if is_positive else set()
     for node in ast.walk(module.scope_of(use.place.node)):
+        if node in skipped:
+            continue
         if isinstance(node, ast.Call) and len(node.args) > 1 and ast.unparse(node.args[1]) == question:
             other = ast.unparse(node.args[0])
             if other != subject and (subject in other or "module" in other):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ddpfix.flow import candidates, models
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import DDP
-from ddpfix.flow.facts import Access, Effect, Sink, Use
+from ddpfix.flow.facts import Access, Effect, Place, Sink, Use
 from ddpfix.flow.models import Nature
 from ddpfix.flow.modules import Site
 from ddpfix.flow.values import Mark, Object, Origin, cores
@@ -36,7 +36,7 @@ SKIPS_AVERAGING = (
 MOVE_ABOVE = "DDP counts its parameters when it wraps, so changing them later leaves the ranks out of step. "
 _FREEZES = MOVE_ABOVE + "Freeze or unfreeze above the wrap."
 _CHANGES = MOVE_ABOVE + "This may add, replace or train some: if so, move it above the wrap or into forward()."
-_ONE_RANK = "It may change the weights, and only some ranks get here. Run it on every rank, on the inner model."
+_ONE_RANK = "It may set the weights differently on each rank. Do it above the wrap, which copies the first rank's."
 _UNSEEN = (
     "The result goes where ddpfix cannot follow. If no gradient flows through it, read it from the inner model; "
     "if one does, move the work into the model's forward(), or the ranks will drift apart."
@@ -46,8 +46,8 @@ _UNSEEN = (
 def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
     """Why it is not safe to send these visits of one place to the inner model; None if it is."""
     use = uses[0]
-    if use.access is Access.LENGTH:
-        return None
+    if use.access is Access.LENGTH or all(layer.wrapper.kind == "dp" for visit in uses for _, layer in visit.blocked):
+        return None  # DataParallel copies the model afresh in each step, and has no ranks to keep in step
     sinks = evidence.once(_sinks_by_node).get(use.place.node, [])
     effects = {sink.effect for sink in sinks}
     classes = _classes(evidence, uses)
@@ -61,7 +61,8 @@ def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
     if nature is Nature.METHOD:
         if any(models.may_rebuild(cls, use.name) for cls in classes):
             return _CHANGES
-        if _is_on_some_ranks(evidence, uses) and any(models.writes_in_place(cls, use.name) for cls in classes):
+        differs = any(_differs_between_ranks(evidence, visit.place) for visit in uses)
+        if any(models.writes_in_place(cls, use.name) and (differs or models.draws(cls, use.name)) for cls in classes):
             return _ONE_RANK
         if all(_builds_no_graph(cls, use.name) for cls in classes):
             return None
@@ -69,8 +70,8 @@ def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
         return _CHANGES
     if Effect.CHANGE in effects and use.name.strip("_") not in _SETTINGS:
         return _CHANGES
-    if all(layer.wrapper.kind == "dp" for visit in uses for _, layer in visit.blocked):
-        return None  # one process has nothing to average
+    if any(sink.effect is Effect.OVERWRITE and _differs_between_ranks(evidence, sink.place) for sink in sinks):
+        return _ONE_RANK
     if not is_call and use.name.strip("_") in _SETTINGS:
         return None
     if any(sink.effect is Effect.BACKWARD and _trains_past_the_wrapper(sink, use.place.node) for sink in sinks):
@@ -85,7 +86,8 @@ def _sinks_by_node(evidence: Evidence) -> dict[ast.AST | None, list[Sink]]:
     found = defaultdict(list)
     for sink in evidence.facts(Sink):
         for mark in sink.marks:
-            if mark.origin is Origin.READ:
+            is_tensor = mark.origin is Origin.COMPUTED and sink.effect not in (Effect.FREEZE, Effect.CHANGE)
+            if mark.origin is Origin.READ or is_tensor:
                 found[mark.node].append(sink)
     return found
 
@@ -113,17 +115,18 @@ def _may_change_the_model(use: Use) -> bool:
     return bool(_CHANGES_THE_MODEL.search(use.name)) or not call or editing.is_discarded(Site(use.place.module, call))
 
 
-def _is_on_some_ranks(evidence: Evidence, uses: Sequence[Use]) -> bool:
-    return any(0 < evidence.logic.worlds[use.place.path] & DDP < DDP for use in uses)
+def _differs_between_ranks(evidence: Evidence, place: Place) -> bool:
+    statement = place.module.lines_of(place.module.statement_of(place.node))
+    return 0 < evidence.logic.worlds[place.path] & DDP < DDP or bool(models.RANDOM.search(statement))
 
 
 def _trains_without_the_wrapper(use: Use) -> bool:
-    """Whether a training step follows that owes nothing to the wrapper's forward. Then we may have lost our mark."""
-    facts, place = use.place.episode.facts, use.place
+    """Whether the code around trains, but not on the wrapper's forward. Then we may have lost our mark."""
+    place = use.place
     steps = [
         sink
-        for sink in facts[facts.index(use) :]
-        if isinstance(sink, Sink) and sink.effect in (Effect.BACKWARD, Effect.STEP)
+        for sink in place.episode.of(Sink)
+        if sink.effect in (Effect.BACKWARD, Effect.STEP)
         if (place.loops and place.loops[-1] in sink.place.loops) or any(frame is place.frame for frame, _ in sink.place.stack())
     ]
     return bool(steps) and not any(mark.origin is Origin.FORWARD for sink in steps for mark in sink.marks)

@@ -1,0 +1,74 @@
+"""What calls have cost, and which are not worth their cost again."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from ddpfix.flow.arguments import Arguments
+from ddpfix.flow.state import Frame, Run
+from ddpfix.flow.values import Function, Value, Weight, from_inner_model, layers
+
+_DEEPEST_CALL = 24
+_ACCESSOR = 10
+"""A call of no more statements than this is always followed."""
+_CHEAP_CALL = 40
+# Calls of one shape are followed until they have cost this many statements, in a script and in a guessed root.
+_ALLOWANCE = {True: 1200, False: 250}
+# Past this many statements in one root, only calls that speak of the launch or get a wrapper are followed.
+_LONG_RUN = {True: 5000, False: 1500}
+
+
+class Reading(NamedTuple):
+    steps: int
+    facts: int
+    starts: int
+    heavy_stores: int
+
+
+def shape_of(run: Run, function: Function, arguments: Arguments) -> Hashable:
+    """What makes one call of a function differ from another, as far as findings go."""
+    cargo = tuple((any(layers(value)), vars(value).get("cls")) for value in arguments if value.weight is Weight.CARGO)
+    flags = sum(value.weight is Weight.FLAG for value in arguments) if not cargo else 0
+    return function.node, cargo, flags, run.logic.worlds[run.path], run.grad
+
+
+def is_spent(run: Run, function: Function, arguments: Arguments, shape: Hashable) -> bool:
+    if _is_too_deep(run, function):
+        return True
+    if from_inner_model(arguments.marks):
+        return False
+    if run.spent[shape] > _ALLOWANCE[run.episode.is_script]:
+        return True
+    if run.steps - run.first_step <= _LONG_RUN[run.episode.is_script] or run.relevance.is_small(function.node):
+        return False
+    run.limits[f"{run.frame.top.module.path.name}: in a long run, calls far from the launch were not followed"] = None
+    is_cargo = any(value.weight is Weight.CARGO for value in arguments)
+    return not (is_cargo or run.relevance.is_marked(function.module, function.node))
+
+
+def _is_too_deep(run: Run, function: Function) -> bool:
+    frame: Frame | None = run.frame
+    running = 0
+    while frame:
+        running += frame.function is not None and frame.function.node is function.node
+        frame = frame.caller
+    if run.frame.depth >= _DEEPEST_CALL:
+        run.limits[f"calls are followed {_DEEPEST_CALL} deep, so not into {function.name}()"] = None
+    return running > 1 or run.frame.depth >= _DEEPEST_CALL
+
+
+def reading(run: Run) -> Reading:
+    return Reading(run.steps, len(run.episode.facts), len(run.episode.starts), run.heavy_stores)
+
+
+def charge(run: Run, shape: Hashable, before: Reading, arguments: Arguments, result: Value) -> None:
+    """Book a call. One that was long and left nothing of weight behind will not be followed again."""
+    now = reading(run)
+    cost = now.steps - before.steps
+    if cost <= _ACCESSOR or now.starts > before.starts:
+        return
+    if now[1:] == before[1:] and not result.weight and not any(value.weight is Weight.CARGO for value in arguments):
+        run.idle.add(shape)
+    elif cost > _CHEAP_CALL:
+        run.spent[shape] += cost
