@@ -5,7 +5,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from ddpfix.flow import attributes, containers, expressions, gradients, operators, outside, unknowns, uses, wrapping
+from ddpfix.flow import (
+    attributes,
+    calls,
+    containers,
+    expressions,
+    gradients,
+    operators,
+    outside,
+    unknowns,
+    uses,
+    wrapping,
+)
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import ALWAYS, NEVER
@@ -83,7 +94,31 @@ def _length(run: Run, arguments: Arguments) -> Value:
         uses.note(run, Access.LENGTH, "__len__", arguments.node, expression, first)
     if isinstance(first, Seq) and first.closed and first.label == "tuple":
         return Const(len(first.fields))
-    return outside.field_of(run, first, "len()") if type(first) is Object and not first.marks else data()
+    if type(first) is not Object or first.marks:
+        return data()
+    length = outside.field_of(run, first, "len()")
+    if isinstance(length, Object):
+        length.is_launch_like = first.is_launch_like
+    return length
+
+
+def _range(run: Run, arguments: Arguments) -> Value:
+    made = data("range")
+    if len(arguments.positional) == 1 and operators.is_launch_number(count := arguments.positional[0]):
+        made.fields["len()"], made.weight = count, Weight.FLAG
+    return made
+
+
+def _map(run: Run, arguments: Arguments) -> Value | None:
+    if len(arguments.positional) != 2:
+        return None
+    items = _items(run, arguments, 1)
+    if items.exact is None or len(items.exact) > expressions.MOST_UNROLLED:
+        return containers.open_sequence(
+            run, calls.call(run, arguments.positional[0], Arguments(arguments.node, [items.typical]))
+        )
+    mapped = [calls.call(run, arguments.positional[0], Arguments(arguments.node, [item])) for item in items.exact]
+    return containers.sequence(run, mapped, "list")
 
 
 def _items(run: Run, arguments: Arguments, index: int = 0) -> containers.Items:
@@ -103,6 +138,8 @@ def _passing_on(made: Seq, sources: list[Value]) -> Seq:
 def _collect(run: Run, arguments: Arguments) -> Value:
     if not arguments.positional:
         return containers.sequence(run, (), "list")
+    if vars(first := arguments.positional[0]).get("label") == "range":
+        return first
     items = _items(run, arguments)
     if items.exact is None:
         return containers.open_sequence(run, items.typical)
@@ -269,9 +306,11 @@ _BUILTINS: dict[str, _Builtin] = {
     "iter": _iter,
     "len": _length,
     "list": _collect,
+    "map": _map,
     "max": _extreme(is_largest=True),
     "min": _extreme(is_largest=False),
     "next": _next,
+    "range": _range,
     "reversed": _reorder,
     "set": _collect,
     "setattr": _setattr,

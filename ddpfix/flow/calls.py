@@ -218,7 +218,9 @@ def _bind_parameters(run: Run, frame: Frame, function: Function, arguments: Argu
     keywords = dict(arguments.keywords)
     for index, (parameter, default) in enumerate(parameters_of(signature)):
         name = parameter.arg
-        value = arguments.positional[index] if index < min(count, len(arguments.positional)) else keywords.pop(name, None)
+        value = (
+            arguments.positional[index] if index < min(count, len(arguments.positional)) else keywords.pop(name, None)
+        )
         if value is None and default is not None and not arguments.is_open:
             value = scopes.evaluate_in(run, function.scope, default)
         elif value is None:
@@ -245,7 +247,9 @@ def _is_annotated_as_model(run: Run, function: Function, parameter: ast.arg) -> 
         return False
     name = last_name(parameter.annotation)
     is_defined_here = name[:1].isupper() and "prepare" in function.module.words(function.node)
-    return name == "Module" or (is_defined_here and isinstance(cls := scopes.find(run, function.scope, name), Class) and cls.is_module)
+    return name == "Module" or (
+        is_defined_here and isinstance(cls := scopes.find(run, function.scope, name), Class) and cls.is_module
+    )
 
 
 def _spoken(function: Function) -> str:
@@ -271,7 +275,9 @@ def _decorate(run: Run, function: Function) -> Value:
     function.decorated = function
     result: Value = plain
     for decorator in reversed(function.node.decorator_list):
-        maker = scopes.evaluate_in(run, function.scope, decorator.func if isinstance(decorator, ast.Call) else decorator)
+        maker = scopes.evaluate_in(
+            run, function.scope, decorator.func if isinstance(decorator, ast.Call) else decorator
+        )
         if isinstance(maker, Function) and _changes_calls(run, maker):
             with scopes.elsewhere(run, function.scope):
                 applied = expressions.evaluate(run, decorator)

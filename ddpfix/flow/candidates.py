@@ -93,7 +93,9 @@ def _gets_it_as(cls: Class, name: str, value: Value, arguments: Arguments) -> bo
     if cls.is_module or not isinstance(constructor, Function) or not _accepts(constructor, arguments):
         return False
     names = _names(constructor.node.args)[1:]
-    return name in names if name in arguments.keywords else (name, value) in zip(names, arguments.positional, strict=False)
+    return (
+        name in names if name in arguments.keywords else (name, value) in zip(names, arguments.positional, strict=False)
+    )
 
 
 def _accepts(method: Value | None, arguments: Arguments) -> bool:

@@ -47,7 +47,7 @@ class Codebase:
     def module(self, path: Path) -> Module | None:
         if path not in self._modules:
             tree = self.project.tree(path)
-            self._modules[path] = tree and Module(path, self.project.text(path), tree)
+            self._modules[path] = Module(path, self.project.text(path), tree) if tree else None
         return self._modules[path]
 
     def file_at(self, key: str) -> Path | None:
@@ -62,8 +62,8 @@ class Codebase:
         if level:
             for _ in range(level - 1):
                 folder = folder.rpartition("/")[0]
-            key = "/".join([folder, *filter(None, dotted.split("."))])
-            return key if self.exists(key) else None
+            relative = "/".join([folder, *filter(None, dotted.split("."))])
+            return relative if self.exists(relative) else None
         if (folder, dotted) not in self._resolved:
             self._resolved[folder, dotted] = self._resolve_absolute(folder, dotted)
         key = self._resolved[folder, dotted]
@@ -85,7 +85,9 @@ class Codebase:
         elsewhere = [
             key
             for key in self._by_name.get(dotted.rpartition(".")[2], ())
-            if key.endswith(tail) and key.removesuffix(tail) not in self._files and ("." in dotted or key in self._folders)
+            if key.endswith(tail)
+            and key.removesuffix(tail) not in self._files
+            and ("." in dotted or key in self._folders)
         ]
         for key in (*importable, *(elsewhere if len(elsewhere) == 1 else ())):
             if key in self._files:

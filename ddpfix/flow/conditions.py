@@ -174,7 +174,8 @@ class Logic:
         return found
 
     def _is_small(self, a: Cond, largest: int) -> bool:
-        seen, pending = set(), [a]
+        seen: set[Cond] = set()
+        pending = [a]
         while pending and len(seen) <= largest:
             node = pending.pop()
             if node >= _LEAVES and node not in seen:

@@ -6,7 +6,19 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from ddpfix.flow import assignments, attributes, calls, containers, gradients, loaders, methods, operators, scopes, uses
+from ddpfix.flow import (
+    assignments,
+    attributes,
+    calls,
+    containers,
+    contexts,
+    gradients,
+    loaders,
+    methods,
+    operators,
+    scopes,
+    uses,
+)
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.conditions import ALWAYS, NEVER, Cond
 from ddpfix.flow.facts import Access
@@ -105,7 +117,13 @@ def _unary(run: Run, node: ast.UnaryOp) -> Value:
 
 def _binary(run: Run, node: ast.BinOp) -> Value:
     left, right = evaluate(run, node.left), evaluate(run, node.right)
-    if isinstance(node.op, ast.Add) and isinstance(left, Seq) and isinstance(right, Seq) and left.closed and right.closed:
+    if (
+        isinstance(node.op, ast.Add)
+        and isinstance(left, Seq)
+        and isinstance(right, Seq)
+        and left.closed
+        and right.closed
+    ):
         return containers.sequence(run, [*left.fields.values(), *right.fields.values()], left.label)
     return operators.calculate(run, node, node.op, left, right)
 
@@ -120,8 +138,10 @@ def _subscript(run: Run, node: ast.Subscript) -> Value:
     if inside := gradients.from_inside(run, use):
         return inside
     if isinstance(node.slice, ast.Slice):
-        return containers.open_sequence(run, containers.items_of(run, holder).typical) if holder.weight else data(
-            marks=holder.marks
+        return (
+            containers.open_sequence(run, containers.items_of(run, holder).typical)
+            if holder.weight
+            else data(marks=holder.marks)
         )
     return run.each(holder, lambda option: containers.item(run, option, key))
 
@@ -189,7 +209,9 @@ def _sequence(run: Run, node: ast.List | ast.Tuple | ast.Set) -> Value:
     made = containers.sequence(run, (), "list" if isinstance(node, ast.List) else "tuple")
     for element in node.elts:
         value = evaluate(run, element.value if isinstance(element, ast.Starred) else element)
-        items = iterate(run, element.value, value) if isinstance(element, ast.Starred) else containers.Items([value], value)
+        items = (
+            iterate(run, element.value, value) if isinstance(element, ast.Starred) else containers.Items([value], value)
+        )
         if items.exact is None or not made.closed:
             containers.add_unknown(run, made, items.typical)
             continue
@@ -277,6 +299,7 @@ def _yield(run: Run, node: ast.Yield | ast.YieldFrom) -> Value:
         loaders.note_loop(run, node, value)
         value = iterate(run, node.value, value).typical
     run.frame.yields.append(value)
+    contexts.at_yield(run, value)
     return data()
 
 

@@ -79,7 +79,8 @@ class Place:
         frame, node = self.frame, self.node
         yield frame, node
         while frame.caller and frame.call and not frame.is_guessed:
-            frame, node = frame.caller, frame.call
+            node = frame.call
+            frame = frame.caller
             yield frame, node
 
 

@@ -42,7 +42,9 @@ _PLAIN_METHODS = (MODULE_NAMES - {"forward"}) | words("""
 """)
 _TRAINS = re.compile(r"backward|scale_loss|scaler$|^grad$|minimi[sz]e")
 _FREEZES = re.compile(r"freeze|requires_grad|trainable")
-_DRAWS = re.compile(r"(normal|uniform|orthogonal|random|bernoulli|sparse)_$|reset_parameters|init_?weights|weights?_init")
+_DRAWS = re.compile(
+    r"(normal|uniform|orthogonal|random|bernoulli|sparse)_$|reset_parameters|init_?weights|weights?_init"
+)
 _CHANGES = re.compile(
     r"^(add_module|append|apply|extend|insert|pop|register_(module|parameter)|set_submodule)$"
     r"|replace_|convert_|prune|quanti|lora|peft|adapter|parametri|_norm$(?<!grad_norm)|^reset|^resize|^fuse|^set_"

@@ -33,6 +33,7 @@ from ddpfix.flow.values import (
     Value,
     Weights,
     Wrapped,
+    computed,
     data,
     is_none,
     possible,
@@ -99,6 +100,8 @@ def call(run: Run, dotted: str, arguments: Arguments) -> Value:
     result = unknowns.call(run, name, arguments)
     if type(result) is Object and result.site and result.site.node is arguments.node:
         result.maker = dotted
+        if name.islower() and dotted.startswith(("torch.", "numpy.", "math.")) and ".utils." not in dotted:
+            result.marks = computed(result).marks
         if meaning is Role.LEAVE_ALONE:
             result.kind = Kind.LEFT_ALONE
     return result
@@ -132,7 +135,9 @@ def _on_processes(run: Run, role: Role, arguments: Arguments) -> Value | None:
             run.record(Spawn(run.place(arguments.node)))
         count = arguments.get(2, "nprocs")
         is_alone = count is None or (isinstance(count, Const) and count.value == 1)
-        return _run_worker(run, worker, [outside.ZERO if is_alone else outside.rank(run)], arguments.get(1, "args"), arguments)
+        return _run_worker(
+            run, worker, [outside.ZERO if is_alone else outside.rank(run)], arguments.get(1, "args"), arguments
+        )
     if role is Role.START_METHOD:
         context = Object(text_of(arguments.get(0, "method")) or "")
         context.kind = Kind.PROCESS
@@ -202,7 +207,13 @@ def _on_models(run: Run, role: Role, arguments: Arguments) -> Value | None:
         return wrapping.unwrap(run, first)
     if role is Role.BARE_WEIGHTS:
         return Weights(wrapping.unwrap(run, first), run.site(arguments.node))
-    return run.passing(_copy(run, first, {}), arguments.node, "copied") if role is Role.COPY else None
+    if role is not Role.COPY:
+        return None
+    copy = _copy(run, first, {})
+    if isinstance(copy, Object):
+        for name, value in arguments.keywords.items():
+            run.replace(copy, name, value)  # as `dataclasses.replace` does
+    return run.passing(copy, arguments.node, "copied")
 
 
 def _copy(run: Run, value: Value, copies: dict[Object, Object]) -> Value:

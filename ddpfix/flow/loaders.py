@@ -43,7 +43,9 @@ def _construct_loader(run: Run, made: Object, arguments: Arguments) -> None:
     sampler, batches = arguments.get(3, "sampler"), arguments.get(4, "batch_sampler")
     if sampler and (not arguments.is_open or arguments.expression_of(sampler)):
         shuffle = operators.truth(run, arguments.get(2, "shuffle") or FALSE)
-        run.record(LoaderMade(run.place(arguments.node), sampler, shuffle, run.where(sampler, lambda s: shuffles(run, s))))
+        run.record(
+            LoaderMade(run.place(arguments.node), sampler, shuffle, run.where(sampler, lambda s: shuffles(run, s)))
+        )
     if arguments.is_open and not sampler:
         return
     default = _part(run, Kind.PLAIN_SAMPLER, made)

@@ -192,8 +192,21 @@ def _is_made_by_a_call(cls: Class, name: str) -> bool:
 def writes_in_place(cls: Class, name: str) -> bool:
     """Whether a method could change the values of weights."""
     return any(
-        re.search(r"load_state_dict|reset_parameters|\.apply\(|[a-z]_\(|\.data\b.* [-+*]?= ", method.module.lines_of(method.node))
+        re.search(
+            r"load_state_dict|reset_parameters|\.apply\(|[a-z]_\(|\.data\b.* [-+*]?= ",
+            method.module.lines_of(method.node),
+        )
         for method in reached_methods(cls, name)
+    )
+
+
+def stores_state(cls: Class, name: str) -> bool:
+    """Whether a method could leave a tensor behind, for a later step to train on."""
+    return any(
+        isinstance(target, ast.Attribute) and not isinstance(vars(line)["value"], ast.Constant)
+        for method in reached_methods(cls, name)
+        for line in statements(vars(method.node)["body"])
+        for target in targets(line)
     )
 
 

@@ -28,7 +28,7 @@ _SENSE_PATTERNS = {sense: re.compile(pattern) for sense, pattern in _SENSES.item
 _LAUNCH_WORDS = frozenset(
     """chief ddp deepspeed devices dist distrib distribute distributed dp fsdp gpu gpus launcher leader main master
     mgpu multigpu multiprocessing ngpu ngpus node nodes nproc nprocs parallel primary procid rank ranks replica
-    replicas slurm tpu world wrap wrapped xla zero""".split()  # noqa: SIM905
+    replicas shard sharded slurm tpu world wrap wrapped xla zero""".split()  # noqa: SIM905
 )
 _PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
 

@@ -66,6 +66,8 @@ def truth(run: Run, value: Value) -> Cond:
         return ALWAYS if value.closed and value.fields else run.logic.atom(Sort.DATA)
     if isinstance(value, Object) and value.kind is Kind.UNKNOWN and not _is_known_model(value):
         return run.logic.without(ask(run, value, "true"), value.answers.get(None, NEVER))
+    if isinstance(value, External) and not (name := value.dotted.rpartition(".")[2]).istitle():
+        return ask(run, run.environment, value, name)
     return NEVER if isinstance(value, Unbound) else ALWAYS
 
 

@@ -206,7 +206,9 @@ class Relevance:
             while pending:
                 name = pending.pop()
                 for owner in cls.lineage:
-                    if isinstance(owner.members.get(name), DEFS) and isinstance(current := owner.member(name), Function):
+                    if isinstance(owner.members.get(name), DEFS) and isinstance(
+                        current := owner.member(name), Function
+                    ):
                         fresh = self.uses_of_self(current) - names
                         names |= fresh
                         pending += fresh

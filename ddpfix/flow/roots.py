@@ -25,8 +25,12 @@ from ddpfix.project import Project
 
 _STEP_BUDGET = 60_000
 _ROUNDS_OF_CALLERS = 3
-_SETS_UP = re.compile(r"_*(set_?up|build|init|prepare|configure|connect|create|register|before_(train|run)$|on_\w+_(start|begin)$)")
-_WORKS = re.compile(r"train|fit|eval|test|val|step|run|save|forward|predict|sample|log|infer|epoch|iter|loss|optimi|^on_|^after_|call")
+_SETS_UP = re.compile(
+    r"_*(set_?up|build|init|prepare|configure|connect|create|register|before_(train|run)$|on_\w+_(start|begin)$)"
+)
+_WORKS = re.compile(
+    r"train|fit|eval|test|val|step|run|save|forward|predict|sample|log|infer|epoch|iter|loss|optimi|^on_|^after_|call"
+)
 _CHECKPOINT_WORDS = frozenset({"load_state_dict", "state_dict"})
 
 
@@ -79,7 +83,10 @@ class _Explorer:
     def _files_with_hooks(self) -> list[Path]:
         codebase = self.run.codebase
         hooks = {*codebase.containing("def compute_loss("), *codebase.containing("def training_step(")}
-        return [*(path for path in hooks if b"Trainer" in codebase.project.raw(path)), *codebase.containing("dataloader_params=")]
+        return [
+            *(path for path in hooks if b"Trainer" in codebase.project.raw(path)),
+            *codebase.containing("dataloader_params="),
+        ]
 
     def _callers(self, modules: list[Module]) -> Iterator[Path]:
         """The files that import something through which a wrapper, a rank or a loader may reach them."""
@@ -139,7 +146,14 @@ class _Explorer:
     def _attempt(self, module: Module, action: Callable[[], object], is_script: bool) -> None:
         """Run one root from a clean slate. What goes wrong in it costs that root alone."""
         run = self.run
-        run.frame, run.path, run.ruled_out, run.attempts, run.loops, run.grad = Frame(module), ALWAYS, None, (), (), True
+        run.frame, run.path, run.ruled_out, run.attempts, run.loops, run.grad = (
+            Frame(module),
+            ALWAYS,
+            None,
+            (),
+            (),
+            True,
+        )
         episode = run.episode = Episode(is_script)
         run.parting, run.is_past_a_crash = None, False
         run.first_step, run.step_limit = run.steps, run.steps + _STEP_BUDGET
@@ -202,7 +216,9 @@ class _Explorer:
             self._enter(constructor, [instance])
         for method in entries:
             decorators = decorators_of(method)
-            given: list[Value] = [] if "staticmethod" in decorators else [cls if "classmethod" in decorators else instance]
+            given: list[Value] = (
+                [] if "staticmethod" in decorators else [cls if "classmethod" in decorators else instance]
+            )
             if isinstance(cls.meaning, TrainerBase) and method.name in cls.meaning.hooks:
                 run.frame = Frame(method.module)
                 given.append(wrapping.spread(run, cls.meaning.preparer, "Trainer", Object("model"), method.node))

@@ -17,7 +17,9 @@ def within_reach(frame: Frame, is_wanted: Callable[[Value], bool]) -> Iterator[t
         for name, value in list(scope.fields.items()):
             if name == "self" and isinstance(value, Object):
                 fields = value.fields.items()
-                yield from ((f"self.{key}", held) for key, held in fields if is_wanted(held) and str(key).isidentifier())
+                yield from (
+                    (f"self.{key}", held) for key, held in fields if is_wanted(held) and str(key).isidentifier()
+                )
             elif isinstance(name, str) and is_wanted(value) and not any(_hides(local, name) for local in inner):
                 yield name, value
         inner.append(scope)
@@ -26,7 +28,9 @@ def within_reach(frame: Frame, is_wanted: Callable[[Value], bool]) -> Iterator[t
 
 def _hides(frame: Frame, name: str) -> bool:
     """A local hides an outer name even before it is assigned."""
-    return name in frame.fields or (frame.function is not None and f" {name} = " in frame.module.lines_of(frame.function.node))
+    return name in frame.fields or (
+        frame.function is not None and f" {name} = " in frame.module.lines_of(frame.function.node)
+    )
 
 
 def options(run: Run, value: Value, path: Cond) -> list[Value]:

@@ -108,6 +108,17 @@ class Attempt:
 
 
 @dataclass(eq=False)
+class Waiting:
+    """A `with` statement whose manager is being called."""
+
+    frame: Frame
+    node: ast.With
+    path: Cond
+    entered: Cond = NEVER
+    ended: Cond = NEVER
+
+
+@dataclass(eq=False)
 class Run:
     codebase: Codebase
     relevance: Relevance
@@ -117,6 +128,7 @@ class Run:
     ruled_out: RuledOut | None = None
     attempts: tuple[Attempt, ...] = ()
     loops: tuple[Loop, ...] = ()
+    waiting: Waiting | None = None
     grad: bool = True
     parting: Site | None = None
     is_past_a_crash: bool = False
@@ -181,7 +193,11 @@ class Run:
     def simplify(self, test: Cond) -> Cond:
         """A small condition that is the same as `test` on the current path."""
         logic = self.logic
-        if test > ALWAYS and logic.worlds[test] & DDP and logic.worlds[logic.both(self.path, self.episode.started)] & DDP:
+        if (
+            test > ALWAYS
+            and logic.worlds[test] & DDP
+            and logic.worlds[logic.both(self.path, self.episode.started)] & DDP
+        ):
             # Flags that were set beside the start of the group say no more than the launch does.
             known = logic.both(self.path, self.episode.launched(logic))
             yes, no = logic.worlds[logic.both(known, test)], logic.worlds[logic.without(known, test)]

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ddpfix.flow import assignments, containers, expressions, gradients, loops, operators, scopes, uses
+from ddpfix.flow import assignments, calls, containers, contexts, expressions, gradients, loops, operators, scopes
+from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond, OutOfBudget, Sort
-from ddpfix.flow.facts import Access, Effect
+from ddpfix.flow.facts import Effect
 from ddpfix.flow.modules import SHORT_TRY, Def, catches, last_name
 from ddpfix.flow.state import Attempt, Run
-from ddpfix.flow.values import FALSE, Alt, Const, Function, Kind, Object, Seq, Value, data, possible
+from ddpfix.flow.values import FALSE, Alt, Const, Function, Kind, Object, Value, data
 
 
 def run_block(run: Run, block: list[ast.stmt]) -> None:
@@ -103,7 +104,7 @@ def _assert(run: Run, node: ast.Assert) -> None:
         run.rule_out(run.logic.negate(holds))
 
 
-def _try(run: Run, node: ast.Try) -> None:
+def run_try(run: Run, node: ast.Try) -> None:
     logic, frame, entry = run.logic, run.frame, run.path
     exits, returns, ruled_out, outer = frame.exits, len(frame.returns), run.ruled_out, run.attempts
     attempt = Attempt(frame, node)
@@ -128,27 +129,6 @@ def _try(run: Run, node: ast.Try) -> None:
     run.path = entry
     run_block(run, node.finalbody)
     run.path = entry if exits == frame.exits else logic.both(end, run.path)
-
-
-def _with(run: Run, node: ast.With) -> None:
-    grad = run.grad
-    for item in node.items:
-        manager = expressions.evaluate(run, item.context_expr)
-        uses.note(run, Access.CONTEXT, "", item.context_expr, item.context_expr, manager)
-        modes = [one for one in possible(manager) if isinstance(one, Object) and one.kind is Kind.GRAD_MODE]
-        if modes:
-            run.grad = len(modes) < len(list(possible(manager))) or any(m.fields["enabled"] is not FALSE for m in modes)
-        if item.optional_vars:
-            is_generator = isinstance(manager, Seq) and manager.label == "generator"
-            entered = containers.items_of(run, manager).typical if is_generator else manager
-            assignments.assign(run, item.optional_vars, entered)
-    first = node.items[0].context_expr
-    if isinstance(first, ast.Call) and last_name(first.func) == "suppress":
-        handler = ast.ExceptHandler(type=ast.Tuple(elts=first.args), name=None, body=[ast.Pass()])
-        _try(run, ast.Try(body=node.body, handlers=[handler], orelse=[], finalbody=[]))
-    else:
-        run_block(run, node.body)
-    run.grad = grad
 
 
 def _expression(run: Run, node: ast.Expr) -> None:
@@ -193,6 +173,14 @@ def _class(run: Run, node: ast.ClassDef) -> None:
     if any(last_name(base) == node.name and isinstance(base, ast.Name) for base in node.bases):
         cls.bases  # noqa: B018 - found now, while the name still means the base
     scopes.define(run, node.name, cls, node)
+    for decorator in node.decorator_list:
+        # A registry of models is left unknown: we would see only those in the files that happen to be parsed.
+        if "regist" in last_name(decorator).lower() and not _may_be_a_model(node):
+            calls.call(run, expressions.evaluate(run, decorator), Arguments(decorator, [cls]))
+
+
+def _may_be_a_model(node: ast.ClassDef) -> bool:
+    return bool(node.bases) and not all(last_name(base).endswith(("Hook", "Callback", "object")) for base in node.bases)
 
 
 def _declare(run: Run, node: ast.Global | ast.Nonlocal) -> None:
@@ -211,7 +199,7 @@ _RUNNERS: dict[type[ast.stmt], Callable[[Run, Any], None]] = {
     ast.Assign: _assign,
     ast.AsyncFor: lambda run, node: loops.run_for(run, node),
     ast.AsyncFunctionDef: _function,
-    ast.AsyncWith: _with,
+    ast.AsyncWith: lambda run, node: contexts.run_with(run, node),
     ast.AugAssign: lambda run, node: assignments.update(run, node),
     ast.Break: lambda run, node: loops.leave(run, node),
     ast.ClassDef: _class,
@@ -228,8 +216,8 @@ _RUNNERS: dict[type[ast.stmt], Callable[[Run, Any], None]] = {
     ast.Nonlocal: _declare,
     ast.Raise: _raise,
     ast.Return: _return,
-    ast.Try: _try,
-    getattr(ast, "TryStar", ast.Try): _try,
+    ast.Try: run_try,
+    getattr(ast, "TryStar", ast.Try): run_try,
     ast.While: lambda run, node: loops.run_while(run, node),
-    ast.With: _with,
+    ast.With: lambda run, node: contexts.run_with(run, node),
 }

@@ -180,7 +180,6 @@ class Checkpoint(Object):
 
     kind = Kind.CHECKPOINT
 
-
     def __init__(self, file: Value, keys: tuple[Hashable, ...]) -> None:
         super().__init__(str(keys[-1]) if keys else "checkpoint")
         self.file = file

@@ -60,7 +60,8 @@ def construct(run: Run, wrapper: Wrapper, arguments: Arguments, cls: Class | Non
         run.rule_out(ONE_PROCESS)
     made = wrap(run, wrapper, model, arguments.node, run.path)
     made.cls = cls
-    made.takes_any_name = cls is not None and _writes_unseen_names(cls)
+    is_patched = bool(run.codebase.containing(".__getattr__ = "))
+    made.takes_any_name = is_patched or (cls is not None and _writes_unseen_names(cls))
     if (broadcasts := arguments.keywords.get("broadcast_buffers")) or arguments.is_open:
         made.broadcasts_buffers = isinstance(broadcasts, Const) and bool(broadcasts.value)
     return run.choose([Alt(ALWAYS, made)])
@@ -98,7 +99,7 @@ def _home_made(cls: Class) -> Wrapper | None:
         return None
     words = frozenset().union(*(own.module.words(own.node) for own in cls.lineage))
     name = naming.pieces(cls.label)
-    if words & {"all_reduce", "all_reduce_coalesced"} or name & {"distributed", "ddp"}:
+    if words & {"all_reduce", "all_reduce_coalesced", "broadcast"} or name & {"distributed", "ddp"}:
         return _home_made_wrapper(cls.label, is_distributed=True)
     return _home_made_wrapper(cls.label, is_distributed=False) if {"data", "parallel"} <= name else None
 
@@ -161,7 +162,9 @@ def _is_model(value: Value, name: str, leads: bool) -> bool:
     if any(core.cls and core.cls.is_fully_known for core in found) or _NOT_MODEL_WORDS.search(name.lower()):
         return False
     names = [name, *(core.label for core in found)]
-    return leads or any(_MODEL_WORDS.search(one.lower()) or "parameters" in core.fields for one in names for core in found)
+    return leads or any(
+        _MODEL_WORDS.search(one.lower()) or "parameters" in core.fields for one in names for core in found
+    )
 
 
 def unwrap(run: Run, value: Value) -> Value:

@@ -9,6 +9,7 @@ LIBRARY = Library(
         "types:SimpleNamespace": Role.NAMESPACE,
         "collections:OrderedDict": Role.DICT,
         **each("copy", "copy deepcopy", Role.COPY),
+        "dataclasses:replace": Role.COPY,
         "functools:partial": Role.PARTIAL,
         "multiprocessing:Process": Role.PROCESS,
         **each("multiprocessing", "get_context set_start_method", Role.START_METHOD),

@@ -64,7 +64,7 @@ LIBRARY = Library(
         "torch:device_count": Role.GPU_COUNT,
         **each("torch.cuda", "is_available", Role.IS_AVAILABLE),
         **each("torch.distributed", "is_available", Role.IS_AVAILABLE),
-        **each("torch.distributed", "is_initialized is_torchelastic_launched", Role.IS_DISTRIBUTED),
+        **each("torch.distributed", "_initialized is_initialized is_torchelastic_launched", Role.IS_DISTRIBUTED),
         **each("torch.distributed", "init_process_group init_device_mesh", Role.START_GROUP),
         "torch.distributed:get_rank": Role.GROUP_RANK,
         "torch.distributed:get_world_size": Role.GROUP_SIZE,
@@ -87,5 +87,6 @@ LIBRARY = Library(
             "RandomSampler SequentialSampler SubsetRandomSampler WeightedRandomSampler",
             Role.PLAIN_SAMPLER,
         ),
-    }
+    },
+    properties=frozenset({"torch.distributed:_initialized"}),
 )

@@ -85,7 +85,12 @@ def _plain(use: Use) -> list[Alt]:
 
 def _is_plain(value: object) -> bool:
     is_sampler = isinstance(value, Object) and value.kind in (Kind.PLAIN_SAMPLER, Kind.BATCH_SAMPLER)
-    return is_sampler and isinstance(value, Object) and not (value.cls and value.cls.has("set_epoch")) and "set_epoch" not in value.hot
+    return (
+        is_sampler
+        and isinstance(value, Object)
+        and not (value.cls and value.cls.has("set_epoch"))
+        and "set_epoch" not in value.hot
+    )
 
 
 def _fails(evidence: Evidence, use: Use) -> Cond:

@@ -52,7 +52,9 @@ print(list(bare.state_dict()))
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    uses = (use for use in evidence.facts(Use) if use.name in WRAPPER_ONLY and use.access in (Access.READ, Access.METHOD))
+    uses = (
+        use for use in evidence.facts(Use) if use.name in WRAPPER_ONLY and use.access in (Access.READ, Access.METHOD)
+    )
     tested: set[ast.AST] = set()
     for visits in by_node(uses):
         place = visits[0].place
@@ -66,7 +68,10 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 def _lacking(evidence: Evidence, use: Use) -> list[Alt]:
     both = evidence.logic.both
-    alts = [Alt(both(a.when, wrapping.lacks(evidence.run, a.value, use.name)), a.value, a.trail) for a in alts_of(use.subject)]
+    alts = [
+        Alt(both(a.when, wrapping.lacks(evidence.run, a.value, use.name)), a.value, a.trail)
+        for a in alts_of(use.subject)
+    ]
     return [alt for alt in alts if both(alt.when, use.place.path)]
 
 
@@ -79,7 +84,9 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
     own_guards = {logic.atoms[i] for i in logic.support(use.place.path) - logic.support(use.place.frame.born)}
 
     def may_test_for_the_wrapper(atom: Atom) -> bool:
-        return atom.subject in models or (atom in own_guards and (atom.sort is Sort.DATA and not atom.subject or not wraps))
+        return atom.subject in models or (
+            atom in own_guards and ((atom.sort is Sort.DATA and not atom.subject) or not wraps)
+        )
 
     worlds = evidence.witness(use.place, cause, origins=wraps, firm=ALWAYS & ~SINGLE, doubts=may_test_for_the_wrapper)
     return worlds if worlds and not excuses.may_be_guarded_by_caller(evidence, use.place) else NEVER
@@ -113,7 +120,9 @@ def _unwrap(evidence: Evidence, visits: Sequence[Use]) -> Remedy:
         edits = editing.rewrite(use.place.site, f'getattr({HOLE}, "module", None)', use.expression)
         return editing.fix_of("safe", edits), "Give `getattr` a default."
     met = [alt.value for visit in visits for alt in alts_of(visit.subject) if both(alt.when, visit.place.path)]
-    is_prepared = any(layer.prepared_by.startswith("accelerate") for one in met for layer in weights.parallel_layers(one))
+    is_prepared = any(
+        layer.prepared_by.startswith("accelerate") for one in met for layer in weights.parallel_layers(one)
+    )
     if is_prepared and evidence.once(unwrapping.uses_other_backends):
         return None, (
             "The project also uses FSDP, DeepSpeed or dynamo through accelerate, whose `.module` is something else. "
@@ -124,7 +133,9 @@ def _unwrap(evidence: Evidence, visits: Sequence[Use]) -> Remedy:
     if unwrapping.is_scripted(evidence, use.place.site):
         return None, "TorchScript may compile this, and cannot unwrap. Pass the inner model in."
     if _has_unseen_callers(evidence, visits) and editing.is_plain_reference(use.expression):
-        edits = editing.rewrite(use.place.site, f'getattr({HOLE}, "module", {ast.unparse(use.expression)})', use.expression)
+        edits = editing.rewrite(
+            use.place.site, f'getattr({HOLE}, "module", {ast.unparse(use.expression)})', use.expression
+        )
         return editing.fix_of("safe", edits), "Fall back to the model itself where it has no `.module`."
     unwrap = unwrapping.for_uses(evidence, visits)
     edits = unwrap.around(use.place.module, use.expression, replacing=use.place.node)
@@ -144,7 +155,10 @@ def _has_unseen_callers(evidence: Evidence, visits: Sequence[Use]) -> bool:
     if all(parameter.arg != use.expression.id for parameter in function.node.args.args):
         return False
     seen = {visit.place.frame.call for visit in visits}
-    return any(call not in seen and module.path not in evidence.run.explored for module, call in excuses.calls_of(evidence, function))
+    return any(
+        call not in seen and module.path not in evidence.run.explored
+        for module, call in excuses.calls_of(evidence, function)
+    )
 
 
 def _null_context(use: Use) -> Remedy:
@@ -158,4 +172,6 @@ def _null_context(use: Use) -> Remedy:
         edits = editing.rewrite(Site(site.module, call), template, call)
     else:
         return None, f"Use `contextlib.nullcontext()` where the model has no `{use.name}`."
-    return editing.fix_of("safe", edits + imports), "Fall back to a null context: one process has nothing to keep in step."
+    return editing.fix_of(
+        "safe", edits + imports
+    ), "Fall back to a null context: one process has nothing to keep in step."

@@ -98,7 +98,9 @@ def _fails(evidence: Evidence, meeting: Meeting, sides: dict[Meeting, Cond]) -> 
     alone = _alone(evidence, meeting, side)
     viable = evidence.viable(place, alone)
     viable = logic.both(logic.in_world(viable, MAIN_RANK), logic.in_world(viable, OTHER_RANK))
-    settled = logic.support(place.episode.started) | logic.support(meeting.wrapper.born if isinstance(meeting, Forward) else NEVER)
+    settled = logic.support(place.episode.started) | logic.support(
+        meeting.wrapper.born if isinstance(meeting, Forward) else NEVER
+    )
     doubtful = {index for index in logic.support(alone) - settled if logic.atoms[index].sort is Sort.LAUNCH}
     return side if evidence.certain(alone, viable, doubtful) else NEVER
 
@@ -109,7 +111,9 @@ def _is_harmless(evidence: Evidence, meeting: Meeting) -> bool:
     wrapper = meeting.wrapper
     inner = [core.cls if isinstance(core, Object) else None for core in cores(wrapper)]
     is_torchs = wrapper.wrapper.has("broadcast_buffers")
-    has_nothing_to_send = not (wrapper.broadcasts_buffers and is_torchs) or all(cls and models.has_no_buffers(evidence.run, cls) for cls in inner)
+    has_nothing_to_send = not (wrapper.broadcasts_buffers and is_torchs) or all(
+        cls and models.has_no_buffers(evidence.run, cls) for cls in inner
+    )
     return has_nothing_to_send and not meeting.place.grad
 
 
@@ -120,16 +124,23 @@ def _may_pair(ours: Meeting, theirs: Meeting) -> bool:
     return _family(ours) == _family(theirs) and (is_near or theirs.place.module in episode.passed_over)
 
 
-def _describe(evidence: Evidence, visits: Sequence[Meeting], sides: dict[Meeting, Cond], meeting: Meeting, side: Cond) -> Finding:
+def _describe(
+    evidence: Evidence, visits: Sequence[Meeting], sides: dict[Meeting, Cond], meeting: Meeting, side: Cond
+) -> Finding:
     who = "the first rank" if side & MAIN_RANK else "the ranks after the first"
     if isinstance(meeting, GroupCall):
         message, trace = f"only {who} reach{'es' * bool(side & MAIN_RANK)} `{meeting.name}()`", _parting(meeting)
         remedy: Remedy = None, "Make this call on every rank, and keep only the use of its result under the rank test."
     else:
         message = f"DDP's forward runs on {who} alone, which hangs if the model has buffers"
-        trace, remedy = [telling.wrap_step(meeting.wrapper), *_parting(meeting)], _evaluate_inside(evidence, visits, sides)
+        trace, remedy = (
+            [telling.wrap_step(meeting.wrapper), *_parting(meeting)],
+            _evaluate_inside(evidence, visits, sides),
+        )
     symptom = "the run hangs until the process group times out"
-    return telling.finding(MANUAL, meeting.place.site, side, message=message, symptom=symptom, trace=trace, remedy=remedy)
+    return telling.finding(
+        MANUAL, meeting.place.site, side, message=message, symptom=symptom, trace=trace, remedy=remedy
+    )
 
 
 def _parting(meeting: Meeting) -> list[Step]:

@@ -75,12 +75,16 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 def _loop_over_epochs(passing: LoaderLoop) -> Loop | None:
     def header(loop: Loop) -> str:
         node = loop.node
-        return f"{ast.unparse(node.target)} {ast.unparse(node.iter)}" if isinstance(node, ast.For) else ast.unparse(node.test)
+        return (
+            f"{ast.unparse(node.target)} {ast.unparse(node.iter)}"
+            if isinstance(node, ast.For)
+            else ast.unparse(node.test)
+        )
 
     loops = [loop for loop in passing.place.loops if not loop.is_unrolled]
     named = [loop for loop in loops if "epoch" in header(loop).lower()]
     counted = [loop for loop in loops if isinstance(loop.node, ast.While) or last_name(loop.node.iter) == "range"]
-    return (named or counted or [None])[-1]
+    return next(reversed(named or counted), None)
 
 
 def _fails(evidence: Evidence, passing: LoaderLoop, epochs: Loop) -> Cond:
@@ -99,7 +103,9 @@ def _seeds_by_epoch(sampler: Object) -> bool:
     """Whether a subclass's own `__iter__` depends on the epoch, and does not count it up itself."""
     assert sampler.cls
     text = "".join(own.module.lines_of(own.node) for own in sampler.cls.lineage)
-    return bool(re.search(r"self\.epoch\b|super\(.*\)\.__iter__", text)) and not re.search(r"epoch \+|set_epoch\(self\.", text)
+    return bool(re.search(r"self\.epoch\b|super\(.*\)\.__iter__", text)) and not re.search(
+        r"epoch \+|set_epoch\(self\.", text
+    )
 
 
 def _is_training(passing: LoaderLoop) -> bool:
@@ -148,7 +154,12 @@ def _remedy(passing: LoaderLoop, epochs: Loop) -> Remedy:
     place, node = passing.place, epochs.node
     spot: tuple[ast.stmt, str] | None = None
     frame = epochs.frame
-    if isinstance(node, ast.For) and isinstance(node.target, ast.Name) and node.target.id != "_" and frame in passing.spellings:
+    if (
+        isinstance(node, ast.For)
+        and isinstance(node.target, ast.Name)
+        and node.target.id != "_"
+        and frame in passing.spellings
+    ):
         is_made_inside = passing.sampler.made_in is epochs
         spot = None if is_made_inside or not _counts(node) else (node.body[0], node.target.id)
     if spot is None and "epoch" in place.frame.fields and place.frame in passing.spellings:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from codemods.edits import HOLE, Guard
 from ddpfix.findings import FileEdit, Finding, Manual
 from ddpfix.flow import operators, outside
-from ddpfix.flow.conditions import DDP, NEVER, ONE_PROCESS, SINGLE, Atom, Cond
+from ddpfix.flow.conditions import DDP, NEVER, ONE_PROCESS, Atom, Cond
 from ddpfix.flow.facts import Division, GroupCall
 from ddpfix.flow.modules import Site, span_of
 from ddpfix.libraries.schema import Role
@@ -82,9 +82,10 @@ def _fails(evidence: Evidence, call: GroupCall) -> Cond:
 
     # Under an option of its own, a distributed sampler is what that option asks for.
     doubts = is_any if call.role is Role.DISTRIBUTED_SAMPLER else None
-    worlds = evidence.witness(place, evidence.logic.without(ONE_PROCESS, place.episode.started), origins=(), doubts=doubts)
-    # A test of the GPU count is a test for several processes, in a program that starts one for each GPU.
-    return worlds if worlds & SINGLE and not excuses.may_be_guarded_by_caller(evidence, place) else NEVER
+    worlds = evidence.witness(
+        place, evidence.logic.without(ONE_PROCESS, place.episode.started), origins=(), doubts=doubts
+    )
+    return worlds if worlds and not excuses.may_be_guarded_by_caller(evidence, place) else NEVER
 
 
 def _remedy(evidence: Evidence, visits: Sequence[GroupCall]) -> Remedy:

@@ -45,7 +45,9 @@ print(torch.nn.Linear(4, 2).load_state_dict(weights, strict=False))
 )
 
 _STRIPS = re.compile(r"""['"]\^?(_orig_mod\.)?module\\?\.?['"]|\[7:\]|prefix""")
-_ADDS = re.compile(r"""['"]module\.['"] *\+|['"]module\.(\{|%)|\(['"]module\.['"]?,|, *['"]module\.['"]\)|add_\w*prefix""")
+_ADDS = re.compile(
+    r"""['"]module\.['"] *\+|['"]module\.(\{|%)|\(['"]module\.['"]?,|, *['"]module\.['"]\)|add_\w*prefix"""
+)
 _FILE_NAME = re.compile(r"([\w*{}%.-]+)\.(pth|pt|ckpt|bin|tar|safetensors|pkl)$")
 _FOREIGN = re.compile(r"pretrain|backbone|teacher|imagenet|url", re.IGNORECASE)
 
@@ -115,7 +117,9 @@ def _matching_saves(evidence: Evidence, load: Loaded, checkpoint: Checkpoint) ->
         for alt in save.weights.alts
         if isinstance(alt.value, Weights) and not alt.value.is_edited
     ]
-    fitting = [s for s in sources if _is_same_model(s.weights.model, load.model, is_likely=bool(same_file or checkpoint.keys))]
+    fitting = [
+        s for s in sources if _is_same_model(s.weights.model, load.model, is_likely=bool(same_file or checkpoint.keys))
+    ]
     # A script that loads what it saves itself is not judged by other scripts' saves.
     own = [source for source in fitting if source.place.episode is load.place.episode]
     return own or _nearest(fitting, load)
@@ -126,7 +130,10 @@ def _nearest(sources: list[_Source], load: Loaded) -> list[_Source]:
 
     def closeness(source: _Source) -> int:
         ours, theirs = (list(place.stack())[-1][0].module.path.parent.parts for place in (source.place, load.place))
-        return next((i for i, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]), min(len(ours), len(theirs)))
+        return next(
+            (i for i, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]),
+            min(len(ours), len(theirs)),
+        )
 
     best = max(map(closeness, sources), default=0)
     return [source for source in sources if closeness(source) == best]
@@ -148,7 +155,9 @@ def _is_same_model(saved: Value, loading: Value, is_likely: bool) -> bool:
 
 def _prefixed_worlds(evidence: Evidence, source: _Source) -> Cond:
     both, wrapped = evidence.logic.both, weights.wrapped_alts(source.weights.model)
-    return evidence.witness_wrapper(source.place, [(alt._replace(when=both(alt.when, source.when)), layer) for alt, layer in wrapped])
+    return evidence.witness_wrapper(
+        source.place, [(alt._replace(when=both(alt.when, source.when)), layer) for alt, layer in wrapped]
+    )
 
 
 def _may_be_wrapped(source: _Source) -> bool:
@@ -199,11 +208,14 @@ def _prefixed_save(
                 edits += _unwrapped(evidence, taken, vars(taken.node)["value"], one.weights.model)
         if weights.parallel_layers(other.model) and any(one.weights.site.node in moved for one in sources):
             edits += _unwrapped(evidence, other.place.site, other.expression, other.model)
-    remedy: editing.Remedy = editing.fix_of("unsafe", edits), (
-        "Save and load through the inner model. New checkpoints get bare keys. Those already on disk keep `module.`: "
-        "strip it with `torch.nn.modules.utils.consume_prefix_in_state_dict_if_present`."
-        if source.is_file
-        else "Take the weights from the inner model. They will then be loaded, where until now they were not."
+    remedy: editing.Remedy = (
+        editing.fix_of("unsafe", edits),
+        (
+            "Save and load through the inner model. New checkpoints get bare keys. Those already on disk keep `module.`: "
+            "strip it with `torch.nn.modules.utils.consume_prefix_in_state_dict_if_present`."
+            if source.is_file
+            else "Take the weights from the inner model. They will then be loaded, where until now they were not."
+        ),
     )
     if source.is_file and _has_other_readers(evidence, loads):
         remedy = None, "Save through the inner model, and change the other loaders that expect `module.` with it."

@@ -140,7 +140,9 @@ def _parting_calls(first: Place, second: Place, params: Object) -> tuple[Site, S
                 return None
             one, other = ours.arguments.expression_of(params), theirs.arguments.expression_of(params)
             # The first call must have made a loader, or the second is only the one that the sampler was meant for.
-            made_one = any(any(frame is ours for frame, _ in made.place.stack()) for made in first.episode.of(LoaderMade))
+            made_one = any(
+                any(frame is ours for frame, _ in made.place.stack()) for made in first.episode.of(LoaderMade)
+            )
             module = ours.caller.module
             return (Site(module, one), Site(module, other)) if one and other and made_one else None
     return None
@@ -149,12 +151,17 @@ def _parting_calls(first: Place, second: Place, params: Object) -> tuple[Site, S
 def _remedy(evidence: Evidence, clashes: list[_Clash]) -> Remedy:
     params, first = clashes[0].params, clashes[0].first
     spelling = ast.unparse(first.node)
-    if any(f"{spelling}{read}" in first.module.text for read in ('["sampler"]', "['sampler']", '.get("sampler', ".get('sampler")):
+    if any(
+        f"{spelling}{read}" in first.module.text
+        for read in ('["sampler"]', "['sampler']", '.get("sampler', ".get('sampler")
+    ):
         return None, "Give each factory its own dict, and take the sampler from the loader instead of from the dict."
     template = f"dict({HOLE})" if isinstance(params, Dict) else f"{HOLE}.copy()"
     sites = [first, *(clash.second for clash in clashes)]
     edits = [edit for site in sites for edit in editing.rewrite(site, template, site.node)]
     working = ONE_PROCESS & ~clashes[0].worlds
     if any(c.target is params and evidence.logic.worlds[c.place.path] & working for c in evidence.facts(DictChanged)):
-        return editing.fix_of("unsafe", edits), "Pass copies. The second factory will no longer see what the first changed."
+        return editing.fix_of(
+            "unsafe", edits
+        ), "Pass copies. The second factory will no longer see what the first changed."
     return editing.fix_of("safe", edits), "Give each factory a copy of the dict."

@@ -80,7 +80,13 @@ def _fails(evidence: Evidence, made: LoaderMade) -> Cond:
         return NEVER
     unknown = not place.episode.is_script
     guarded = replace(place, path=logic.both(place.path, made.shuffle))
-    return evidence.witness(guarded, cause, origins=[cause, place.path], firm=SINGLE, doubts=lambda atom: unknown or atom.sort is not Sort.OPTION)
+    return evidence.witness(
+        guarded,
+        cause,
+        origins=[cause, place.path],
+        firm=SINGLE,
+        doubts=lambda atom: unknown or atom.sort is not Sort.OPTION,
+    )
 
 
 def _argument(made: LoaderMade, name: str, index: int) -> ast.expr | None:

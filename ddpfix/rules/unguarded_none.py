@@ -128,8 +128,11 @@ def _is_ema(use: Use) -> bool:
     labels = [vars(option).get("label", "") for option in possible(use.subject)]
     objects = [option for option in possible(use.subject) if not is_missing(option)]
     is_setting = not naming.pieces(last_name(use.expression)).isdisjoint({"decay", "loss", "acc", "path", "state"})
-    return bool(objects) and not is_setting and any(map(naming.is_ema, [last_name(use.expression), *labels])) and any(
-        option.site for option in objects
+    return (
+        bool(objects)
+        and not is_setting
+        and any(map(naming.is_ema, [last_name(use.expression), *labels]))
+        and any(option.site for option in objects)
     )
 
 
@@ -139,7 +142,11 @@ def _is_under_an_ema_test(use: Use) -> bool:
         for above in frame.module.ancestors(node):
             if isinstance(above, ast.If | ast.IfExp) and not holds(above.test, node):
                 is_then = any(holds(part, node) for part in (above.body if isinstance(above, ast.If) else [above.body]))
-                if is_then and naming.is_ema(test := ast.unparse(above.test)) and not re.search(r"hasattr|\bnot\b(?! None)| or ", test):
+                if (
+                    is_then
+                    and naming.is_ema(test := ast.unparse(above.test))
+                    and not re.search(r"hasattr|\bnot\b(?! None)| or ", test)
+                ):
                     return True
     return False
 
@@ -159,7 +166,13 @@ def _turned_off(evidence: Evidence, use: Use, missing: Cond) -> Cond:
 def _describe(evidence: Evidence, visits: Sequence[Use], use: Use, worlds: Cond) -> Finding:
     is_by_rank = bool(_left_to_rank_zero(evidence, use)) and bool(worlds & OTHER_RANK) and not worlds & MAIN_RANK
     state = "unbound" if use.access is Access.NAME else "None"
-    where = "on every rank but the first" if is_by_rank else "when an option turns it off" if worlds & MAIN_RANK else "without a launcher"
+    where = (
+        "on every rank but the first"
+        if is_by_rank
+        else "when an option turns it off"
+        if worlds & MAIN_RANK
+        else "without a launcher"
+    )
     return telling.finding(
         MANUAL,
         use.place.site,

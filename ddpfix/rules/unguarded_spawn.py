@@ -64,7 +64,9 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         guards = [above for at, inner in stack for above in at.module.ancestors(inner) if isinstance(above, ast.If)]
         if any(is_main_guard(guard) or _TELLS_CHILDREN_APART.search(ast.unparse(guard.test)) for guard in guards):
             continue
-        if module.path.suffix == ".py" and (worlds := evidence.witness(spawn.place, ALWAYS, origins=[spawn.place.path])):
+        if module.path.suffix == ".py" and (
+            worlds := evidence.witness(spawn.place, ALWAYS, origins=[spawn.place.path])
+        ):
             seen.add(module)
             inner = [telling.step(spawn.place.site, "starts the children")] if len(stack) > 1 else []
             yield telling.finding(
@@ -82,8 +84,14 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 def _remedy(module: Module, node: ast.AST) -> Remedy:
     body = module.tree.body
     start = body.index(next(above for above in module.ancestors(node) if above in body))
-    earlier = [line for line in body[:start] if isinstance(line, ast.Expr) and _ONLY_ONCE.fullmatch(last_name(line.value))]
-    later = [line for line in body[start:] if not (isinstance(line, _DEFINITIONS) or is_main_guard(line) or _is_constant(line))]
+    earlier = [
+        line for line in body[:start] if isinstance(line, ast.Expr) and _ONLY_ONCE.fullmatch(last_name(line.value))
+    ]
+    later = [
+        line
+        for line in body[start:]
+        if not (isinstance(line, _DEFINITIONS) or is_main_guard(line) or _is_constant(line))
+    ]
     bound = {target.id for line in statements(later) for target in targets(line) if isinstance(target, ast.Name)}
     outside = [line for line in body if isinstance(line, (*DEFS, ast.ClassDef))]
     if needed := sorted(name for line in outside for name in bound & _globals_read(line)):

@@ -63,8 +63,14 @@ _PROTOCOL_ERRORS = {
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    reads = (use for use in evidence.facts(Use) if use.blocked and use.access in _READS and use.name not in WRAPPER_ONLY)
-    found = [(visits, fault) for visits in by_node(reads) if (fault := first_fault(visits, lambda use: _fails(evidence, use)))]
+    reads = (
+        use for use in evidence.facts(Use) if use.blocked and use.access in _READS and use.name not in WRAPPER_ONLY
+    )
+    found = [
+        (visits, fault)
+        for visits in by_node(reads)
+        if (fault := first_fault(visits, lambda use: _fails(evidence, use)))
+    ]
     findings = [_describe(evidence, visits, *fault) for visits, fault in found]
     by_function = defaultdict(list)
     for (visits, _), finding in zip(found, findings, strict=True):
@@ -85,16 +91,19 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
 def _writes(evidence: Evidence) -> dict[str, list[Use]]:
     found = defaultdict(list)
     for use in evidence.facts(Use):
-        if use.access is Access.WRITE and evidence.logic.both(use.place.path, weights.where_wrapped(evidence, use.subject)):
+        if use.access is Access.WRITE and evidence.logic.both(
+            use.place.path, weights.where_wrapped(evidence, use.subject)
+        ):
             found[use.name].append(use)
     return found
 
 
 def _may_be_written_first(evidence: Evidence, use: Use, layer: Wrapped) -> bool:
     """Whether the name is written on this wrapper by code that we ran later, but that may run earlier."""
-    episode = use.place.episode
+    episode, without = use.place.episode, evidence.logic.without
     return any(
-        not episode.is_script or (write.place.episode is episode and use.place.loops)
+        not episode.is_script
+        or (write.place.episode is episode and use.place.loops and without(write.place.path, use.place.path))
         for write in evidence.once(_writes).get(use.name, ())
         if any(other.site == layer.site for other in layers(write.subject))
     )
@@ -149,6 +158,9 @@ def _remedy(evidence: Evidence, visits: Sequence[Use]) -> Remedy:
         )
     if any(wrapping.owns(layer, use.name) for visit in visits for layer in layers(visit.subject)):
         return None, f"Another wrapper that gets here has a `{use.name}` of its own. Keep the value before the wrap."
+    inside = [evidence.logic.both(layer.born, weights.where_wrapped(evidence, layer.inner)) for _, layer in use.blocked]
+    if any(evidence.logic.both(twice, use.place.path) for twice in inside):
+        return None, "The model is wrapped twice here. Wrap it once: DDP needs no DataParallel inside it."
     if edits := hoisting.hoist(evidence, visits):
         return editing.fix_of("safe", edits), "Move the statement above the wrap: the value is the same there."
     if obstacle := training.obstacle(evidence, visits):

@@ -132,7 +132,10 @@ def _may_be(model: Value, cls: Value) -> bool:
     if not isinstance(model, Object) or not name or re.search("Parallel|DDP|FSDP|Engine|Wrap|Optimized|Ema|EMA", name):
         return False
     if model.cls:
-        return name in [*(own.label for own in model.cls.lineage), *(b.rpartition(".")[2] for b in model.cls.foreign_bases)]
+        return name in [
+            *(own.label for own in model.cls.lineage),
+            *(b.rpartition(".")[2] for b in model.cls.foreign_bases),
+        ]
     if model.maker:
         return name in model.maker.split(".")
     return isinstance(cls, Class) and cls.is_module
@@ -150,7 +153,11 @@ def _falls_back(use: Use) -> bool:
     asked = vars(use.place.node)["args"][1:2]
     question = ast.unparse(asked[0]) if asked else None
     statement = module.statement_of(use.place.node)
-    is_positive = isinstance(statement, ast.If) and "not " not in ast.unparse(statement.test) and " or " not in ast.unparse(statement.test)
+    is_positive = (
+        isinstance(statement, ast.If)
+        and "not " not in ast.unparse(statement.test)
+        and " or " not in ast.unparse(statement.test)
+    )
     skipped = {node for line in vars(statement)["body"] for node in ast.walk(line)} if is_positive else set()
     for node in ast.walk(module.scope_of(use.place.node)):
         if node in skipped:
@@ -162,7 +169,9 @@ def _falls_back(use: Use) -> bool:
         elif isinstance(node, ast.Attribute) and last_name(node.value) == "module" and node.attr == use.name:
             return True
         elif isinstance(node, ast.Attribute) and node.attr == "module" and holds(statement, node):
-            if ast.unparse(node.value) == subject and not any(holds(line, node) for line in vars(statement).get("body", ())):
+            if ast.unparse(node.value) == subject and not any(
+                holds(line, node) for line in vars(statement).get("body", ())
+            ):
                 return True
     return False
 
@@ -194,7 +203,7 @@ def _remedy(evidence: Evidence, visits: Sequence[Use]) -> Remedy:
 def _is_guarded_by(evidence: Evidence, use: Use, probe: Use) -> bool:
     """Whether the wrapper is kept from a use that comes after the probe, and is about the same thing."""
     reaches = any(evidence.logic.both(alt.when, use.place.path) for alt, _ in use.blocked)
-    return not reaches and use.place.site.line >= probe.place.site.line - 1 and probe.name in ("", use.name) or (
+    return (not reaches and use.place.site.line >= probe.place.site.line - 1 and probe.name in ("", use.name)) or (
         not reaches and holds(probe.place.module.statement_of(probe.place.node), use.place.node)
     )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +10,7 @@ from ddpfix.flow import models
 from ddpfix.flow.conditions import NEVER, Cond
 from ddpfix.flow.facts import Access, InnerUse, Use
 from ddpfix.flow.models import Nature
-from ddpfix.flow.modules import Site, last_name
+from ddpfix.flow.modules import Site
 from ddpfix.flow.values import Object, cores, layers, possible
 from ddpfix.rules.support import editing, telling, training, unwrapping
 from ddpfix.rules.support.editing import Remedy
@@ -58,11 +57,15 @@ print(model(torch.ones(1)))
 """,
 )
 
+_NEIGHBOURS = 4
+
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     by_name = defaultdict(list)
     for use in evidence.facts(Use):
-        if use.access in (Access.WRITE, Access.READ, Access.METHOD, Access.UPDATE, Access.PROBE) and any(layers(use.subject)):
+        if use.access in (Access.WRITE, Access.READ, Access.METHOD, Access.UPDATE, Access.PROBE) and any(
+            layers(use.subject)
+        ):
             by_name[use.name].append(use)
     for uses in by_name.values():
         for visits in by_node(use for use in uses if use.access is Access.WRITE and use.blocked):
@@ -100,7 +103,10 @@ def _readers(write: Use) -> list[Step]:
     facts = write.place.episode.facts
     for use in facts[facts.index(write) :]:
         if isinstance(use, InnerUse) and use.name == write.name and use.access is not Access.WRITE:
-            if use.model in inner or any(use.model.copy_of is model and use.model.born != NEVER and _is_copied_later(use, write) for model in inner):
+            if use.model in inner or any(
+                use.model.copy_of is model and use.model.born != NEVER and _is_copied_later(use, write)
+                for model in inner
+            ):
                 found.append(telling.step(use.place.site, "read from the inner model, or a copy of it"))
     return found
 
@@ -112,14 +118,13 @@ def _is_copied_later(use: InnerUse, write: Use) -> bool:
 
 def _is_also_set_inside(write: Use) -> bool:
     """Copying the model's value up to the wrapper is right, and so is setting both."""
-    statement = write.place.module.statement_of(write.place.node)
-    value = vars(statement).get("value")
-    if isinstance(value, ast.Attribute) and value.attr == write.name and last_name(value.value) == "module":
-        return True
+    line = write.place.site.line
     return any(
-        use.name == write.name and use.access is Access.WRITE and use.model in _models(write)
-        and use.place.frame is write.place.frame and use.place.node is not write.place.node
-        and abs(use.place.site.line - write.place.site.line) <= 4
+        use.name == write.name
+        and use.model in _models(write)
+        and use.place.frame is write.place.frame
+        and use.place.node is not write.place.node
+        and abs(use.place.site.line - line) <= (_NEIGHBOURS if use.access is Access.WRITE else 0)
         for use in write.place.episode.of(InnerUse)
     )
 

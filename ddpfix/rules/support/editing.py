@@ -60,7 +60,7 @@ def imported(module: Module, source: str, name: str) -> tuple[str, list[FileEdit
         for alias in line.names if isinstance(line, ast.Import | ast.ImportFrom) else ():
             dotted = f"{line.module}.{alias.name}" if isinstance(line, ast.ImportFrom) else alias.name
             spelling = alias.asname or alias.name
-            if f"{source}.{name}." .startswith(f"{dotted}.") and dotted.count(".") >= source.count("."):
+            if f"{source}.{name}.".startswith(f"{dotted}.") and dotted.count(".") >= source.count("."):
                 if not _is_rebound(module, spelling):
                     return spelling + f"{source}.{name}".removeprefix(dotted), []
     free = free_name(module, name, f"{source.rpartition('.')[2]}_{name}")

@@ -42,7 +42,9 @@ def _is_shared(fact: Fact) -> bool:
     return isinstance(fact, Forward) or (isinstance(fact, Sink) and fact.effect in (Effect.BACKWARD, Effect.STEP))
 
 
-def impure_part(evidence: Evidence, frame: Frame, node: ast.AST, own: Collection[ast.AST] = (), depth: int = 0) -> ast.AST | None:
+def impure_part(
+    evidence: Evidence, frame: Frame, node: ast.AST, own: Collection[ast.AST] = (), depth: int = 0
+) -> ast.AST | None:
     """A part of some code that may do more than compute a value. The calls in `own` are what is meant to be skipped."""
     for part in ast.walk(node):
         if isinstance(part, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await | ast.Global | ast.Nonlocal):

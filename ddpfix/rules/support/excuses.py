@@ -12,7 +12,9 @@ from ddpfix.flow.modules import DEFS, SHORT_TRY, Module, catches, last_name, spa
 from ddpfix.flow.values import Function
 from ddpfix.rules.support.evidence import Evidence
 
-_ONLY_TELLS = re.compile(r"print\w*|log\w*|warn\w*|error|exception|info|debug|critical|write|format_exc|str|repr|format")
+_ONLY_TELLS = re.compile(
+    r"print\w*|log\w*|warn\w*|error|exception|info|debug|critical|write|format_exc|str|repr|format"
+)
 _FEW_FILES = 10
 
 
@@ -83,7 +85,9 @@ def _is_guarded(module: Module, call: ast.Call) -> bool:
             return True
         if isinstance(above, DEFS):
             earlier = (line for line in statements(above.body) if span_of(line).end_line < call.lineno)
-            leaving = [line.test for line in earlier if isinstance(line, ast.If) and isinstance(line.body[-1], ast.Return)]
+            leaving = [
+                line.test for line in earlier if isinstance(line, ast.If) and isinstance(line.body[-1], ast.Return)
+            ]
             return any(map(_speaks_of_launch, [*above.decorator_list, *leaving]))
     return False
 

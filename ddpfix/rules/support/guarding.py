@@ -35,7 +35,9 @@ def guard(evidence: Evidence, uses: Sequence[Use], is_by_rank: bool) -> Remedy:
         return None, obstacle
     edits = editing.edits_in(module, Guard(span_of(statement), f"{ast.unparse(use.expression)} is not None"))
     advice = f"Run the statement only where {name} is not None."
-    for site in {option.site: None for visit in uses for option in possible(visit.subject) if isinstance(option, Unbound)}:
+    for site in {
+        option.site: None for visit in uses for option in possible(visit.subject) if isinstance(option, Unbound)
+    }:
         binding = _bind_none(evidence, site)
         if binding is None:
             return None, f"Put this under the test that creates {name}. Binding it to None would change other code."
@@ -53,13 +55,21 @@ def _obstacle(evidence: Evidence, uses: Sequence[Use], statement: ast.stmt, is_b
         )
     for visit in uses:
         if work := effects.shared_work(visit.place, statement):
-            what = f"{work.name}()" if isinstance(work, GroupCall) else "a forward pass" if isinstance(work, Forward) else "a training step"
+            what = (
+                f"{work.name}()"
+                if isinstance(work, GroupCall)
+                else "a forward pass"
+                if isinstance(work, Forward)
+                else "a training step"
+            )
             return f"A guard would also skip {what}, which every rank must run. Do that first, then guard the rest."
     if impure := effects.impure_part(evidence, use.place.frame, statement, own):
         return f"A guard would also skip {quote(impure)}. Compute that first, then guard the rest."
     labels = [option.label for visit in uses for option in possible(visit.subject) if isinstance(option, Object)]
     if all(naming.pieces(label).isdisjoint(_OBSERVERS) for label in (last_name(use.expression), *labels)):
-        return f"Guard the statement if the other ranks can do without it. If they need it, create {name} on every rank."
+        return (
+            f"Guard the statement if the other ranks can do without it. If they need it, create {name} on every rank."
+        )
     if is_by_rank and any(_CHANGES_ITS_ARGUMENT.search(last_name(call)) for call in own):
         return "This may change the model, and on one rank alone the ranks would drift apart. Do it on every rank."
     return None
@@ -88,10 +98,15 @@ def _bind_none(evidence: Evidence, site: Site) -> list[FileEdit] | None:
     anchor = None
     for above in module.ancestors(target):
         if isinstance(above, SCOPES):
-            if isinstance(target, ast.Name) and re.search(rf"(global|nonlocal) .*\b{target.id}\b", module.lines_of(above) if not isinstance(above, ast.Module) else ""):
+            if isinstance(target, ast.Name) and re.search(
+                rf"(global|nonlocal) .*\b{target.id}\b",
+                module.lines_of(above) if not isinstance(above, ast.Module) else "",
+            ):
                 return None
             break
-        if isinstance(above, ast.If | ast.For | ast.While | ast.Try) and not _holds_every_mention(module, above, target):
+        if isinstance(above, ast.If | ast.For | ast.While | ast.Try) and not _holds_every_mention(
+            module, above, target
+        ):
             anchor = above
     if anchor is None or _is_assigned_earlier(module, anchor, target):
         return None
@@ -126,6 +141,8 @@ def _is_asked_about(evidence: Evidence, site: Site) -> bool:
     name = last_name(site.node)
     if isinstance(site.node, ast.Name):
         return bool(re.search(rf"['\"]{name}['\"] (not )?in |except .*(NameError|UnboundLocalError)", site.module.text))
-    asks = re.compile(rf"(hasattr|getattr)\([^()]*['\"]{name}['\"]|['\"]{name}['\"] (not )?in .*(__dict__|vars\(|dir\()")
+    asks = re.compile(
+        rf"(hasattr|getattr)\([^()]*['\"]{name}['\"]|['\"]{name}['\"] (not )?in .*(__dict__|vars\(|dir\()"
+    )
     paths = {*evidence.codebase.containing(f'"{name}"'), *evidence.codebase.containing(f"'{name}'")}
     return any(asks.search(evidence.codebase.project.text(path)) for path in paths)

@@ -25,7 +25,17 @@ _KEEP_ATTRIBUTES = RETURNS_SELF | words("convert_sync_batchnorm convert_syncbn_m
 _BYSTANDERS = words("""
     debug device device_count format get_rank get_world_size info is_available is_initialized print range warning
 """)
-_PURE_NODES = (ast.Name, ast.Attribute, ast.Subscript, ast.Slice, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Tuple, ast.Call)
+_PURE_NODES = (
+    ast.Name,
+    ast.Attribute,
+    ast.Subscript,
+    ast.Slice,
+    ast.Constant,
+    ast.BinOp,
+    ast.UnaryOp,
+    ast.Tuple,
+    ast.Call,
+)
 
 
 def hoist(evidence: Evidence, uses: Sequence[Use]) -> list[FileEdit] | None:
@@ -131,9 +141,15 @@ def _is_bystander(evidence: Evidence, use: Use, call: ast.Call, untouchable: set
     constructor = callee.member("__init__") if isinstance(callee, Class) else None
     if isinstance(callee, External) or not isinstance(constructor, Function) or not isinstance(callee, Class):
         return False
-    used = frozenset().union(*(method.module.words(method.node) for method in models.reached_methods(callee, "__init__")))
+    used = frozenset().union(
+        *(method.module.words(method.node) for method in models.reached_methods(callee, "__init__"))
+    )
     given = {last_name(part) for argument in call.args for part in ast.walk(argument)}
-    return used.isdisjoint({*untouchable, "setattr", "global"}) and given.isdisjoint(untouchable) and not _calls_its_arguments(constructor)
+    return (
+        used.isdisjoint({*untouchable, "setattr", "global"})
+        and given.isdisjoint(untouchable)
+        and not _calls_its_arguments(constructor)
+    )
 
 
 def _calls_its_arguments(constructor: Function) -> bool:

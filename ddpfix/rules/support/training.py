@@ -48,6 +48,8 @@ def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
     use = uses[0]
     if use.access is Access.LENGTH or all(layer.wrapper.kind == "dp" for visit in uses for _, layer in visit.blocked):
         return None  # DataParallel copies the model afresh in each step, and has no ranks to keep in step
+    if _is_only_looked_at(use):
+        return None
     sinks = evidence.once(_sinks_by_node).get(use.place.node, [])
     effects = {sink.effect for sink in sinks}
     classes = _classes(evidence, uses)
@@ -66,6 +68,9 @@ def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
             return _ONE_RANK
         if all(_builds_no_graph(cls, use.name) for cls in classes):
             return None
+        keeps = any(models.stores_state(cls, use.name) for cls in classes) or _is_for_its_effect(use)
+        if keeps and any(visit.place.grad for visit in uses):
+            return _UNSEEN
     elif is_call and nature is not Nature.LAYER and _may_change_the_model(use):
         return _CHANGES
     if Effect.CHANGE in effects and use.name.strip("_") not in _SETTINGS:
@@ -109,10 +114,20 @@ def _builds_no_graph(cls: Class, name: str) -> bool:
 
 
 def _may_change_the_model(use: Use) -> bool:
-    if _ONLY_LOOKS.match(use.name):
-        return False
+    return not _ONLY_LOOKS.match(use.name) and (bool(_CHANGES_THE_MODEL.search(use.name)) or _is_for_its_effect(use))
+
+
+def _is_for_its_effect(use: Use) -> bool:
     call = editing.call_around(use.place.site)
-    return bool(_CHANGES_THE_MODEL.search(use.name)) or not call or editing.is_discarded(Site(use.place.module, call))
+    return not _ONLY_LOOKS.match(use.name) and call is not None and editing.is_discarded(Site(use.place.module, call))
+
+
+def _is_only_looked_at(use: Use) -> bool:
+    """Whether what is read goes straight into a comparison or a string."""
+    module, node = use.place.site
+    while isinstance(above := module.parent(node), ast.Attribute | ast.Subscript) and above.value is node:
+        node = above
+    return isinstance(above, ast.Compare | ast.FormattedValue | ast.If | ast.Assert) and use.access is Access.READ
 
 
 def _differs_between_ranks(evidence: Evidence, place: Place) -> bool:
@@ -127,7 +142,8 @@ def _trains_without_the_wrapper(use: Use) -> bool:
         sink
         for sink in place.episode.of(Sink)
         if sink.effect in (Effect.BACKWARD, Effect.STEP)
-        if (place.loops and place.loops[-1] in sink.place.loops) or any(frame is place.frame for frame, _ in sink.place.stack())
+        if (place.loops and place.loops[-1] in sink.place.loops)
+        or any(frame is place.frame for frame, _ in sink.place.stack())
     ]
     return bool(steps) and not any(mark.origin is Origin.FORWARD for sink in steps for mark in sink.marks)
 

@@ -114,7 +114,9 @@ def _is_short_and_apt(function: Function) -> bool:
             return False
         if isinstance(node, ast.Expr) and not isinstance(node.value, ast.Constant):
             return False
-        if isinstance(node, ast.Call) and (last_name(node) in ("copy", "deepcopy") or isinstance(node.func, ast.Attribute)):
+        if isinstance(node, ast.Call) and (
+            last_name(node) in ("copy", "deepcopy") or isinstance(node.func, ast.Attribute)
+        ):
             return False
     return "module" in function.module.words(function.node)
 

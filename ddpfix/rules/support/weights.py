@@ -65,5 +65,12 @@ def _always_prevents(evidence: Evidence, crash: Use, taking: Use) -> bool:
     function = crash.place.frame.function.node
     saves = [node for node in ast.walk(function) if isinstance(node, ast.Call) and last_name(node) in ("save", "dump")]
     is_packed = any(holds(save, taking.place.node) for save in saves) or isinstance(ours, ast.Assign | ast.Return)
-    is_short = span_of(function).end_line - span_of(function).line < 40 and not crash.place.loops[len(taking.place.loops) :]
-    return is_packed and is_short and "load_state_dict" not in module.words(function) and not any(first <= save.lineno < last for save in saves)
+    is_short = (
+        span_of(function).end_line - span_of(function).line < 40 and not crash.place.loops[len(taking.place.loops) :]
+    )
+    return (
+        is_packed
+        and is_short
+        and "load_state_dict" not in module.words(function)
+        and not any(first <= save.lineno < last for save in saves)
+    )
