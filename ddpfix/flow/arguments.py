@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ddpfix.flow.values import NO_MARKS, Mark, Value
 
@@ -23,8 +24,7 @@ class Arguments:
     """The marks on the arguments whose place is not known."""
 
     def __iter__(self) -> Iterator[Value]:
-        yield from self.positional
-        yield from self.keywords.values()
+        return iter([*self.positional, *self.keywords.values()] if self.keywords else self.positional)
 
     def get(self, index: int | None, *names: str) -> Value | None:
         if index is not None and index < len(self.positional):
@@ -48,6 +48,7 @@ class Arguments:
         return marks
 
 
+@lru_cache(maxsize=1024)
 def parameters_of(signature: ast.arguments) -> list[tuple[ast.arg, ast.expr | None]]:
     """Each named parameter with its default: the positional ones first, then the keyword-only ones."""
     positional = signature.posonlyargs + signature.args

@@ -66,7 +66,7 @@ def charge(run: Run, shape: Hashable, before: Reading, arguments: Arguments, res
     """Book a call. One that was long and left nothing of weight behind will not be followed again."""
     now = reading(run)
     cost = now.steps - before.steps
-    if cost <= _ACCESSOR or now.starts > before.starts:
+    if cost <= _ACCESSOR or (now.starts > before.starts and run.episode.is_script):
         return
     if now[1:] == before[1:] and not result.weight and not any(value.weight is Weight.CARGO for value in arguments):
         run.idle.add(shape)

@@ -111,7 +111,7 @@ class Class(Object):
 
     def member(self, name: str, after: Class | None = None) -> Value | None:
         """Look a name up in the class and its ancestors; for `super()`, in those past `after`."""
-        lineage = self.lineage[self.lineage.index(after) + 1 :] if after in self.lineage else self.lineage
+        lineage = self.lineage[self.lineage.index(after) + 1 :] if after and after in self.lineage else self.lineage
         for cls in lineage:
             if name not in cls.fields and name in cls.members:
                 cls.fields[name] = cls._make(cls.members[name])

@@ -60,6 +60,7 @@ class Logic:
         self._nodes: list[tuple[int, Cond, Cond]] = [(-1, leaf, leaf) for leaf in range(_LEAVES)]
         self._unique: dict[tuple[int, Cond, Cond], Cond] = {}
         self._both: dict[tuple[Cond, Cond], Cond] = {}
+        self._meet: dict[tuple[Cond, Cond], bool] = {}
         self._negated: dict[Cond, Cond] = {leaf: ALWAYS ^ leaf for leaf in range(_LEAVES)}
         self._support: dict[Cond, frozenset[int]] = dict.fromkeys(range(_LEAVES), frozenset())
         self._within: dict[tuple[Cond, Cond], Cond] = {}
@@ -116,6 +117,23 @@ class Logic:
             self._both[a, b] = found
         return found
 
+    def meet(self, a: Cond, b: Cond) -> bool:
+        """Whether two conditions can hold together. Much cheaper than `both`, since one way is enough."""
+        if not self.worlds[a] & self.worlds[b]:
+            return False
+        if a < _LEAVES or b < _LEAVES or a == b:
+            return True
+        found = self._meet.get((a, b))
+        if found is None:
+            atom_a, low_a, high_a = self._nodes[a]
+            atom_b, low_b, high_b = self._nodes[b]
+            if atom_a > atom_b:
+                low_b = high_b = b
+            elif atom_b > atom_a:
+                low_a = high_a = a
+            found = self._meet[a, b] = self.meet(high_a, high_b) or self.meet(low_a, low_b)
+        return found
+
     def negate(self, a: Cond) -> Cond:
         found = self._negated.get(a)
         if found is None:
@@ -143,7 +161,7 @@ class Logic:
         if low < _LEAVES and high < _LEAVES:
             return a
         a = self.within(a, known)
-        if self._is_small(a, largest):
+        if self.is_small(a, largest):
             return a
         if a not in self._stand_ins:
             surely = ALWAYS ^ self.worlds[self.negate(a)]
@@ -173,7 +191,7 @@ class Logic:
             self._within[a, known] = found
         return found
 
-    def _is_small(self, a: Cond, largest: int) -> bool:
+    def is_small(self, a: Cond, largest: int) -> bool:
         seen: set[Cond] = set()
         pending = [a]
         while pending and len(seen) <= largest:

@@ -50,5 +50,11 @@ def is_launch_like(name: str) -> bool:
     return not pieces(name).isdisjoint(_LAUNCH_WORDS) or name in ("should_save", "should_log")
 
 
+@cache
 def is_ema(name: str) -> bool:
     return "ema" in pieces(name)
+
+
+@cache
+def is_telling(name: str) -> bool:
+    return sense_of(name) is not None or is_launch_like(name) or is_ema(name)

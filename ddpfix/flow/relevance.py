@@ -14,6 +14,7 @@ from ddpfix.flow.classes import Class
 from ddpfix.flow.codebase import Codebase
 from ddpfix.flow.modules import DEFS, Module, last_name, span_of, statements, targets
 from ddpfix.flow.values import Function, Object, Value, Weight, possible
+from ddpfix.libraries.schema import words
 
 # Each pattern starts with a literal, which `re` finds fast; what must stand before it is checked by looking behind.
 _MARKERS = (
@@ -33,13 +34,12 @@ _MARKERS = (
     r"DDP\w*\(",
 )
 _BYTE_MARKERS = [re.compile(marker.encode()) for marker in _MARKERS]
-_TEXT_MARKERS = [
-    re.compile(marker) for marker in (*_MARKERS, r"rank\b", "distributed", "world_size", "device_count", "main_proc")
-]
+_TEXT_MARKERS = [re.compile(marker) for marker in (*_MARKERS, "device_count", r"world_size\(?\)? *[=<>]")]
 # A function with one of these words is interpreted when it is called, but does not make its callers relevant.
-_LOCAL_WORDS = frozenset(
-    {"ArgumentParser", "DataLoader", "backward", "dataloader_params", "global", "load_state_dict", "set_epoch"}
-)
+_LOCAL_WORDS = words("""
+    ArgumentParser backward DataLoader dataloader_params distributed global load_state_dict main_proc rank set_epoch
+    world_size
+""")
 _MAKES = re.compile(r"(DataParallel|DDP\w*|ccelerator\.prepare\w*|auto_model|\.prepare_model|DistributedSampler)\(")
 _MAKES_OR_STARTS = re.compile(rf"{_MAKES.pattern}|init_process_group\(")
 _COMMON_METHODS = frozenset({"__init__", "forward", "get", "update", "load", "save", "log", "add", "reset", "step"})
@@ -166,12 +166,12 @@ class Relevance:
 
     def _callees(self, module: Module, node: ast.AST) -> Iterator[Definition]:
         own = self.definitions(module)
-        words = module.words(node) - _COMMON_METHODS
+        used = module.words(node) - _COMMON_METHODS
         text = module.lines_of(node)
-        for word in sorted(words & own.keys()):
+        for word in sorted(used & own.keys()):
             if f"{word}(" in text or f"{word}," in text:
                 yield from ((module, callee) for callee in own[word])
-        for word in sorted(words & self._known.keys()):
+        for word in sorted(used & self._known.keys()):
             if len(self._known[word]) <= _MOST_NAMESAKES and (f"{word}(" in text or f"{word}," in text):
                 yield from self._known[word]
 
@@ -181,14 +181,19 @@ class Relevance:
         given = [value for value in arguments if value.weight and value is not receiver]
         if any(value.weight is Weight.CARGO or not isinstance(value, Object) for value in given):
             return True
-        if any(isinstance(value, Function) for value in arguments) or self.is_small(node) or self.reaches(module, node):
+        if any(isinstance(value, Function) for value in arguments) or self._is_accessor(function, arguments) or self.reaches(module, node):
             return True
-        words = module.words(node)
-        if not words.isdisjoint(_LOCAL_WORDS) or any(not words.isdisjoint(scope.hot) for scope in _scopes(function)):
+        used = module.words(node)
+        if not used.isdisjoint(_LOCAL_WORDS) or any(not used.isdisjoint(scope.hot) for scope in _scopes(function)):
             return True
         if isinstance(receiver, Object) and receiver.cls and receiver.hot:
             return not self.words_with_callees(receiver.cls, function).isdisjoint(receiver.hot | {"(self)"})
-        return any(not words.isdisjoint(held.hot) for held in _objects(given))
+        return any(not used.isdisjoint(held.hot) for held in _objects(given))
+
+    def _is_accessor(self, function: Function, arguments: Arguments) -> bool:
+        """A question without arguments, such as `is_torch_available()`, is one fact however it is answered."""
+        is_question = function.name.startswith("is_") and not (arguments.positional or arguments.keywords)
+        return not is_question and self.is_small(function.node)
 
     def is_small(self, node: ast.AST) -> bool:
         """Accessors such as `exists(x)` are cheap, and pass facts along."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -31,7 +31,6 @@ _SETS_UP = re.compile(
 _WORKS = re.compile(
     r"train|fit|eval|test|val|step|run|save|forward|predict|sample|log|infer|epoch|iter|loss|optimi|^on_|^after_|call"
 )
-_CHECKPOINT_WORDS = frozenset({"load_state_dict", "state_dict"})
 
 
 @dataclass
@@ -53,8 +52,8 @@ class _Explorer:
         self.flow, self.run, self.progress = flow, flow.run, progress
         self.seen = flow.run.explored
         self.done = 0
-        self.wanted: frozenset[str] = frozenset()
-        """Further words that make a function worth running."""
+        self.wanted: list[str] = []
+        """Further texts that make a function worth running."""
 
     def explore(self) -> Flow:
         run = self.run
@@ -68,9 +67,10 @@ class _Explorer:
                 run.relevance.learn(module)
             modules += pending
         self._run_all(modules)
-        if self._has_prefixed_weights():
-            self.wanted = _CHECKPOINT_WORDS
-            self._run_all([*self._admit(run.codebase.containing("state_dict(")), *modules], again=set(modules))
+        self.wanted = self._other_ends()
+        if self.wanted:
+            paths = [path for text in self.wanted for path in run.codebase.containing(text)]
+            self._run_all(self._admit(paths), [module for module in modules if module.path in paths])
         return self.flow
 
     def _admit(self, paths: Iterable[Path]) -> list[Module]:
@@ -93,14 +93,13 @@ class _Explorer:
         for module in modules:
             yield from self.run.codebase.users_of(module, self.run.relevance.exports(module))
 
-    def _run_all(self, modules: list[Module], again: set[Module] | None = None) -> None:
+    def _run_all(self, modules: list[Module], run_before: Sequence[Module] = ()) -> None:
         for module in modules:
-            if module not in (again or ()):
-                self._attempt(module, partial(self._run_script, module), is_script=True)
-                self.done += 1
-                if self.progress:
-                    self.progress(self.done, len(self.seen))
-        roots = [root for module in modules for root in self._definitions(module)]
+            self._attempt(module, partial(self._run_script, module), is_script=True)
+            self.done += 1
+            if self.progress:
+                self.progress(self.done, len(self.seen))
+        roots = [root for module in (*modules, *run_before) for root in self._definitions(module)]
         subclassed = {base for root in roots if isinstance(root, Class) for base in root.lineage[1:]}
         called = {word for root in roots for word in self._calls_in(root)}
         # Callers go before their callees, and subclasses before their bases.
@@ -137,7 +136,7 @@ class _Explorer:
     def _is_relevant(self, module: Module, node: ast.AST) -> bool:
         relevance = self.run.relevance
         is_trainer = isinstance(node, ast.ClassDef) and any("Trainer" in last_name(base) for base in node.bases)
-        is_wanted = bool(self.wanted) and not self.wanted.isdisjoint(module.words(node))
+        is_wanted = any(text in module.lines_of(node) for text in self.wanted)
         return is_trainer or is_wanted or relevance.extends_a_maker(node) or relevance.reaches(module, node)
 
     def _is_due(self, function: Function) -> bool:
@@ -186,7 +185,7 @@ class _Explorer:
 
     def _entries(self, cls: Class) -> list[Function]:
         """The methods of a class that outside code would call, and that set it up or lead to something unseen."""
-        methods = [method for method in cls.methods() if not method.name.endswith(".setter")]
+        methods = [method for method in cls.methods() if method.name != "__init_subclass__"]
         if wrapping.wrapper_of(cls) or not (unseen := self._unseen(cls)):
             return []
         called_inside = {name for method in methods for name in self.run.relevance.uses_of_self(method)}
@@ -230,7 +229,7 @@ class _Explorer:
             if not _SETS_UP.match(method.name):
                 run.undo(journal)
                 run.ruled_out = ruled_out
-        run.visited.update(method.node for method in cls.methods())
+        run.visited.update(method.node for method in cls.methods() if self._is_due(method))
 
     def _matters_to(self, instance: Object, method: Function) -> bool:
         relevance = self.run.relevance
@@ -246,13 +245,15 @@ class _Explorer:
         arguments = Arguments(function.node, given, is_open=True)
         calls.enter_root(run, function, arguments, given[0] if given and function.owner else None)
 
-    def _has_prefixed_weights(self) -> bool:
-        for episode in self.flow.episodes:
-            models = [fact.model for fact in episode.of(Loaded)]
-            models += [w.model for fact in episode.of(Saved) for w in possible(fact.weights) if isinstance(w, Weights)]
-            if any(layer.wrapper.kind != "compiled" for model in models for layer in layers(model)):
-                return True
-        return False
+    def _other_ends(self) -> list[str]:
+        """What to look for in further files: loads, if a wrapper's weights were saved, and saves, if one loads."""
+        episodes = self.flow.episodes
+        taken = [weights for episode in episodes for save in episode.of(Saved) for weights in possible(save.weights)]
+        models = {
+            "load_state_dict(": [weights.model for weights in taken if isinstance(weights, Weights)],
+            "torch.save(": [load.model for episode in episodes for load in episode.of(Loaded)],
+        }
+        return [text for text, found in models.items() if any(any(layers(model)) for model in found)]
 
 
 _DEFINITIONS = (*DEFS, ast.ClassDef, ast.Import, ast.ImportFrom)

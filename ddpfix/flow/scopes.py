@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from ddpfix.flow import expressions, library, naming, operators, outside, statements, uses
 from ddpfix.flow.conditions import ALWAYS, Sort
 from ddpfix.flow.facts import Episode
-from ddpfix.flow.modules import Module
+from ddpfix.flow.modules import Module, is_main_guard
 from ddpfix.flow.naming import Sense
 from ddpfix.flow.state import Frame, Run
 from ddpfix.flow.values import (
     Choice,
     Const,
+    Deferred,
     External,
     Imported,
     Kind,
@@ -27,6 +28,7 @@ from ddpfix.flow.values import (
     data,
 )
 
+_LAZY = (Imported, Deferred)
 _BUILTINS = {name: External(f"builtins.{name}") for name in dir(builtins)}
 
 
@@ -36,7 +38,13 @@ def find(run: Run, frame: Frame, name: str) -> Value | None:
         frame = frame.outer
     if found is None and frame.stars and name not in _BUILTINS:
         found = _from_stars(run, frame, name, set())
-    return resolve(run, found) if type(found) is Imported else found
+    return _settle(run, frame, name) if type(found) in _LAZY else found
+
+
+def _settle(run: Run, scope: Frame, name: str) -> Value:
+    lazy = scope.fields.pop(name)  # so that a cycle ends
+    scope.fields[name] = found = resolve(run, lazy)
+    return found
 
 
 def read(run: Run, node: ast.Name) -> Value:
@@ -52,8 +60,8 @@ def bind(run: Run, name: str, value: Value, node: ast.AST) -> None:
     if frame is run.frame and not frame.nesting:
         run.replace(frame, name, value)
         return
-    if type(old := frame.fields.get(name)) is Imported:
-        frame.fields[name] = resolve(run, old)
+    if type(frame.fields.get(name)) in _LAZY:
+        _settle(run, frame, name)
     run.write(frame, name, value, lambda: Unbound(run.site(node), run.path))
 
 
@@ -67,6 +75,8 @@ def define(run: Run, name: str, value: Value, node: ast.AST) -> None:
 
 def christen(run: Run, name: str, value: Value) -> Value:
     """Let the name that an unknown value is given say what it is."""
+    if not naming.is_telling(name):
+        return value
     if type(value) is Const:
         if value.value is False and naming.is_ema(name):
             # Keep both arms in sight, so that the EMA which this turns off is seen.
@@ -115,8 +125,19 @@ def scope_of(run: Run, module: Module) -> Frame:
         frame = run.scopes[module] = Frame(module)
         frame.fields["__name__"] = Const(module.path.stem)
         with elsewhere(run, frame) as frame.import_episode:
-            statements.run_block(run, module.tree.body)
+            for statement in module.tree.body:
+                _run_at_import(run, frame, statement)
     return run.scopes[module]
+
+
+def _run_at_import(run: Run, frame: Frame, statement: ast.stmt) -> None:
+    if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name):
+        is_new = len(statement.targets) == 1 and target.id not in frame.fields
+        if is_new and isinstance(statement.value, ast.Call | ast.Dict) and not run.relevance.is_marked(frame.module, statement):
+            frame.fields[target.id] = Deferred(frame, statement.value)
+            return
+    if not is_main_guard(statement) or vars(statement)["orelse"]:
+        statements.run_block(run, [statement])
 
 
 def _scope_at(run: Run, key: str) -> Frame | None:
@@ -130,9 +151,8 @@ def member(run: Run, key: str, name: str) -> Value:
     below = f"{key}/{name}"
     scope = _scope_at(run, key)
     found = scope.fields.get(name) if scope else None
-    if scope and type(found) is Imported:
-        del scope.fields[name]  # so that an import cycle ends
-        scope.fields[name] = found = resolve(run, found)
+    if scope and type(found) in _LAZY:
+        found = _settle(run, scope, name)
     if found is None and run.codebase.exists(below):
         return Package(below)
     if found is None and scope:
@@ -142,10 +162,13 @@ def member(run: Run, key: str, name: str) -> Value:
 
 def store_member(run: Run, key: str, name: str, value: Value) -> None:
     if scope := _scope_at(run, key):
+        member(run, key, name)
         run.write(scope, name, value, data)
 
 
 def resolve(run: Run, value: Value) -> Value:
+    if isinstance(value, Deferred):
+        return evaluate_in(run, value.scope, value.node)
     return member(run, value.key, value.name) if isinstance(value, Imported) else value
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from ddpfix.flow.conditions import NEVER, Cond
+from ddpfix.flow.conditions import Cond
 from ddpfix.flow.state import Frame, Run
 from ddpfix.flow.values import Object, Value, alts_of
 
@@ -34,7 +34,7 @@ def _hides(frame: Frame, name: str) -> bool:
 
 
 def options(run: Run, value: Value, path: Cond) -> list[Value]:
-    return [alt.value for alt in alts_of(value) if run.logic.both(path, alt.when) != NEVER]
+    return [alt.value for alt in alts_of(value) if run.logic.meet(path, alt.when)]
 
 
 def of_accelerator(run: Run) -> str | None:

@@ -188,13 +188,13 @@ class Run:
         return False
 
     def can(self, when: Cond) -> bool:
-        return self.logic.both(self.path, when) != NEVER
+        return self.logic.meet(self.path, when)
 
     def simplify(self, test: Cond) -> Cond:
         """A small condition that is the same as `test` on the current path."""
         logic = self.logic
         if (
-            test > ALWAYS
+            not logic.is_small(test, 2)
             and logic.worlds[test] & DDP
             and logic.worlds[logic.both(self.path, self.episode.started)] & DDP
         ):
@@ -211,8 +211,8 @@ class Run:
     # Alternatives
 
     def feasible(self, value: Choice) -> list[Alt]:
-        both, path = self.logic.both, self.path
-        return [alt for alt in value.alts if both(path, alt.when) != NEVER]
+        meet, path = self.logic.meet, self.path
+        return [alt for alt in value.alts if meet(path, alt.when)]
 
     def narrow(self, value: Value) -> Value:
         """Drop the choice where the path leaves one ordinary alternative."""

@@ -236,6 +236,14 @@ class Imported(Value):
 
 
 @dataclass(frozen=True)
+class Deferred(Value):
+    """A top-level value of an imported module, which is not computed until it is used."""
+
+    scope: Frame
+    node: ast.expr
+
+
+@dataclass(frozen=True)
 class TypeOf(Value):
     weight = Weight.FLAG
     instance: Object

@@ -53,14 +53,18 @@ _SAME_CALL = {"wait_for_everyone": "barrier", "monitored_barrier": "barrier"}
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    meetings: list[Meeting] = [
-        *(call for call in evidence.facts(GroupCall) if call.role in (Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE)),
-        *(call for call in evidence.facts(Forward) if call.through_wrapper),
-    ]
+    meetings = _meetings(evidence)
     sides = {meeting: side for meeting in meetings if (side := _side(evidence, meeting))}
     for visits in by_node(meetings):
         if fault := first_fault(visits, lambda meeting: _fails(evidence, meeting, sides)):
             yield _describe(evidence, visits, sides, *fault)
+
+
+def _meetings(evidence: Evidence) -> list[Meeting]:
+    return [
+        *(call for call in evidence.facts(GroupCall) if call.role in (Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE)),
+        *(call for call in evidence.facts(Forward) if call.through_wrapper),
+    ]
 
 
 def _reach(evidence: Evidence, meeting: Meeting) -> Cond:
@@ -81,6 +85,14 @@ def _alone(evidence: Evidence, meeting: Meeting, side: Cond) -> Cond:
     return logic.without(ours, logic.for_some(theirs, computed))
 
 
+def _is_ever_alone(evidence: Evidence, meeting: Meeting, side: Cond) -> bool:
+    logic, reach = evidence.logic, _reach(evidence, meeting)
+    ours, theirs = logic.in_world(reach, side), logic.in_world(reach, DDP ^ side)
+    if isinstance(meeting, Forward):  # every rank trains, so only a forward of the other ranks' own is a partner
+        return ours != NEVER and theirs == NEVER
+    return logic.without(ours, theirs) != NEVER
+
+
 def _side(evidence: Evidence, meeting: Meeting) -> Cond:
     return next((side for side in (MAIN_RANK, OTHER_RANK) if _alone(evidence, meeting, side)), NEVER)
 
@@ -93,7 +105,8 @@ def _fails(evidence: Evidence, meeting: Meeting, sides: dict[Meeting, Cond]) -> 
     side, logic, place = sides.get(meeting), evidence.logic, meeting.place
     if not side or place.is_past_a_crash or _is_harmless(evidence, meeting) or not place.episode.is_whole:
         return NEVER
-    if any(theirs != side and _may_pair(meeting, other) for other, theirs in sides.items()):
+    others = (other for other in _meetings(evidence) if _may_pair(meeting, other))
+    if any(_is_ever_alone(evidence, other, DDP ^ side) for other in others):
         return NEVER
     alone = _alone(evidence, meeting, side)
     viable = evidence.viable(place, alone)

@@ -70,9 +70,10 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _fails(evidence: Evidence, use: Use) -> Cond:
+    if not evidence.witness_wrapper(use.place, weights.wrapped_alts(use.subject)):
+        return NEVER  # asked first, as it is cheaper than searching the project
     misled = _misled(evidence, use)
-    worlds = evidence.witness_wrapper(use.place, misled) if misled else NEVER
-    return worlds if worlds and not (_falls_back(use) or _only_rules_out(use)) else NEVER
+    return evidence.witness_wrapper(use.place, misled) if misled and not (_falls_back(use) or _only_rules_out(use)) else NEVER
 
 
 def _misled(evidence: Evidence, use: Use) -> list[tuple[Alt, Wrapped]]:
@@ -98,13 +99,11 @@ def _may_have(evidence: Evidence, model: Value, name: str) -> bool:
         return False
     if model.cls and model.cls.has(name):
         return True
+    codebase = evidence.codebase
     if model.cls and model.cls.is_fully_known:
-        return any(f".{name} = " in text.replace(f"self.{name} = ", "") for text in _texts(evidence, f".{name} = "))
-    return bool(model.maker or model.cls or _texts(evidence, f"def {name}(") or _texts(evidence, f".{name} = "))
-
-
-def _texts(evidence: Evidence, needle: str) -> list[str]:
-    return [evidence.codebase.project.text(path) for path in evidence.codebase.containing(needle)]
+        texts = map(codebase.project.text, codebase.containing(f".{name} = "))
+        return any(f".{name} = " in text.replace(f"self.{name} = ", "") for text in texts)
+    return bool(model.maker or model.cls or codebase.containing(f".{name} = ") or codebase.containing(f"def {name}("))
 
 
 def _classes_asked(evidence: Evidence, use: Use) -> list[Value]:

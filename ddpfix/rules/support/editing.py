@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import count
 
 from codemods.edits import AddImport, Edit, Rewrite
@@ -33,6 +34,7 @@ def is_plain_reference(node: ast.AST) -> bool:
     return is_plain_reference(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
 
 
+@lru_cache(maxsize=16)
 def names_in(node: ast.AST) -> set[str]:
     """Every variable that is bound or used below a node."""
     found = set()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from ddpfix.findings import LAUNCHES, Launch
+from ddpfix.flow import naming
 from ddpfix.flow.conditions import ALWAYS, DP, NEVER, ONE_PROCESS, SINGLE, WORLDS_OF, Atom, Cond, Sort
 from ddpfix.flow.facts import F, Fact, Place
 from ddpfix.flow.roots import Flow
@@ -83,12 +84,20 @@ class Evidence:
     def witness_wrapper(self, place: Place, wrapped: Sequence[tuple[Alt, Wrapped]]) -> Cond:
         """The worlds in which a place certainly meets one of these wrappers."""
         cause = self.any_of(self.logic.both(alt.when, layer.born) for alt, layer in wrapped)
-        worlds = self.witness(place, cause, origins=[layer.born for _, layer in wrapped], firm=SINGLE)
+        origins = [layer.born for _, layer in wrapped]
+        if any(layer.prepared_by for _, layer in wrapped):
+            # What `prepare` gives under a test for FSDP or DeepSpeed may be no DDP.
+            origins = [self.logic.for_some(born, self._about_engines(born)) for born in origins]
+        worlds = self.witness(place, cause, origins=origins, firm=SINGLE)
         if worlds & DP and all(layer.wrapper.kind == "dp" for _, layer in wrapped):
             # An option that asks for DataParallel asks for several GPUs, in one process.
             is_optional = all(self.logic.support(layer.born) for _, layer in wrapped)
             worlds &= DP if is_optional else ALWAYS if place.episode.starts else ONE_PROCESS
         return worlds
+
+    def _about_engines(self, condition: Cond) -> set[int]:
+        labels = {index: naming.pieces(self.logic.atoms[index].label) for index in self.logic.support(condition)}
+        return {index for index, words in labels.items() if words & {"fsdp", "deepspeed"}}
 
     def certain(self, fault: Cond, viable: Cond, doubtful: set[int]) -> Cond:
         """The worlds in which a viable run has the fault, and so would any that differs only in doubtful atoms."""

@@ -82,8 +82,8 @@ def _helpers_in_scope(evidence: Evidence, site: Site) -> Iterator[tuple[str, Fun
     run, module = evidence.run, site.module
     scope = scopes.scope_of(run, module)
     functions = [above for above in module.ancestors(site.node) if isinstance(above, DEFS)]
-    for name, held in list(scope.fields.items()):
-        if not isinstance(name, str) or (isinstance(held, Imported) and not _may_be_a_helper(evidence, held)):
+    for name, held in [(str(key), value) for key, value in scope.fields.items()]:
+        if not (isinstance(held, Function) or (isinstance(held, Imported) and _may_be_a_helper(evidence, held))):
             continue
         helper = scopes.resolve(run, held)
         if not (isinstance(helper, Function) and _takes_one_argument(helper) and _is_short_and_apt(helper)):
