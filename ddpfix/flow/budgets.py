@@ -10,6 +10,8 @@ from ddpfix.flow.state import Frame, Run
 from ddpfix.flow.values import Function, Value, Weight, from_inner_model, layers
 
 _DEEPEST_CALL = 24
+_LARGEST_PATH = 150
+_NODES_PER_STEP = 40
 _ACCESSOR = 10
 """A call of no more statements than this is always followed."""
 _CHEAP_CALL = 40
@@ -21,6 +23,7 @@ _LONG_RUN = {True: 5000, False: 1500}
 
 class Reading(NamedTuple):
     steps: int
+    effort: int
     facts: int
     starts: int
     heavy_stores: int
@@ -38,9 +41,12 @@ def is_spent(run: Run, function: Function, arguments: Arguments, shape: Hashable
         return True
     if from_inner_model(arguments.marks):
         return False
+    if not run.logic.is_small(run.path, _LARGEST_PATH):
+        run.limits[f"{run.frame.module.path.name}: calls under too many conditions were not followed"] = None
+        return True
     if run.spent[shape] > _ALLOWANCE[run.episode.is_script]:
         return True
-    if run.steps - run.first_step <= _LONG_RUN[run.episode.is_script] or run.relevance.is_small(function.node):
+    if effort(run) - run.first_effort <= _LONG_RUN[run.episode.is_script] or run.relevance.is_small(function.node):
         return False
     run.limits[f"{run.frame.top.module.path.name}: in a long run, calls far from the launch were not followed"] = None
     is_cargo = any(value.weight is Weight.CARGO for value in arguments)
@@ -58,17 +64,24 @@ def _is_too_deep(run: Run, function: Function) -> bool:
     return running > 1 or run.frame.depth >= _DEEPEST_CALL
 
 
+def effort(run: Run) -> int:
+    """The work done so far, in statements. Combining conditions counts too."""
+    return run.steps + run.logic.size // _NODES_PER_STEP
+
+
 def reading(run: Run) -> Reading:
-    return Reading(run.steps, len(run.episode.facts), len(run.episode.starts), run.heavy_stores)
+    return Reading(run.steps, effort(run), len(run.episode.facts), len(run.episode.starts), run.heavy_stores)
 
 
 def charge(run: Run, shape: Hashable, before: Reading, arguments: Arguments, result: Value) -> None:
     """Book a call. One that was long and left nothing of weight behind will not be followed again."""
     now = reading(run)
     cost = now.steps - before.steps
-    if cost <= _ACCESSOR or (now.starts > before.starts and run.episode.is_script):
+    if cost <= _ACCESSOR:
         return
-    if now[1:] == before[1:] and not result.weight and not any(value.weight is Weight.CARGO for value in arguments):
+    if now[2:] == before[2:] and not result.weight and not any(value.weight is Weight.CARGO for value in arguments):
         run.idle.add(shape)
     elif cost > _CHEAP_CALL:
-        run.spent[shape] += cost
+        # A script cannot be judged without its start of the group, so that is followed for longer.
+        is_needed = now.starts > before.starts and run.episode.is_script
+        run.spent[shape] += (now.effort - before.effort) // (8 if is_needed else 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ddpfix.flow import calls, scopes
 from ddpfix.flow.arguments import Arguments, parameters_of
@@ -12,7 +12,7 @@ from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import ALWAYS, Sort
 from ddpfix.flow.modules import DEFS, last_name, statements
 from ddpfix.flow.state import Run
-from ddpfix.flow.values import Alt, Choice, Function, Kind, Object, Value, Weight, layers
+from ddpfix.flow.values import Alt, Choice, Function, Kind, Object, Value, Weight, data, layers
 from ddpfix.libraries.schema import words
 from ddpfix.libraries.torch import MODULE_NAMES
 
@@ -52,7 +52,7 @@ def call_method(run: Run, name: str, receiver: Value, arguments: Arguments) -> V
     if not is_wanted or name in _EVERYONES:
         return None
     classes = [cls for cls in classes_defining(run, name) or () if _accepts(cls.member(name), arguments)]
-    return _try_each(run, classes, lambda cls: _call_on_stand_in(run, receiver, cls, name, arguments))
+    return _try_each(run, receiver, classes, lambda cls: _call_on_stand_in(run, receiver, cls, name, arguments))
 
 
 def call_object(run: Run, callee: Object, arguments: Arguments) -> Value | None:
@@ -64,10 +64,10 @@ def call_object(run: Run, callee: Object, arguments: Arguments) -> Value | None:
     if keywords := [name for name in wrapped if name in arguments.keywords and name != "model"]:
         modules = _classes(run, f" {keywords[0]}", lambda node: _takes(node, "forward", keywords[0])) or []
         if modules:
-            return _try_each(run, modules, lambda cls: _call_on_stand_in(run, callee, cls, "forward", arguments))
+            return _try_each(run, callee, modules, lambda cls: _call_on_stand_in(run, callee, cls, "forward", arguments))
     registered = _classes(run, "register", lambda node: _is_registered(node), most=_MOST_FILES * 10) or []
     classes = [cls for cls in registered if _gets_it_as(cls, wrapped[0], named[wrapped[0]], arguments)]
-    return _try_each(run, classes, lambda cls: calls.instantiate(run, cls, arguments))
+    return _try_each(run, callee, classes, lambda cls: calls.instantiate(run, cls, arguments))
 
 
 def _is_cargo(value: Value) -> bool:
@@ -120,17 +120,19 @@ def _call_on_stand_in(run: Run, receiver: Object, cls: Class, name: str, argumen
     return calls.call_function(run, method, arguments.after(stand_in), stand_in)
 
 
-def _try_each(run: Run, classes: list[Class], action: Callable[[Class], Value]) -> Value | None:
+def _try_each(run: Run, unknown: Object, classes: list[Class], action: Callable[[Class], Value]) -> Value | None:
+    """Run the action for each class, under the condition that `unknown` is of it. It is of one class throughout."""
     if not 0 < len(classes) <= _MOST_CLASSES:
         return None
-    choice = Choice(list(_exclusive(run, classes)), Weight.NONE)
-    return run.each(choice, lambda cls: action(cls) if isinstance(cls, Class) else cls)
-
-
-def _exclusive(run: Run, classes: list[Class]) -> Iterator[Alt]:
-    left = ALWAYS
-    for cls in classes[:-1]:
-        chosen = run.logic.atom(Sort.OPTION, cls.label)
-        yield Alt(run.logic.both(left, chosen), cls)
-        left = run.logic.without(left, chosen)
-    yield Alt(left, classes[-1])
+    logic, alts, left = run.logic, [], ALWAYS
+    earlier = {cls: when for cls, when in unknown.answers.items() if isinstance(cls, Class)}
+    for cls in classes:
+        when = left if cls is classes[-1] else logic.both(left, logic.atom(Sort.OPTION, cls.label))
+        for other, chosen in earlier.items():
+            if other not in cls.lineage and cls not in other.lineage:
+                when = logic.without(when, chosen)
+        alts.append(Alt(when, cls))
+        left = logic.without(left, when)
+        unknown.answers.setdefault(cls, when)
+    choice = Choice([*alts, Alt(left, unknown)], Weight.NONE)
+    return run.each(choice, lambda cls: action(cls) if isinstance(cls, Class) else data())

@@ -5,8 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Hashable, Iterator
 
+from ddpfix.flow import expressions
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.facts import Loaded, Saved
+from ddpfix.flow.modules import last_name
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
     NONE,
@@ -19,6 +21,7 @@ from ddpfix.flow.values import (
     Weights,
     alts_of,
     data,
+    possible,
 )
 
 _DEEPEST_KEY = 3
@@ -53,3 +56,16 @@ def load_into(run: Run, model: Value, expression: ast.expr, arguments: Arguments
         is_strict = strict is None or (isinstance(strict, Const) and bool(strict.value))
         feasible = [alt for alt in alts_of(source) if run.can(alt.when)]
         run.record(Loaded(run.place(arguments.node), model, expression, run.choose(feasible), is_strict))
+
+
+def with_same_keys(run: Run, node: ast.DictComp) -> Value | None:
+    """The weights behind `{key: value.cpu() for key, value in weights.items()}`, whose keys are as they were."""
+    clause = node.generators[0]
+    if not (isinstance(clause.target, ast.Tuple) and isinstance(call := clause.iter, ast.Call) and last_name(call) == "items"):
+        return None
+    if len(node.generators) > 1 or ast.unparse(node.key) != ast.unparse(clause.target.elts[0]):
+        return None
+    source = vars(call.func).get("value")
+    is_harmless = isinstance(source, ast.Name | ast.Subscript | ast.Attribute) or last_name(source) == "state_dict"
+    found = expressions.evaluate(run, source) if source and is_harmless else None
+    return found if found and all(isinstance(option, Weights | Checkpoint) for option in possible(found)) else None

@@ -27,7 +27,7 @@ ALWAYS = ONE_PROCESS | DDP
 WORLDS_OF: dict[Launch, Cond] = {"single": SINGLE, "dp": DP, "ddp": DDP}
 
 _LEAVES = ALWAYS + 1
-_NODE_BUDGET = 400_000
+_NODE_BUDGET = 250_000
 _LARGEST_TEST = 24
 
 
@@ -61,6 +61,7 @@ class Logic:
         self._unique: dict[tuple[int, Cond, Cond], Cond] = {}
         self._both: dict[tuple[Cond, Cond], Cond] = {}
         self._meet: dict[tuple[Cond, Cond], bool] = {}
+        self._small: dict[tuple[Cond, int], bool] = {}
         self._negated: dict[Cond, Cond] = {leaf: ALWAYS ^ leaf for leaf in range(_LEAVES)}
         self._support: dict[Cond, frozenset[int]] = dict.fromkeys(range(_LEAVES), frozenset())
         self._within: dict[tuple[Cond, Cond], Cond] = {}
@@ -192,14 +193,16 @@ class Logic:
         return found
 
     def is_small(self, a: Cond, largest: int) -> bool:
-        seen: set[Cond] = set()
-        pending = [a]
-        while pending and len(seen) <= largest:
-            node = pending.pop()
-            if node >= _LEAVES and node not in seen:
-                seen.add(node)
-                pending += self._nodes[node][1:]
-        return not pending
+        if (a, largest) not in self._small:
+            seen: set[Cond] = set()
+            pending = [a]
+            while pending and len(seen) <= largest:
+                node = pending.pop()
+                if node >= _LEAVES and node not in seen:
+                    seen.add(node)
+                    pending += self._nodes[node][1:]
+            self._small[a, largest] = not pending
+        return self._small[a, largest]
 
     def top(self, a: Cond) -> int:
         """The newest atom in a condition."""

@@ -10,6 +10,7 @@ from ddpfix.flow import (
     assignments,
     attributes,
     calls,
+    checkpoints,
     containers,
     contexts,
     gradients,
@@ -240,6 +241,8 @@ def _dictionary(run: Run, node: ast.Dict) -> Value:
 
 def _comprehension(run: Run, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
     frame, outer = run.frame, run.path
+    if isinstance(node, ast.DictComp) and (weights := checkpoints.with_same_keys(run, node)):
+        return weights
     own = {name.id for clause in node.generators for name in ast.walk(clause.target) if isinstance(name, ast.Name)}
     hidden = {name: frame.fields[name] for name in own if name in frame.fields}
     made = containers.dictionary(run, ()) if isinstance(node, ast.DictComp) else containers.sequence(run, (), "list")

@@ -26,6 +26,8 @@ class Episode:
     started: Cond = NEVER
     """Where a process group has been started, by the end."""
     starts: list[Site] = field(default_factory=list)
+    declined_to_start: bool = False
+    """A branch that starts a group was seen, and could not be taken."""
     passed_over: set[Module] = field(default_factory=set)
     """The modules of the calls that mattered, but were too deep or too often repeated to follow."""
     is_whole: bool = True
@@ -34,7 +36,7 @@ class Episode:
     def launched(self, logic: Logic) -> Cond:
         """The runs that make sense: starting a group is what makes a launch distributed."""
         if not self.starts:
-            return ALWAYS
+            return ONE_PROCESS if self.is_script and self.declined_to_start else ALWAYS
         return logic.either(logic.both(DDP, self.started), logic.without(ONE_PROCESS, self.started))
 
     def of(self, kind: type[F]) -> list[F]:

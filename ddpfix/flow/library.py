@@ -42,6 +42,7 @@ from ddpfix.flow.values import (
 from ddpfix.libraries import torch
 from ddpfix.libraries.schema import Preparer, Role, Wrapper
 
+_LARGEST_START = 40
 _GROUP_ROLES = (Role.GROUP_RANK, Role.GROUP_SIZE, Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE, Role.NEEDS_GROUP)
 
 
@@ -111,6 +112,8 @@ def _note_group_call(run: Run, role: Role, name: str, arguments: Arguments) -> N
     group = arguments.keywords.get("group")
     if group is None and name in ("barrier", "get_rank", "get_world_size"):
         group = arguments.get(0)
+    given = (value for value in arguments.positional[1:] if isinstance(value, Object))
+    group = group or next((value for value in given if "group" in value.label.lower()), None)
     is_world = group is None or is_none(group) or (isinstance(group, External) and group.dotted.endswith("WORLD"))
     run.record(GroupCall(run.place(arguments.node), role, name, on_subgroup=not is_world or arguments.is_open))
     if name.endswith("_object_list") and (shared := arguments.get(0, "object_list")):
@@ -158,7 +161,8 @@ def _start(run: Run, worlds: Cond, arguments: Arguments) -> Value:
     if run.fail(ONE_PROCESS, "ValueError"):
         worlds = DDP
     run.rule_out(worlds & ONE_PROCESS)
-    run.episode.started = logic.either(run.episode.started, logic.both(path, worlds))
+    started = logic.either(run.episode.started, logic.both(path, worlds))
+    run.episode.started = started if logic.is_small(started, _LARGEST_START) else logic.either(DDP, run.guess())
     run.episode.starts.append(run.site(arguments.node))
     return data()
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from ddpfix.flow import calls, scopes, statements, wrapping
+from ddpfix.flow import budgets, calls, scopes, statements, wrapping
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class, decorators_of
 from ddpfix.flow.codebase import Codebase
@@ -155,7 +155,7 @@ class _Explorer:
         )
         episode = run.episode = Episode(is_script)
         run.parting, run.is_past_a_crash = None, False
-        run.first_step, run.step_limit = run.steps, run.steps + _STEP_BUDGET
+        run.first_effort, run.step_limit = budgets.effort(run), run.steps + _STEP_BUDGET
         run.logic.renew_budget()
         try:
             action()
@@ -241,7 +241,7 @@ class _Explorer:
 
     def _enter(self, function: Function, given: list[Value]) -> None:
         run = self.run
-        run.frame, run.first_step = Frame(function.module), run.steps
+        run.frame, run.first_effort = Frame(function.module), budgets.effort(run)
         arguments = Arguments(function.node, given, is_open=True)
         calls.enter_root(run, function, arguments, given[0] if given and function.owner else None)
 

@@ -136,7 +136,7 @@ class Run:
     """The latest expression that is a statement of its own."""
     episode: Episode = field(default_factory=lambda: Episode(is_script=True))
     steps: int = 0
-    first_step: int = 0
+    first_effort: int = 0
     step_limit: int = 0
     journal: list[tuple[Object, Hashable, Value | None]] = field(default_factory=list)
     scopes: dict[Module, Frame] = field(default_factory=dict)

@@ -45,6 +45,9 @@ def _if(run: Run, node: ast.If) -> None:
     holds = expressions.test(run, node.test)
     yes, no = logic.both(entry, holds), logic.without(entry, holds)
     if entry in (yes, no) and not isinstance(node.body[-1], ast.Raise):
+        dead = node.orelse if yes == entry else node.body
+        if dead and "init_process_group" in run.frame.module.lines_of(node):
+            run.episode.declined_to_start |= any("init_process_group" in run.frame.module.lines_of(line) for line in dead)
         return run_block(run, node.body if yes == entry else node.orelse)
     if logic.worlds[entry] & DDP == DDP and {MAIN_RANK, OTHER_RANK} & {logic.worlds[yes] & DDP, logic.worlds[no] & DDP}:
         run.parting = run.site(node.test)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from codemods.edits import HOLE
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow import wrapping
-from ddpfix.flow.conditions import ALWAYS, NEVER, SINGLE, Atom, Cond, Sort
+from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, SINGLE, Atom, Cond, Sort
 from ddpfix.flow.facts import Access, Use
 from ddpfix.flow.modules import Site
 from ddpfix.flow.uses import WRAPPER_ONLY
@@ -84,11 +84,15 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
     own_guards = {logic.atoms[i] for i in logic.support(use.place.path) - logic.support(use.place.frame.born)}
 
     def may_test_for_the_wrapper(atom: Atom) -> bool:
-        return atom.subject in models or (
+        asked = atom.subject
+        is_about_the_model = isinstance(asked, Object) and (asked in models or asked.holder in models or bool(asked.marks))
+        return is_about_the_model or (
             atom in own_guards and ((atom.sort is Sort.DATA and not atom.subject) or not wraps)
         )
 
     worlds = evidence.witness(use.place, cause, origins=wraps, firm=ALWAYS & ~SINGLE, doubts=may_test_for_the_wrapper)
+    if not use.place.episode.is_script and logic.support(cause):
+        worlds &= ~DDP  # an object that is bare in DDP has, most likely, been set up in an order that we guessed wrong
     return worlds if worlds and not excuses.may_be_guarded_by_caller(evidence, use.place) else NEVER
 
 

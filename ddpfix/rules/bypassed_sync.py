@@ -28,7 +28,8 @@ torch.distributed.init_process_group("gloo")
 net = torch.nn.Linear(4, 1)
 model = torch.nn.parallel.DistributedDataParallel(net)
 net(torch.randn(4)).sum().backward()
-print(net.weight.grad)
+torch.optim.SGD(model.parameters(), lr=0.1).step()
+print(net.weight)
 """,
     right="""\
 import torch
@@ -37,7 +38,8 @@ torch.distributed.init_process_group("gloo")
 net = torch.nn.Linear(4, 1)
 model = torch.nn.parallel.DistributedDataParallel(net)
 model(torch.randn(4)).sum().backward()
-print(net.weight.grad)
+torch.optim.SGD(model.parameters(), lr=0.1).step()
+print(net.weight)
 """,
 )
 
@@ -85,12 +87,14 @@ def _unsynced_backward(call: Forward) -> Sink | None:
             return None
         if sink.effect is Effect.BACKWARD and bypass in sink.marks:
             found = found or sink
-        elif sink.effect is Effect.STEP and found:
-            owners = {mark.model for mark in sink.marks if mark.origin is Origin.PARAMETERS}
-            if owners:  # a GAN's generator trains through a critic that this step leaves alone
-                return found if model in owners else None
-    is_for_another = found is not None and any(mark.origin is Origin.FORWARD for mark in found.marks)
-    return None if is_for_another or model.is_frozen else found
+        # A loss scaler that is given the optimizer makes the step too.
+        owners = {mark.model for mark in sink.marks if mark.origin is Origin.PARAMETERS}
+        if found and owners and sink.effect in (Effect.BACKWARD, Effect.STEP):
+            return found if model in owners else None  # a generator trains through a critic that its step leaves alone
+        if found and sink.effect is Effect.STEP:
+            is_for_another = any(mark.origin is Origin.FORWARD for mark in found.marks)
+            return None if is_for_another or model.is_frozen else found
+    return None
 
 
 def _reduces_by_hand(call: Forward) -> bool:

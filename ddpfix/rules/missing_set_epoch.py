@@ -126,7 +126,8 @@ def _is_training(passing: LoaderLoop) -> bool:
 def _may_be_told(evidence: Evidence, passing: LoaderLoop) -> bool:
     episode = passing.place.episode
     for call in episode.of(EpochSet):
-        for receiver in possible(call.receiver):
+        is_once = episode.is_script and not call.place.loops and not any(f.is_guessed for f, _ in call.place.stack())
+        for receiver in () if is_once else possible(call.receiver):
             is_another = loaders.is_kind(receiver, Kind.DISTRIBUTED_SAMPLER, Kind.PLAIN_SAMPLER) or is_missing(receiver)
             if receiver is passing.sampler or not is_another:
                 return True

@@ -11,7 +11,7 @@ from ddpfix.findings import Finding, Manual
 from ddpfix.flow import loaders
 from ddpfix.flow.conditions import NEVER, SINGLE, Cond, Sort
 from ddpfix.flow.facts import LoaderMade
-from ddpfix.flow.modules import Site
+from ddpfix.flow.modules import Site, last_name
 from ddpfix.flow.values import Alt, Kind, alts_of, is_none, possible
 from ddpfix.rules.support import editing, telling
 from ddpfix.rules.support.editing import Remedy
@@ -109,7 +109,16 @@ def _remedy(evidence: Evidence, visits: Sequence[LoaderMade]) -> Remedy:
     elif shuffle and sampler and editing.is_plain_reference(sampler):
         template = f"{ast.unparse(sampler)} is None"
         template = template if isinstance(shuffle, ast.Constant) else f"{HOLE} and {template}"
+    elif isinstance(shuffle, ast.Constant) and isinstance(sampler, ast.IfExp) and _is_simple_switch(sampler):
+        template = ast.unparse(ast.UnaryOp(ast.Not(), sampler.test))
     else:
         return None, "Shuffle only where there is no sampler."
     edits = editing.rewrite(Site(made.place.module, shuffle), template, shuffle if HOLE in template else None)
     return editing.fix_of("safe", edits), "Shuffle only where there is no sampler: the sampler shuffles by itself."
+
+
+def _is_simple_switch(sampler: ast.IfExp) -> bool:
+    """`Sampler(data) if distributed else None`, with a test that can be made twice."""
+    calls = [last_name(part) for part in ast.walk(sampler.test) if isinstance(part, ast.Call)]
+    is_pure = all(name.startswith(("is_", "get_")) for name in calls)
+    return is_pure and isinstance(sampler.body, ast.Call) and ast.unparse(sampler.orelse) == "None"

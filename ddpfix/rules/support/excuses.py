@@ -13,7 +13,7 @@ from ddpfix.flow.values import Function
 from ddpfix.rules.support.evidence import Evidence
 
 _ONLY_TELLS = re.compile(
-    r"print\w*|log\w*|warn\w*|error|exception|info|debug|critical|write|format_exc|str|repr|format"
+    r"print\w*|log\w*|warn\w*|error|exception|info|debug|critical|write|format_exc|str|repr|format|type"
 )
 _FEW_FILES = 10
 
@@ -43,13 +43,13 @@ def _recovers(handler: ast.ExceptHandler) -> bool:
     return any(
         isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.With)
         or (isinstance(statement, ast.Return) and statement.value is not None)
-        or (
-            isinstance(statement, ast.Expr)
-            and isinstance(statement.value, ast.Call)
-            and not _ONLY_TELLS.fullmatch(last_name(statement.value))
-        )
+        or (isinstance(statement, ast.Expr) and _does_work(statement))
         for statement in statements(handler.body)
     )
+
+
+def _does_work(statement: ast.Expr) -> bool:
+    return any(isinstance(part, ast.Call) and not _ONLY_TELLS.fullmatch(last_name(part)) for part in ast.walk(statement))
 
 
 def may_be_guarded_by_caller(evidence: Evidence, place: Place) -> bool:

@@ -77,6 +77,8 @@ def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
         return _CHANGES
     if any(sink.effect is Effect.OVERWRITE and _differs_between_ranks(evidence, sink.place) for sink in sinks):
         return _ONE_RANK
+    if is_call and _ONLY_LOOKS.match(use.name) and _is_a_statement(use):
+        return None
     if not is_call and use.name.strip("_") in _SETTINGS:
         return None
     if any(sink.effect is Effect.BACKWARD and _trains_past_the_wrapper(sink, use.place.node) for sink in sinks):
@@ -118,8 +120,12 @@ def _may_change_the_model(use: Use) -> bool:
 
 
 def _is_for_its_effect(use: Use) -> bool:
+    return not _ONLY_LOOKS.match(use.name) and _is_a_statement(use)
+
+
+def _is_a_statement(use: Use) -> bool:
     call = editing.call_around(use.place.site)
-    return not _ONLY_LOOKS.match(use.name) and call is not None and editing.is_discarded(Site(use.place.module, call))
+    return call is not None and editing.is_discarded(Site(use.place.module, call))
 
 
 def _is_only_looked_at(use: Use) -> bool:
