@@ -40,8 +40,9 @@ _PLAIN_METHODS = (MODULE_NAMES - {"forward"}) | words("""
     mean min mul norm permute pow repeat reshape sigmoid softmax split sqrt square squeeze std sub sum t transpose
     unsqueeze values view
 """)
-_TRAINS = re.compile(r"backward|scale_loss|scaler$|^grad$|minimi[sz]e")
+_TRAINS = re.compile(r"backward|scale_loss|scaler$|^grad$|minimi[sz]e", re.IGNORECASE)
 _FREEZES = re.compile(r"freeze|requires_grad|trainable")
+_ONLY_TELLS = re.compile(r"log|info|debug|warn|print|write|save|dump|plot|show|update|^add_|^set_(descr|postfix)|clip_grad")
 _DRAWS = re.compile(
     r"(normal|uniform|orthogonal|random|bernoulli|sparse)_$|reset_parameters|init_?weights|weights?_init"
 )
@@ -73,6 +74,14 @@ def note_call(run: Run, name: str, receiver: Value | None, arguments: Arguments)
         sink(run, arguments.node, Effect.OVERWRITE, receiver.marks if receiver else marks)
     elif _CHANGES.search(name):
         sink(run, arguments.node, Effect.CHANGE, receiver.marks if receiver else marks)
+    elif is_for_its_effect(run, name, arguments) and name not in _PLAIN_METHODS | {"append", "extend"}:
+        called = {mark.node for mark in arguments.marks if mark.origin is Origin.CALLED}
+        sink(run, arguments.node, Effect.ESCAPE, frozenset(mark for mark in marks if mark.node in called))
+
+
+def is_for_its_effect(run: Run, name: str, arguments: Arguments) -> bool:
+    """Whether a call's result is thrown away, and it does more than tell or keep a record."""
+    return arguments.node is run.discarded and not _ONLY_TELLS.search(name)
 
 
 def result_marks(run: Run, name: str, callee: Value | None, arguments: Arguments) -> frozenset[Mark]:

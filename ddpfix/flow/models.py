@@ -20,7 +20,9 @@ _PLAIN_MAKERS = words("""
     abs arange array bool float full int len linspace max min ones range round sorted str sum tensor zeros
 """)
 _PLAIN_TYPES = words("bool dict Dict float int list List Optional None Sequence str tuple Tuple")
+COLLECTIVE = re.compile(r"\b(all_reduce|all_gather\w*|barrier|broadcast(_object_list)?|wait_for_everyone|gather_\w+)\(")
 RANDOM = re.compile(r"\brand|normal_|uniform_|orthogonal_|\binit\.|reset_parameters")
+_MEASURES = re.compile(r"\.(new(_\w+)?\(|device|dtype)")
 _ADDERS = words("__init__ add_module append")
 _COULD_BE_A_LAYER = re.compile(r"model|net|coder|backbone|head|layer|block|module|norm|transformer")
 _REBUILDERS = words("""
@@ -126,16 +128,24 @@ def _is_self(node: ast.AST) -> bool:
 
 def may_touch_parameters(cls: Class, name: str) -> bool:
     """Whether a method could compute with the model's parameters, or hand them out."""
-    for method in reached_methods(cls, name):
-        for attribute, parent in _uses_of_self(method):
-            if attribute is None:
-                return True
-            kind = nature(cls, attribute.attr)
-            is_number = isinstance(parent, ast.BinOp | ast.Compare) and kind is Nature.UNSURE
-            if kind not in (Nature.DATA, Nature.BUFFER, Nature.METHOD) and not is_number:
-                if isinstance(attribute.ctx, ast.Load) and attribute.attr != "training":
-                    return True
-    return False
+    uses = (use for method in reached_methods(cls, name) for use in _uses_of_self(method) if not _only_measures(method, use[0]))
+    return any(attribute is None or _may_be_a_layer(cls, attribute, parent) for attribute, parent in uses)
+
+
+def _only_measures(method: Function, attribute: ast.Attribute | None) -> bool:
+    """As in `next(self.parameters()).device`, or a sum of `numel()`."""
+    if attribute is None or attribute.attr != "parameters":
+        return False
+    line = method.module.lines[attribute.lineno - 1]
+    return "numel()" in line or ("next(self.parameters())" in line and bool(_MEASURES.search(method.module.lines_of(method.node))))
+
+
+def _may_be_a_layer(cls: Class, attribute: ast.Attribute, parent: ast.AST) -> bool:
+    kind = nature(cls, attribute.attr)
+    if kind in (Nature.DATA, Nature.BUFFER, Nature.METHOD) or attribute.attr == "training":
+        return False
+    is_number = isinstance(parent, ast.BinOp | ast.Compare) and kind is Nature.UNSURE
+    return isinstance(attribute.ctx, ast.Load) and not is_number
 
 
 def runs_layers(cls: Class, name: str) -> bool:
@@ -208,6 +218,10 @@ def stores_state(cls: Class, name: str) -> bool:
         for line in statements(vars(method.node)["body"])
         for target in targets(line)
     )
+
+
+def meets_other_ranks(cls: Class, name: str) -> bool:
+    return any(COLLECTIVE.search(method.module.lines_of(method.node)) for method in reached_methods(cls, name))
 
 
 def draws(cls: Class, name: str) -> bool:

@@ -42,6 +42,7 @@ _LOCAL_WORDS = words("""
 """)
 _MAKES = re.compile(r"(DataParallel|DDP\w*|ccelerator\.prepare\w*|auto_model|\.prepare_model|DistributedSampler)\(")
 _MAKES_OR_STARTS = re.compile(rf"{_MAKES.pattern}|init_process_group\(")
+_KEEPS_ONE_RANKS_OBJECT = re.compile(r"(rank|main|master|worker)\b.*(:\n\s+self\.\w+ = |else None)|(rank|main|master)_\w+:\n\s+self\.\w+ = ")
 _COMMON_METHODS = frozenset({"__init__", "forward", "get", "update", "load", "save", "log", "add", "reset", "step"})
 _MOST_NAMESAKES = 3
 _SMALL_FUNCTION = 5
@@ -107,8 +108,12 @@ class Relevance:
         if makes or self.extends_a_maker(line) or (not is_class and any(f"{name}(" in text for name in self._makers)):
             self._makers.add(line.name)
             return [line.name]
-        is_question = isinstance(line, DEFS) and self.is_small(line) and self.is_marked(module, line)
-        return [line.name] if is_question else []
+        if not self.is_marked(module, line):
+            return []
+        if is_class and _KEEPS_ONE_RANKS_OBJECT.search(text):
+            self._makers.add(line.name)
+            return [line.name]
+        return [line.name] if not is_class and (self.is_small(line) or ("return " in text and "None" in text)) else []
 
     def extends_a_maker(self, node: ast.AST) -> bool:
         return isinstance(node, ast.ClassDef) and any(last_name(base) in self._makers for base in node.bases)

@@ -14,7 +14,7 @@ from ddpfix.flow.conditions import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Co
 from ddpfix.flow.facts import Effect
 from ddpfix.flow.modules import SHORT_TRY, Def, catches, last_name
 from ddpfix.flow.state import Attempt, Run
-from ddpfix.flow.values import FALSE, Alt, Const, Function, Kind, Object, Value, data
+from ddpfix.flow.values import FALSE, Alt, Const, Function, Kind, Object, Value, data, layers
 
 
 def run_block(run: Run, block: list[ast.stmt]) -> None:
@@ -43,17 +43,22 @@ def run_branch(run: Run, path: Cond, block: list[ast.stmt]) -> Cond:
 def _if(run: Run, node: ast.If) -> None:
     logic, entry, exits = run.logic, run.path, run.frame.exits
     holds = expressions.test(run, node.test)
+    if not logic.meet(entry, holds) and "is_initialized" in run.frame.module.lines[node.lineno - 1]:
+        # We take a distributed launch to have its group from the outset, so this would look like dead code.
+        holds = ALWAYS if _starts_a_group(run, node.body) else holds
     yes, no = logic.both(entry, holds), logic.without(entry, holds)
     if entry in (yes, no) and not isinstance(node.body[-1], ast.Raise):
-        dead = node.orelse if yes == entry else node.body
-        if dead and "init_process_group" in run.frame.module.lines_of(node):
-            run.episode.declined_to_start |= any("init_process_group" in run.frame.module.lines_of(line) for line in dead)
+        run.episode.declined_to_start |= _starts_a_group(run, node.orelse if yes == entry else node.body)
         return run_block(run, node.body if yes == entry else node.orelse)
     if logic.worlds[entry] & DDP == DDP and {MAIN_RANK, OTHER_RANK} & {logic.worlds[yes] & DDP, logic.worlds[no] & DDP}:
         run.parting = run.site(node.test)
     ends = run_branch(run, yes, node.body), run_branch(run, no, node.orelse)
     run.path = entry if exits == run.frame.exits else logic.either(*ends)
     return None
+
+
+def _starts_a_group(run: Run, block: list[ast.stmt]) -> bool:
+    return any("init_process_group" in run.frame.module.lines_of(statement) for statement in block)
 
 
 def _match(run: Run, node: ast.Match) -> None:
@@ -145,6 +150,8 @@ def _expression(run: Run, node: ast.Expr) -> None:
 
 def _assign(run: Run, node: ast.Assign) -> None:
     value = expressions.evaluate(run, node.value)
+    if isinstance(node.targets[0], ast.Tuple) and any(layers(value)):
+        value = containers.open_sequence(run, expressions.iterate(run, node.value, value).typical)
     for target in node.targets:
         assignments.assign(run, target, value)
 

@@ -31,7 +31,6 @@ _GETTER = re.compile(r"_?(get(_?(param|attr|arg|option|config|cfg|value|bool\w*|
 _QUESTION = re.compile(r"_?(is|has|should|use)_|exists|_enabled$|_available$|^(device|lower|strip|isfile|isdir)$")
 _ABOUT_FILES = re.compile(r"exists|is_?(file|dir)")
 _WRAPPER_TEST = re.compile(r"is_parallel|is_(model|module)_wrappe[rd]")
-_ONLY_TELLS = re.compile(r"log|info|debug|warn|print|write|save|^add_|^set_(descr|postfix)|format|clip_grad")
 _COLLECTORS = ("add", "append", "extend", "insert", "push", "put", "setdefault", "update")
 
 
@@ -56,8 +55,7 @@ def call(run: Run, name: str, arguments: Arguments, receiver: Value | None = Non
     if isinstance(receiver, Object):
         result.is_option = receiver.is_option
         result.is_launch_like |= receiver.is_launch_like and receiver.kind is Kind.UNKNOWN
-        is_for_its_effect = arguments.node is run.discarded and not _ONLY_TELLS.search(name)
-        if name in _COLLECTORS or (is_for_its_effect and from_inner_model(arguments.marks)):
+        if name in _COLLECTORS or (from_inner_model(arguments.marks) and gradients.is_for_its_effect(run, name, arguments)):
             marked(receiver, receiver.marks | arguments.marks)  # it may keep them
     if _QUESTION.search(name) and not arguments.marks:
         result.is_option &= not _ABOUT_FILES.fullmatch(name)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Collection
 
-from ddpfix.flow import scopes
+from ddpfix.flow import models, scopes
 from ddpfix.flow.facts import Effect, Fact, Forward, GroupCall, Place, Sink
 from ddpfix.flow.modules import DEFS, holds, last_name
 from ddpfix.flow.state import Frame
@@ -15,14 +14,13 @@ from ddpfix.libraries.schema import Role, words
 from ddpfix.rules.support.evidence import Evidence
 
 _PURE_CALLS = words("""
-    abs all any argmax bool clamp clone copy cpu deepcopy detach dict dumps enumerate exp float format get get_last_lr
+    abs all any argmax bool clamp clone copy cpu current_device deepcopy detach dict dumps enumerate exp float format get get_last_lr
     get_lr get_rank get_world_size getattr hasattr int is_initialized isinstance item items join keys len list log
     lower make_grid max max_memory_allocated mean memory_allocated min named_parameters norm now numel numpy ones
     parameters Path perf_counter permute range replace repr reshape round size sorted split sqrt squeeze stack
     state_dict std str strftime sum tensor time tolist transpose tuple type unsqueeze unwrap_model upper values vars
     view zeros zip
 """)
-_COLLECTIVE_WORDS = re.compile(r"\b(all_reduce|all_gather\w*|barrier|broadcast\w*|wait_for_everyone|gather\w*)\(")
 _DEEPEST_HELPER = 2
 
 
@@ -61,7 +59,7 @@ def _is_pure_call(evidence: Evidence, frame: Frame, call: ast.Call, depth: int) 
     if not isinstance(callee, Function):
         is_own_method = isinstance(call.func, ast.Attribute) and ast.unparse(call.func.value) == "self"
         return last_name(call) in _PURE_CALLS and not is_own_method and not isinstance(call.func, ast.Call)
-    if depth >= _DEEPEST_HELPER or _COLLECTIVE_WORDS.search(callee.module.lines_of(callee.node)):
+    if depth >= _DEEPEST_HELPER or models.COLLECTIVE.search(callee.module.lines_of(callee.node)):
         return False
     body = callee.node.body if isinstance(callee.node, DEFS) else [callee.node.body]
     return all(impure_part(evidence, callee.scope, line, depth=depth + 1) is None for line in body)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 from codemods.edits import Guard, Insert
 from ddpfix.findings import FileEdit
@@ -95,22 +96,27 @@ def _bind_none(evidence: Evidence, site: Site) -> list[FileEdit] | None:
     module, target = site
     if not isinstance(target, ast.Name | ast.Attribute) or _is_asked_about(evidence, site):
         return None
-    anchor = None
-    for above in module.ancestors(target):
-        if isinstance(above, SCOPES):
-            if isinstance(target, ast.Name) and re.search(
-                rf"(global|nonlocal) .*\b{target.id}\b",
-                module.lines_of(above) if not isinstance(above, ast.Module) else "",
-            ):
-                return None
-            break
-        if isinstance(above, ast.If | ast.For | ast.While | ast.Try) and not _holds_every_mention(
-            module, above, target
-        ):
-            anchor = above
+    anchor = _declaring_function(site) or _outermost_test(module, target)
     if anchor is None or _is_assigned_earlier(module, anchor, target):
         return None
     return editing.edits_in(module, Insert(span_of(anchor), f"{ast.unparse(target)} = None"))
+
+
+def _declaring_function(site: Site) -> ast.stmt | None:
+    """For a name under `global`, the top-level statement that holds its function."""
+    module, target = site
+    declarations = (line for line in ast.walk(module.scope_of(target)) if isinstance(line, ast.Global))
+    if module.scope_of(target) is not module.tree and any(last_name(target) in line.names for line in declarations):
+        return next(line for line in module.tree.body if holds(line, target))
+    return None
+
+
+def _outermost_test(module: Module, target: ast.expr) -> ast.stmt | None:
+    found = None
+    for above in takewhile(lambda node: not isinstance(node, SCOPES), module.ancestors(target)):
+        if isinstance(above, ast.If | ast.For | ast.While | ast.Try) and not _holds_every_mention(module, above, target):
+            found = above
+    return found
 
 
 def _mentions(module: Module, target: ast.expr) -> list[ast.expr]:
@@ -130,6 +136,8 @@ def _holds_every_mention(module: Module, statement: ast.stmt, target: ast.expr) 
 def _is_assigned_earlier(module: Module, anchor: ast.stmt, target: ast.expr) -> bool:
     """Then None would overwrite a value. So it would if a method other than the constructor ran twice."""
     scope = module.scope_of(target)
+    if f"nonlocal {last_name(target)}" in module.text:
+        return True
     if isinstance(target, ast.Attribute) and vars(scope).get("name") not in ("__init__", "__post_init__"):
         return True
     stores = [node for node in _mentions(module, target) if isinstance(vars(node)["ctx"], ast.Store)]

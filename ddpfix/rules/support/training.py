@@ -64,6 +64,8 @@ def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
         if any(models.may_rebuild(cls, use.name) for cls in classes):
             return _CHANGES
         differs = any(_differs_between_ranks(evidence, visit.place) for visit in uses)
+        if differs and any(models.meets_other_ranks(cls, use.name) for cls in classes):
+            return "It makes a collective call, and only some ranks get here. Call it on every rank."
         if any(models.writes_in_place(cls, use.name) and (differs or models.draws(cls, use.name)) for cls in classes):
             return _ONE_RANK
         if all(_builds_no_graph(cls, use.name) for cls in classes):

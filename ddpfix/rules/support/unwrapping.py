@@ -181,5 +181,5 @@ def is_scripted(evidence: Evidence, site: Site) -> bool:
         return True
     in_reach = function.name == "forward" or "property" in decorators
     owner = site.module.parent(function)
-    is_module = isinstance(owner, ast.ClassDef) and any(last_name(base) == "Module" for base in owner.bases)
+    is_module = isinstance(owner, ast.ClassDef) and bool(owner.bases)
     return in_reach and is_module and bool(evidence.codebase.containing("jit.script("))
