@@ -21,8 +21,10 @@ def assign(run: Run, target: ast.expr, value: Value) -> None:
     elif isinstance(target, ast.Subscript):
         _store_item(run, target, value)
     elif isinstance(target, ast.Tuple | ast.List):
-        is_starred = any(isinstance(element, ast.Starred) for element in target.elts)
-        parts = containers.unpack(run, data(marks=value.marks) if is_starred else value, len(target.elts))
+        star = next((index for index, part in enumerate(target.elts) if isinstance(part, ast.Starred)), None)
+        parts = containers.unpack(run, value if star is None else data(marks=value.marks), len(target.elts))
+        if star and isinstance(value, Seq) and len(value.fields) >= star:
+            parts[:star] = list(value.fields.values())[:star]
         for element, part in zip(target.elts, parts, strict=True):
             assign(run, element.value if isinstance(element, ast.Starred) else element, part)
 

@@ -42,15 +42,16 @@ def is_spent(run: Run, function: Function, arguments: Arguments, shape: Hashable
     if from_inner_model(arguments.marks):
         return False
     if not run.logic.is_small(run.path, _LARGEST_PATH):
-        run.limits[f"{run.frame.module.path.name}: calls under too many conditions were not followed"] = None
+        run.note_limit(run.frame.module, "calls under too many conditions were not followed")
         return True
     if run.spent[shape] > _ALLOWANCE[run.episode.is_script]:
         return True
     if effort(run) - run.first_effort <= _LONG_RUN[run.episode.is_script] or run.relevance.is_small(function.node):
         return False
-    run.limits[f"{run.frame.top.module.path.name}: in a long run, calls far from the launch were not followed"] = None
-    is_cargo = any(value.weight is Weight.CARGO for value in arguments)
-    return not (is_cargo or run.relevance.is_marked(function.module, function.node))
+    if any(value.weight for value in arguments) or run.relevance.is_marked(function.module, function.node):
+        return False
+    run.note_limit(run.frame.module, "in a long run, calls far from the launch were not followed")
+    return True
 
 
 def _is_too_deep(run: Run, function: Function) -> bool:
@@ -60,7 +61,7 @@ def _is_too_deep(run: Run, function: Function) -> bool:
         running += frame.function is not None and frame.function.node is function.node
         frame = frame.caller
     if run.frame.depth >= _DEEPEST_CALL:
-        run.limits[f"calls are followed {_DEEPEST_CALL} deep, so not into {function.name}()"] = None
+        run.note_limit(run.frame.module, f"calls are followed {_DEEPEST_CALL} deep, so not into {function.name}()")
     return running > 1 or run.frame.depth >= _DEEPEST_CALL
 
 

@@ -140,6 +140,8 @@ def _collect(run: Run, arguments: Arguments) -> Value:
         return containers.sequence(run, (), "list")
     if vars(first := arguments.positional[0]).get("label") == "range":
         return first
+    if isinstance(first, Seq) and first.fields and not first.closed:
+        return containers.copy(run, first)
     items = _items(run, arguments)
     if items.exact is None:
         return containers.open_sequence(run, items.typical)

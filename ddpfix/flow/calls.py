@@ -8,22 +8,22 @@ from ddpfix.flow import (
     budgets,
     candidates,
     containers,
+    decorators,
     expressions,
     gradients,
     library,
     loaders,
-    naming,
     outside,
-    scopes,
+    parameters,
     statements,
     unknowns,
     wrapping,
 )
-from ddpfix.flow.arguments import Arguments, parameters_of
+from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
-from ddpfix.flow.conditions import DDP, FIRST_PROCESS, MAIN_RANK, NEVER
+from ddpfix.flow.conditions import DDP, MAIN_RANK, NEVER
 from ddpfix.flow.facts import Effect
-from ddpfix.flow.modules import DEFS, last_name
+from ddpfix.flow.modules import last_name
 from ddpfix.flow.state import Frame, Run
 from ddpfix.flow.values import (
     Alt,
@@ -34,12 +34,10 @@ from ddpfix.flow.values import (
     Object,
     Partial,
     Value,
+    Weight,
     data,
-    possible,
 )
 from ddpfix.libraries.schema import Role
-
-_MAIN_ONLY = {"only", "on"}
 
 
 def call(run: Run, callee: Value, arguments: Arguments) -> Value:
@@ -110,7 +108,7 @@ def call_function(
 ) -> Value:
     """Interpret a call if it matters. A method's `receiver` is among the arguments too."""
     if function.decorated is None:
-        function.decorated = _decorate(run, function)
+        function.decorated = decorators.applied_to(run, function)
     if function.decorated is not function:
         return call(run, function.decorated, arguments)
     if not (always or run.relevance.matters(function, arguments, receiver) or _sets_up_one_rank(run, function)):
@@ -158,7 +156,7 @@ def _pass_over(run: Run, function: Function, arguments: Arguments, receiver: Val
 def enter_root(run: Run, function: Function, arguments: Arguments, receiver: Value | None) -> None:
     """Interpret a function whose caller we have not seen."""
     if function.decorated is None:
-        function.decorated = _decorate(run, function)
+        function.decorated = decorators.applied_to(run, function)
     if isinstance(function.decorated, Function):
         enter(run, function.decorated, arguments, receiver, is_guessed=True)
     run.visited.add(function.node)
@@ -172,12 +170,12 @@ def enter(
     frame = Frame(function.module, run.path)
     frame.function, frame.outer, frame.receiver, frame.arguments = function, function.scope, receiver, arguments
     frame.caller, frame.call, frame.depth, frame.is_guessed = caller, arguments.node, caller.depth + 1, is_guessed
-    _bind_parameters(run, frame, function, arguments)
+    parameters.bind(run, frame, function, arguments)
     gradients.sink(run, arguments.node, Effect.ESCAPE, arguments.spilt)
     run.visited.add(node)
     path, grad = run.path, run.grad
     run.frame = frame
-    _apply_library_decorators(run, function)
+    decorators.take_effect(run, function)
     if isinstance(node, ast.Lambda):
         result = expressions.evaluate(run, node.body)
     else:
@@ -193,6 +191,8 @@ def enter(
 def _result(run: Run, frame: Frame) -> Value:
     if frame.yields:
         made = containers.sequence(run, (), "generator")
+        if frame.looped_over:
+            made.inner_items, made.weight = frame.looped_over, Weight.CARGO
         for value in frame.yields:
             containers.add_unknown(run, made, value)
         return made
@@ -210,83 +210,3 @@ def run_callbacks(run: Run, frame: Frame) -> None:
         arguments = Arguments(function.node, is_open=True)
         if function.node not in run.visited and run.relevance.matters(function, arguments, None):
             enter(run, function, arguments, None, is_guessed=True)
-
-
-def _bind_parameters(run: Run, frame: Frame, function: Function, arguments: Arguments) -> None:
-    signature = function.node.args
-    count = len(signature.posonlyargs) + len(signature.args)
-    keywords = dict(arguments.keywords)
-    for index, (parameter, default) in enumerate(parameters_of(signature)):
-        name = parameter.arg
-        value = (
-            arguments.positional[index] if index < min(count, len(arguments.positional)) else keywords.pop(name, None)
-        )
-        if value is None and default is not None and not arguments.is_open:
-            value = scopes.evaluate_in(run, function.scope, default)
-        elif value is None:
-            value = outside.unknown(run, name)
-            if isinstance(value, Object):
-                value.born = run.path
-                if _is_annotated_as_model(run, function, parameter):
-                    value.fields["parameters"] = data()
-        elif value is not frame.receiver:
-            value = run.passing(value, arguments.node, f"passed to {_spoken(function)}()")
-        frame.fields[name] = value = scopes.christen(run, name, value)
-        if value.weight:
-            frame.hot |= {name}
-    if signature.vararg:
-        rest = frame.fields[signature.vararg.arg] = containers.sequence(run, arguments.positional[count:])
-        rest.closed = not arguments.is_open
-    if signature.kwarg:
-        more = frame.fields[signature.kwarg.arg] = containers.dictionary(run, keywords.items())
-        more.closed = not arguments.is_open
-
-
-def _is_annotated_as_model(run: Run, function: Function, parameter: ast.arg) -> bool:
-    if not isinstance(parameter.annotation, ast.Name | ast.Attribute):
-        return False
-    name = last_name(parameter.annotation)
-    is_defined_here = name[:1].isupper() and "prepare" in function.module.words(function.node)
-    return name == "Module" or (
-        is_defined_here and isinstance(cls := scopes.find(run, function.scope, name), Class) and cls.is_module
-    )
-
-
-def _spoken(function: Function) -> str:
-    return function.owner.label if function.owner and function.name == "__init__" else function.name
-
-
-def _apply_library_decorators(run: Run, function: Function) -> None:
-    if not isinstance(function.node, DEFS):
-        return
-    for name in map(last_name, function.node.decorator_list):
-        if name in ("no_grad", "inference_mode", "enable_grad"):
-            run.grad = name == "enable_grad"
-        elif naming.is_launch_like(name) and naming.pieces(name) & _MAIN_ONLY:
-            run.path = run.logic.both(run.path, FIRST_PROCESS)
-
-
-def _decorate(run: Run, function: Function) -> Value:
-    """Apply the project's own decorators that speak of the launch or of gradients. Others change nothing here."""
-    if not isinstance(function.node, DEFS) or not function.node.decorator_list:
-        return function
-    plain = Function(function.node, function.scope)
-    plain.owner, plain.decorated = function.owner, plain
-    function.decorated = function
-    result: Value = plain
-    for decorator in reversed(function.node.decorator_list):
-        maker = scopes.evaluate_in(
-            run, function.scope, decorator.func if isinstance(decorator, ast.Call) else decorator
-        )
-        if isinstance(maker, Function) and _changes_calls(run, maker):
-            with scopes.elsewhere(run, function.scope):
-                applied = expressions.evaluate(run, decorator)
-                made = call(run, applied, Arguments(decorator, [result]))
-            if all(isinstance(option, Function | Partial) for option in possible(made)):
-                result = made
-    return function if result is plain else result
-
-
-def _changes_calls(run: Run, decorator: Function) -> bool:
-    module, node = decorator.module, decorator.node
-    return run.relevance.reaches(module, node) or bool(module.words(node) & {"no_grad", "inference_mode"})

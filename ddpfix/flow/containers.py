@@ -45,7 +45,7 @@ class Items(NamedTuple):
 
 def sequence(run: Run, items: Iterable[Value], label: str = "tuple") -> Seq:
     made = Seq(label)
-    made.born = run.path
+    made.born, made.loop_depth = run.path, len(run.loops)
     for index, item in enumerate(items):
         made.fields[index] = item
         if item.weight or item.marks:
@@ -214,7 +214,8 @@ def call_method(run: Run, container: Container, name: str, arguments: Arguments)
         return copy(run, container)
     if isinstance(container, Dict):
         return _call_dict_method(run, container, name, first, arguments)
-    if name == "append" and container.closed and run.path == container.born and not run.loops:
+    is_once = all(loop.is_unrolled for loop in run.loops[container.loop_depth :])
+    if name == "append" and container.closed and run.path == container.born and is_once:
         run.replace(container, len(container.fields), first)
     elif name in ("append", "add", "insert"):
         add_unknown(run, container, arguments.positional[-1] if arguments.positional else NONE)

@@ -84,7 +84,10 @@ def prepared(value: Value) -> Value:
 
 def note_loop(run: Run, node: ast.AST, iterable: Value) -> None:
     """Record a loop over a loader, if it runs again and again and its sampler is distributed."""
-    if run.loops and iterable.weight is Weight.CARGO:
+    if iterable.weight is not Weight.CARGO:
+        return
+    run.frame.looped_over = iterable
+    if run.loops:
         for when, sampler in _distributed_samplers(run, iterable, run.path):
             frames = [frame for frame, _ in run.place(node).stack()]
             spelt = {frame: found for frame in frames if (found := _spell(run, frame, sampler))}

@@ -97,7 +97,8 @@ class Site(NamedTuple):
 
 def is_test_file(path: Path, raw: bytes) -> bool:
     is_named_so = path.stem.startswith("test_") or path.stem.endswith("_test") or path.parent.name.endswith("tests")
-    return is_named_so and (b"unittest" in raw or b"pytest" in raw)
+    is_among_tests = not {"test", "tests"}.isdisjoint(path.parts[-3:-1]) and b"def test_" in raw
+    return is_named_so and (is_among_tests or b"unittest" in raw or b"pytest" in raw)
 
 
 def span_of(node: ast.AST) -> Span:

@@ -37,7 +37,7 @@ _BYTE_MARKERS = [re.compile(marker.encode()) for marker in _MARKERS]
 _TEXT_MARKERS = [re.compile(marker) for marker in (*_MARKERS, "device_count", r"world_size\(?\)? *[=<>]")]
 # A function with one of these words is interpreted when it is called, but does not make its callers relevant.
 _LOCAL_WORDS = words("""
-    ArgumentParser backward DataLoader dataloader_params distributed global load_state_dict main_proc rank set_epoch
+    ArgumentParser backward DataLoader dataloader_params distributed elastic_launch global load_state_dict main_proc rank set_epoch
     world_size
 """)
 _MAKES = re.compile(r"(DataParallel|DDP\w*|ccelerator\.prepare\w*|auto_model|\.prepare_model|DistributedSampler)\(")

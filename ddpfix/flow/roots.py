@@ -162,7 +162,7 @@ class _Explorer:
         except (OutOfBudget, RecursionError) as error:
             episode.is_whole = False
             cause = error if isinstance(error, OutOfBudget) else "it is nested too deeply"
-            run.limits[f"{module.path.name}: a run was cut short, as {cause}"] = None
+            run.note_limit(module, f"a run was cut short, as {cause}")
         except Exception as error:
             if DEBUG:
                 raise

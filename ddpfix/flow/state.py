@@ -7,6 +7,7 @@ condition, and a store leaves `new if path else old` behind. So values keep the 
 from __future__ import annotations
 
 import ast
+import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -63,6 +64,8 @@ class Frame(Object):
     is_guessed = False
     """We entered it ourselves, without seeing its caller."""
     has_probed = False
+    looped_over: Value | None = None
+    """The loader that it loops over. A loop over a generator is one over that."""
     nesting = 0
     """How many branches deep it is now. At none, a store replaces a variable outright."""
     exits = 0
@@ -171,6 +174,9 @@ class Run:
 
     def record(self, fact: Fact) -> None:
         self.episode.facts.append(fact)
+
+    def note_limit(self, module: Module, what: str) -> None:
+        self.limits[f"{os.path.relpath(module.path, self.codebase.project.root)}: {what}"] = None
 
     def rule_out(self, when: Cond) -> None:
         """Note that the program ends here, by design, where `when` holds."""
@@ -292,7 +298,7 @@ class Run:
 
     def _give_up(self, weight: Weight, marks: frozenset[Mark]) -> Value:
         if weight is Weight.CARGO:
-            self.limits[f"{self.frame.module.path.name}: a value was dropped, as its conditions grew too large"] = None
+            self.note_limit(self.frame.module, "a value was dropped, as its conditions grew too large")
         unknown = data(marks=marks)
         unknown.is_guess = weight is not Weight.NONE
         return unknown

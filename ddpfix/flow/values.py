@@ -133,6 +133,8 @@ class Container(Object):
 
     kind = Kind.INSTANCE
     rest: Value | None = None
+    loop_depth = 0
+    """How many loops were running when it was made."""
     closed = True
     """Whether all of its keys are known."""
 
@@ -188,6 +190,8 @@ class Checkpoint(Object):
 
 class Function(Value):
     owner: Class | None = None
+    has_unclear_guard = False
+    """A decorator that speaks of the launch could not be followed."""
     decorated: Value | None = None
     """What its decorators made of it, once that has been asked."""
 

@@ -118,7 +118,7 @@ def prepare(run: Run, preparer: Preparer, dotted: str, arguments: Arguments) -> 
     if not preparer.takes_anything:
         model = arguments.get(0, "model")
         return spread(run, preparer, dotted, model, arguments.node) if model else data()
-    if arguments.is_open or not arguments.positional:
+    if not arguments.positional:
         return data()
     results, first = [], arguments.positional[0]
     has_optimizer = any("opt" in last_name(expression) for expression, _ in arguments.written[1:])
@@ -127,7 +127,11 @@ def prepare(run: Run, preparer: Preparer, dotted: str, arguments: Arguments) -> 
             results.append(spread(run, preparer, dotted, value, arguments.node))
         else:
             results.append(loaders.prepared(value))
-    return results[0] if len(results) == 1 else containers.sequence(run, results)
+    if len(results) == 1 and not arguments.is_open:
+        return results[0]
+    made = containers.sequence(run, results)
+    made.closed = not arguments.is_open
+    return made
 
 
 def spread(run: Run, preparer: Preparer, dotted: str, model: Value, node: ast.AST) -> Value:

@@ -85,10 +85,12 @@ def _alone(evidence: Evidence, meeting: Meeting, side: Cond) -> Cond:
     return logic.without(ours, logic.for_some(theirs, computed))
 
 
-def _is_ever_alone(evidence: Evidence, meeting: Meeting, side: Cond) -> bool:
-    logic, reach = evidence.logic, _reach(evidence, meeting)
+def _is_partner(evidence: Evidence, meeting: Meeting, other: Meeting, side: Cond) -> bool:
+    """Whether the ranks on that side may make `other` by themselves."""
+    logic, reach = evidence.logic, _reach(evidence, other)
     ours, theirs = logic.in_world(reach, side), logic.in_world(reach, DDP ^ side)
-    if isinstance(meeting, Forward):  # every rank trains, so only a forward of the other ranks' own is a partner
+    if isinstance(other, Forward) and other.place.node is not meeting.place.node:
+        # Every rank trains, so only a forward that is all their own is a partner.
         return ours != NEVER and theirs == NEVER
     return logic.without(ours, theirs) != NEVER
 
@@ -106,7 +108,7 @@ def _fails(evidence: Evidence, meeting: Meeting, sides: dict[Meeting, Cond]) -> 
     if not side or place.is_past_a_crash or _is_harmless(evidence, meeting) or not place.episode.is_whole:
         return NEVER
     others = (other for other in _meetings(evidence) if _may_pair(meeting, other))
-    if any(_is_ever_alone(evidence, other, DDP ^ side) for other in others):
+    if any(_is_partner(evidence, meeting, other, DDP ^ side) for other in others):
         return NEVER
     alone = _alone(evidence, meeting, side)
     viable = evidence.viable(place, alone)
