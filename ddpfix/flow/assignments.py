@@ -32,18 +32,13 @@ def assign(run: Run, target: ast.expr, value: Value) -> None:
 def _as_option(run: Run, name: str, value: Value) -> Value:
     """Take a script's constant for an option if users are meant to edit it, or to override it through `exec`."""
     frame = run.frame
-    if (
-        isinstance(value, Const)
-        and value.value is False
-        and not frame.function
-        and naming.sense_of(name) is Sense.DISTRIBUTED
-    ):
+    if frame.function or not isinstance(value, Const) or value.value is None:
+        return value
+    if value.value is False and naming.sense_of(name) is Sense.DISTRIBUTED:
         is_switch = len(re.findall(rf"\b{name}\b[\w, ]* = ", frame.module.text)) == 1
         return outside.unknown(run, name) if is_switch else value
-    if isinstance(value, Const) and not (frame.function or frame.nesting) and value.value is not None:
-        if not naming.is_launch_like(name) and frame.module.runs_settings:
-            return Object(name)
-    return value
+    is_setting = frame.module.runs_settings and not frame.nesting and not naming.is_launch_like(name)
+    return Object(name) if is_setting else value
 
 
 def _store_item(run: Run, target: ast.Subscript, value: Value) -> None:

@@ -208,6 +208,7 @@ def _put(run: Run, subject: Value, name: str, value: Value, node: ast.expr) -> V
             note_inner_use(run, Access.WRITE, subject, name, node)
         if not run.episode.is_script:  # other methods of a library's class may read it
             gradients.sink(run, node, Effect.ESCAPE, value.marks)
+        subject.hot |= {name} & uses.WRAPPER_ONLY
         run.write(subject, name, value, lambda: _before_first_store(run, subject, name, node))
     return value
 
@@ -247,9 +248,9 @@ def _object_has(run: Run, subject: Object, name: str) -> Cond:
         return ALWAYS
     if cls and name in subject.fields and cls.stores(name):
         return operators.is_bound(run, subject.fields[name])
-    if name in (*uses.WRAPPER_ONLY, "_orig_mod", "device_ids") and not (cls and cls.has(name)):
-        if subject.kind is not Kind.LEFT_ALONE:
-            return wrapping.is_secretly_wrapped(run, subject) if name != "_orig_mod" or not subject.is_model else NEVER
+    is_a_wrappers = name in (*uses.WRAPPER_ONLY, "_orig_mod", "device_ids") and not (cls and cls.has(name))
+    if is_a_wrappers and subject.kind is not Kind.LEFT_ALONE and name not in subject.hot:
+        return NEVER if name == "_orig_mod" and subject.is_model else wrapping.is_secretly_wrapped(run, subject)
     if name == "set_epoch" and subject.kind in (*loaders.SAMPLERS, Kind.LOADER):
         return ALWAYS if subject.kind is Kind.DISTRIBUTED_SAMPLER else NEVER
     if name in subject.hot or (name in MODULE_NAMES and subject.is_model):

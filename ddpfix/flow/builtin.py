@@ -104,7 +104,7 @@ def _length(run: Run, arguments: Arguments) -> Value:
 
 def _range(run: Run, arguments: Arguments) -> Value:
     made = data("range")
-    if len(arguments.positional) == 1 and operators.is_launch_number(count := arguments.positional[0]):
+    if len(arguments.positional) == 1 and (count := arguments.positional[0]).weight is Weight.FLAG:
         made.fields["len()"], made.weight = count, Weight.FLAG
     return made
 

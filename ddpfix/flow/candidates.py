@@ -64,7 +64,9 @@ def call_object(run: Run, callee: Object, arguments: Arguments) -> Value | None:
     if keywords := [name for name in wrapped if name in arguments.keywords and name != "model"]:
         modules = _classes(run, f" {keywords[0]}", lambda node: _takes(node, "forward", keywords[0])) or []
         if modules:
-            return _try_each(run, callee, modules, lambda cls: _call_on_stand_in(run, callee, cls, "forward", arguments))
+            return _try_each(
+                run, callee, modules, lambda cls: _call_on_stand_in(run, callee, cls, "forward", arguments)
+            )
     registered = _classes(run, "register", lambda node: _is_registered(node), most=_MOST_FILES * 10) or []
     classes = [cls for cls in registered if _gets_it_as(cls, wrapped[0], named[wrapped[0]], arguments)]
     return _try_each(run, callee, classes, lambda cls: calls.instantiate(run, cls, arguments))

@@ -61,7 +61,11 @@ def load_into(run: Run, model: Value, expression: ast.expr, arguments: Arguments
 def with_same_keys(run: Run, node: ast.DictComp) -> Value | None:
     """The weights behind `{key: value.cpu() for key, value in weights.items()}`, whose keys are as they were."""
     clause = node.generators[0]
-    if not (isinstance(clause.target, ast.Tuple) and isinstance(call := clause.iter, ast.Call) and last_name(call) == "items"):
+    if not (
+        isinstance(clause.target, ast.Tuple)
+        and isinstance(call := clause.iter, ast.Call)
+        and last_name(call) == "items"
+    ):
         return None
     if len(node.generators) > 1 or ast.unparse(node.key) != ast.unparse(clause.target.elts[0]):
         return None

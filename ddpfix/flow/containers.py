@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ddpfix.flow import operators, outside
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
-from ddpfix.flow.conditions import ALWAYS, Sort
+from ddpfix.flow.conditions import ALWAYS, NEVER, Cond, Sort
 from ddpfix.flow.facts import DictChanged
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
@@ -73,6 +73,7 @@ def dictionary(run: Run, items: Iterable[tuple[Hashable, Value]]) -> Dict:
 def add_unknown(run: Run, container: Container, item: Value) -> None:
     """Put an item in under a key that is not known."""
     old, container.closed = container.rest, False
+    container.filled = run.logic.either(container.filled, run.path)
     if old is None:
         container.rest = item
     elif old.weight or item.weight:
@@ -89,7 +90,7 @@ def merge(run: Run, target: Dict, source: Value, node: ast.AST) -> None:
         for key, item in list(source.fields.items()):
             store(run, target, Const(key), item, node)
     if not (isinstance(source, Dict) and source.closed):
-        target.closed = False
+        target.closed, target.filled = False, run.logic.either(target.filled, run.path)
         target.marks |= source.marks
 
 
@@ -97,7 +98,7 @@ def release(run: Run, value: Value) -> None:
     """A container went to code that is not followed, which may fill it, as `broadcast_object_list` does."""
     for option in possible(value):
         if isinstance(option, Container) and option.label != "tuple":
-            option.closed = False
+            option.closed, option.filled = False, run.logic.either(option.filled, run.path)
             for key, item in list(option.fields.items()):
                 if any(map(is_missing, possible(item))):
                     run.replace(option, key, data(marks=item.marks))
@@ -170,6 +171,24 @@ def _note_change(run: Run, holder: Object, key: Hashable, value: Value | None, n
         run.record(DictChanged(run.place(node), holder, key, value))
 
 
+def may_have_items(run: Run, value: Value) -> Cond:
+    """Where a loop may run at all. What only the first rank fills is empty on the others."""
+    if isinstance(value, Choice):
+        return run.where(value, lambda option: NEVER if _is_empty(option) else may_have_items(run, option))
+    if isinstance(value, Container) and not _is_empty(value):
+        found = value.filled
+        for held in value.fields.values():
+            found = run.logic.either(found, operators.is_bound(run, held))
+        return run.logic.worlds[found] or ALWAYS
+    if isinstance(value, Object) and value.label == "range" and "len()" in value.fields:
+        return run.logic.worlds[operators.truth(run, value.fields["len()"])]
+    return ALWAYS
+
+
+def _is_empty(value: Value) -> bool:
+    return isinstance(value, Container) and value.closed and not value.fields
+
+
 def items_of(run: Run, value: Value) -> Items:
     if isinstance(value, Choice):
         alts = [alt for alt in run.feasible(value) if not is_missing(alt.value)]
@@ -235,7 +254,11 @@ def _call_dict_method(run: Run, container: Dict, name: str, first: Value, argume
         if not container.closed:
             pairs = [(data(), _any_item(run, container))]  # type: ignore[list-item]
         rows = [{"items": sequence(run, pair), "keys": pair[0], "values": pair[1]}[name] for pair in pairs]
-        return sequence(run, rows, "list") if container.closed else open_sequence(run, rows[0])
+        made = sequence(run, rows, "list") if container.closed else open_sequence(run, rows[0])
+        if (worlds := may_have_items(run, container)) != ALWAYS:
+            made = open_sequence(run, _any_item(run, made))
+            made.filled = worlds
+        return made
     if name == "update":
         merge(run, container, first if arguments.positional else dictionary(run, ()), arguments.node)
         merge(run, container, dictionary(run, arguments.keywords.items()), arguments.node)

@@ -23,7 +23,7 @@ def take_effect(run: Run, function: Function) -> None:
             run.grad = name == "enable_grad"
         elif naming.is_launch_like(name) and naming.pieces(name) & _KEEPS_TO_ONE_RANK:
             run.path = run.logic.both(run.path, FIRST_PROCESS)
-    if function.has_unclear_guard:
+    if function.has_unclear_guard or "singledispatch" in decorators_of(function):
         run.path = run.logic.both(run.path, run.logic.atom(Sort.LAUNCH))
 
 
@@ -36,7 +36,9 @@ def applied_to(run: Run, function: Function) -> Value:
     function.decorated = function
     result: Value = plain
     for decorator in reversed(function.node.decorator_list):
-        maker = scopes.evaluate_in(run, function.scope, decorator.func if isinstance(decorator, ast.Call) else decorator)
+        maker = scopes.evaluate_in(
+            run, function.scope, decorator.func if isinstance(decorator, ast.Call) else decorator
+        )
         if isinstance(maker, Function) and _changes_calls(run, maker):
             made = _apply(run, function, decorator, result)
             if made and all(isinstance(option, Function | Partial) for option in possible(made)):
@@ -54,4 +56,6 @@ def _apply(run: Run, function: Function, decorator: ast.expr, inner: Value) -> V
 
 def _changes_calls(run: Run, decorator: Function) -> bool:
     words = decorator.module.words(decorator.node)
-    return run.relevance.reaches(decorator.module, decorator.node) or not words.isdisjoint({*_GRAD_MODES, "rank"})
+    return run.relevance.reaches(decorator.module, decorator.node) or not words.isdisjoint(
+        {*_GRAD_MODES, "rank", "module", "unwrap_model"}
+    )

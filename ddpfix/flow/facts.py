@@ -179,6 +179,11 @@ class Division(Fact):
 
 
 @dataclass(eq=False)
+class Break(Fact):
+    pass
+
+
+@dataclass(eq=False)
 class Spawn(Fact):
     pass
 

@@ -42,7 +42,9 @@ _PLAIN_METHODS = (MODULE_NAMES - {"forward"}) | words("""
 """)
 _TRAINS = re.compile(r"backward|scale_loss|scaler$|^grad$|minimi[sz]e", re.IGNORECASE)
 _FREEZES = re.compile(r"freeze|requires_grad|trainable")
-_ONLY_TELLS = re.compile(r"log|info|debug|warn|print|write|save|dump|plot|show|update|^add_|^set_(descr|postfix)|clip_grad")
+_ONLY_TELLS = re.compile(
+    r"log|info|debug|warn|print|write|save|dump|plot|show|update|^add_|^set_(descr|postfix)|clip_grad"
+)
 _DRAWS = re.compile(
     r"(normal|uniform|orthogonal|random|bernoulli|sparse)_$|reset_parameters|init_?weights|weights?_init"
 )

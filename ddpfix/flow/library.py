@@ -82,6 +82,8 @@ def call(run: Run, dotted: str, arguments: Arguments) -> Value:
     package, _, name = dotted.rpartition(".")
     if package == "builtins":
         return builtin.call(run, name, arguments)
+    if dotted == "builtins.object.__setattr__":
+        return builtin.call(run, "setattr", arguments)
     if package == "os.environ" and name == "get":
         dotted = "os.getenv"
     meaning = torch.DDP if dotted in run.codebase.project.config.wrappers else libraries.meaning_of(dotted)

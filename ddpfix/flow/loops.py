@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from ddpfix.flow import assignments, expressions, loaders, statements
-from ddpfix.flow.conditions import NEVER, Cond
-from ddpfix.flow.modules import span_of, targets
+from ddpfix.flow import assignments, containers, expressions, loaders, statements
+from ddpfix.flow.conditions import ALWAYS, NEVER, Cond
+from ddpfix.flow.facts import Break
+from ddpfix.flow.modules import last_name, span_of, targets
 from ddpfix.flow.modules import statements as statements_in
 from ddpfix.flow.state import Loop, Run
 from ddpfix.flow.values import Choice, Const, Seq, Value, alts_of, data, possible
@@ -17,6 +18,16 @@ _SHORT_SEQUENCE = 4
 
 def run_for(run: Run, node: ast.For) -> None:
     iterable = expressions.evaluate(run, node.iter)
+    entry, entered = run.path, run.logic.worlds[containers.may_have_items(run, iterable)]
+    if entered in (ALWAYS, NEVER) or run.logic.both(entry, entered) == entry:
+        return _run_for(run, node, iterable)
+    run.path, run.frame.nesting = run.logic.both(entry, entered), run.frame.nesting + 1
+    _run_for(run, node, iterable)
+    run.path, run.frame.nesting = run.logic.either(run.path, run.logic.without(entry, entered)), run.frame.nesting - 1
+    return None
+
+
+def _run_for(run: Run, node: ast.For, iterable: Value) -> None:
     loaders.note_loop(run, node, iterable)
     items = expressions.iterate(run, node.iter, iterable)
     is_short = span_of(node).end_line - node.lineno < _SHORT_BODY
@@ -98,15 +109,16 @@ def _leaves(node: ast.For | ast.While) -> bool:
 
 def _forget_constants(run: Run, node: ast.For | ast.While) -> None:
     frame = run.frame
-    for statement in statements_in(node.body):
-        for target in targets(statement):
-            if isinstance(target, ast.Name) and (old := frame.fields.get(target.id)):
-                if not old.weight and all(isinstance(option, Const) for option in possible(old)):
-                    run.replace(frame, target.id, data(target.id))
+    for target in (target for statement in statements_in(node.body) for target in targets(statement)):
+        old = frame.fields.get(target.id) if isinstance(target, ast.Name) else None
+        if old and not old.weight and all(isinstance(option, Const) for option in possible(old)):
+            run.replace(frame, last_name(target), data(last_name(target)))
 
 
 def leave(run: Run, node: ast.Break | ast.Continue) -> None:
     if isinstance(node, ast.Break) and run.loops:
+        if run.episode.facts:  # else the loop holds nothing that other ranks could wait in
+            run.record(Break(run.place(node)))
         run.loops[-1].broken = run.logic.either(run.loops[-1].broken, run.path)
     run.frame.exits += 1
     run.path = NEVER

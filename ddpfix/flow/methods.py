@@ -45,7 +45,8 @@ from ddpfix.flow.values import (
 from ddpfix.libraries.schema import Role
 from ddpfix.libraries.torch import RETURNS_SELF
 
-_TEXT_METHODS = ("lower", "upper", "strip", "startswith", "endswith")
+_TEXT_METHODS = {"lower": 0, "upper": 0, "strip": 0, "startswith": 1, "endswith": 1}
+"""The methods of strings that are carried out, with how many arguments each takes."""
 
 
 def call(run: Run, method: ast.Attribute, receiver: Value, arguments: Arguments) -> Value:
@@ -177,7 +178,6 @@ def _call_super(run: Run, proxy: Super, method: ast.Attribute, arguments: Argume
 
 def _call_text_method(text: Const, name: str, arguments: Arguments) -> Value:
     given = [text_of(argument) for argument in arguments]
-    if isinstance(text.value, str) and name in _TEXT_METHODS and None not in given:
-        if len(given) == name.endswith("with"):
-            return Const(getattr(text.value, name)(*given))
+    if isinstance(text.value, str) and len(given) == _TEXT_METHODS.get(name) and None not in given:
+        return Const(getattr(text.value, name)(*given))
     return data(str(text.value) if name == "format" else "")

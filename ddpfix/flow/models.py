@@ -12,7 +12,7 @@ from ddpfix.flow.arguments import parameters_of
 from ddpfix.flow.classes import Class
 from ddpfix.flow.modules import DEFS, Def, last_name, statements, targets
 from ddpfix.flow.state import Run
-from ddpfix.flow.values import Function
+from ddpfix.flow.values import Function, Object, Value
 from ddpfix.libraries.schema import words
 from ddpfix.libraries.torch import BUFFERLESS_LAYERS
 
@@ -23,6 +23,9 @@ _PLAIN_TYPES = words("bool dict Dict float int list List Optional None Sequence 
 COLLECTIVE = re.compile(r"\b(all_reduce|all_gather\w*|barrier|broadcast(_object_list)?|wait_for_everyone|gather_\w+)\(")
 RANDOM = re.compile(r"\brand|normal_|uniform_|orthogonal_|\binit\.|reset_parameters")
 _MEASURES = re.compile(r"\.(new(_\w+)?\(|device|dtype)")
+_WRITES_WEIGHTS = re.compile(
+    r"load_state_dict|reset_parameters|\binit\.|\.apply\(|\.data\b.* [-+*]?= |(\bself|weight|bias|data|param\w*|\bp)\b[\w.\[\]]*[a-z]_\("
+)
 _ADDERS = words("__init__ add_module append")
 _COULD_BE_A_LAYER = re.compile(r"model|net|coder|backbone|head|layer|block|module|norm|transformer")
 _REBUILDERS = words("""
@@ -128,7 +131,12 @@ def _is_self(node: ast.AST) -> bool:
 
 def may_touch_parameters(cls: Class, name: str) -> bool:
     """Whether a method could compute with the model's parameters, or hand them out."""
-    uses = (use for method in reached_methods(cls, name) for use in _uses_of_self(method) if not _only_measures(method, use[0]))
+    uses = (
+        use
+        for method in reached_methods(cls, name)
+        for use in _uses_of_self(method)
+        if not _only_measures(method, use[0])
+    )
     return any(attribute is None or _may_be_a_layer(cls, attribute, parent) for attribute, parent in uses)
 
 
@@ -137,7 +145,9 @@ def _only_measures(method: Function, attribute: ast.Attribute | None) -> bool:
     if attribute is None or attribute.attr != "parameters":
         return False
     line = method.module.lines[attribute.lineno - 1]
-    return "numel()" in line or ("next(self.parameters())" in line and bool(_MEASURES.search(method.module.lines_of(method.node))))
+    return "numel()" in line or (
+        "next(self.parameters())" in line and bool(_MEASURES.search(method.module.lines_of(method.node)))
+    )
 
 
 def _may_be_a_layer(cls: Class, attribute: ast.Attribute, parent: ast.AST) -> bool:
@@ -199,15 +209,10 @@ def _is_made_by_a_call(cls: Class, name: str) -> bool:
     )
 
 
-def writes_in_place(cls: Class, name: str) -> bool:
-    """Whether a method could change the values of weights."""
-    return any(
-        re.search(
-            r"load_state_dict|reset_parameters|\.apply\(|[a-z]_\(|\.data\b.* [-+*]?= ",
-            method.module.lines_of(method.node),
-        )
-        for method in reached_methods(cls, name)
-    )
+def weight_writes(cls: Class, name: str) -> list[str]:
+    """The lines of a method that could change the values of weights."""
+    lines = (line for method in reached_methods(cls, name) for line in method.module.lines_of(method.node).split("\n"))
+    return [line for line in lines if _WRITES_WEIGHTS.search(line)]
 
 
 def stores_state(cls: Class, name: str) -> bool:
@@ -224,10 +229,6 @@ def meets_other_ranks(cls: Class, name: str) -> bool:
     return any(COLLECTIVE.search(method.module.lines_of(method.node)) for method in reached_methods(cls, name))
 
 
-def draws(cls: Class, name: str) -> bool:
-    return any(RANDOM.search(method.module.lines_of(method.node)) for method in reached_methods(cls, name))
-
-
 def reader_of(cls: Class, name: str) -> tuple[Function, ast.Attribute] | None:
     """A place, outside the constructor, where the model reads one of its own attributes."""
     for method in cls.methods():
@@ -238,7 +239,22 @@ def reader_of(cls: Class, name: str) -> tuple[Function, ast.Attribute] | None:
     return None
 
 
-def has_no_buffers(run: Run, cls: Class, seen: frozenset[Class] = frozenset()) -> bool:
+def is_bufferless(run: Run, model: Value) -> bool:
+    if not isinstance(model, Object):
+        return False
+    if model.cls:
+        return _has_no_buffers(run, model.cls)
+    is_torchs = model.maker.startswith("torch.nn.") and model.site is not None
+    parts = ast.walk(model.site.node) if model.site else ()
+    return is_torchs and all(
+        last_name(call) in BUFFERLESS_LAYERS
+        and (last_name(call) != "Sequential" or all(isinstance(a, ast.Call) for a in call.args))
+        for call in parts
+        if isinstance(call, ast.Call)
+    )
+
+
+def _has_no_buffers(run: Run, cls: Class, seen: frozenset[Class] = frozenset()) -> bool:
     """Whether a model is built of nothing but layers without buffers. One that is only sometimes registered is none."""
     if cls in seen:
         return True
@@ -249,12 +265,12 @@ def has_no_buffers(run: Run, cls: Class, seen: frozenset[Class] = frozenset()) -
             if last_name(value) == "register_buffer" and line in vars(constructor)["body"]:
                 return False
             is_kept = any(isinstance(target, ast.Attribute) for target in targets(line)) or last_name(value) in _ADDERS
-            if value and is_kept and not _is_bufferless(run, own, value, seen | {cls}):
+            if value and is_kept and not _makes_no_buffers(run, own, value, seen | {cls}):
                 return False
     return cls.is_fully_known
 
 
-def _is_bufferless(run: Run, owner: Class, value: ast.expr, seen: frozenset[Class]) -> bool:
+def _makes_no_buffers(run: Run, owner: Class, value: ast.expr, seen: frozenset[Class]) -> bool:
     if isinstance(value, ast.Name):
         return not _COULD_BE_A_LAYER.search(value.id)
     if isinstance(value, ast.Call) and any(isinstance(argument, ast.Starred) for argument in value.args):
@@ -262,7 +278,7 @@ def _is_bufferless(run: Run, owner: Class, value: ast.expr, seen: frozenset[Clas
     for call in (node for node in ast.walk(value) if isinstance(node, ast.Call)):
         maker = scopes.find(run, owner.scope, call.func.id) if isinstance(call.func, ast.Name) else None
         if isinstance(maker, Class):
-            if maker.is_module and not has_no_buffers(run, maker, seen):
+            if maker.is_module and not _has_no_buffers(run, maker, seen):
                 return False
         elif last_name(call) not in BUFFERLESS_LAYERS | _PLAIN_MAKERS | _ADDERS | {"dict", "hasattr", "super"}:
             return False

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ddpfix.flow import naming, outside, wrapping
+from ddpfix.flow import containers, naming, outside, wrapping
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, Cond, Sort
 from ddpfix.flow.facts import Division
@@ -61,9 +61,12 @@ def truth(run: Run, value: Value) -> Cond:
     if isinstance(value, Const):
         return ALWAYS if value.value else NEVER
     if isinstance(value, Choice):
-        return run.where(value, lambda option: truth(run, option))
+        found = run.where(value, lambda option: truth(run, option))
+        has_containers = value.weight and any(isinstance(alt.value, Container) for alt in value.alts)
+        return run.logic.both(found, containers.may_have_items(run, value)) if has_containers else found
     if isinstance(value, Container):
-        return ALWAYS if value.closed and value.fields else run.logic.atom(Sort.DATA)
+        is_full = value.closed and any(type(item) is not Choice for item in value.fields.values())
+        return ALWAYS if is_full else run.logic.both(containers.may_have_items(run, value), run.logic.atom(Sort.DATA))
     if isinstance(value, Object) and value.kind is Kind.UNKNOWN and not _is_known_model(value):
         return run.logic.without(ask(run, value, "true"), value.answers.get(None, NEVER))
     if isinstance(value, External) and not (name := value.dotted.rpartition(".")[2]).istitle():

@@ -42,7 +42,9 @@ _LOCAL_WORDS = words("""
 """)
 _MAKES = re.compile(r"(DataParallel|DDP\w*|ccelerator\.prepare\w*|auto_model|\.prepare_model|DistributedSampler)\(")
 _MAKES_OR_STARTS = re.compile(rf"{_MAKES.pattern}|init_process_group\(")
-_KEEPS_ONE_RANKS_OBJECT = re.compile(r"(rank|main|master|worker)\b.*(:\n\s+self\.\w+ = |else None)|(rank|main|master)_\w+:\n\s+self\.\w+ = ")
+_KEEPS_ONE_RANKS_OBJECT = re.compile(
+    r"(rank|main|master|worker)\b.*(:\n\s+self\.\w+ = |else None)|(rank|main|master)_\w+:\n\s+self\.\w+ = "
+)
 _COMMON_METHODS = frozenset({"__init__", "forward", "get", "update", "load", "save", "log", "add", "reset", "step"})
 _MOST_NAMESAKES = 3
 _SMALL_FUNCTION = 5
@@ -186,7 +188,11 @@ class Relevance:
         given = [value for value in arguments if value.weight and value is not receiver]
         if any(value.weight is Weight.CARGO or not isinstance(value, Object) for value in given):
             return True
-        if any(isinstance(value, Function) for value in arguments) or self._is_accessor(function, arguments) or self.reaches(module, node):
+        if (
+            any(isinstance(value, Function) for value in arguments)
+            or self._is_accessor(function, arguments)
+            or self.reaches(module, node)
+        ):
             return True
         used = module.words(node)
         if not used.isdisjoint(_LOCAL_WORDS) or any(not used.isdisjoint(scope.hot) for scope in _scopes(function)):

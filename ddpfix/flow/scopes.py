@@ -133,7 +133,11 @@ def scope_of(run: Run, module: Module) -> Frame:
 def _run_at_import(run: Run, frame: Frame, statement: ast.stmt) -> None:
     if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name):
         is_new = len(statement.targets) == 1 and target.id not in frame.fields
-        if is_new and isinstance(statement.value, ast.Call | ast.Dict) and not run.relevance.is_marked(frame.module, statement):
+        if (
+            is_new
+            and isinstance(statement.value, ast.Call | ast.Dict)
+            and not run.relevance.is_marked(frame.module, statement)
+        ):
             frame.fields[target.id] = Deferred(frame, statement.value)
             return
     if not is_main_guard(statement) or vars(statement)["orelse"]:

@@ -27,6 +27,7 @@ from ddpfix.flow.values import (
     Choice,
     Const,
     Container,
+    External,
     Function,
     Kind,
     Mark,
@@ -340,7 +341,8 @@ class Run:
         worlds = self.logic.worlds
         splits = any(worlds[alt.when] != worlds[alts[0].when] for alt in alts)
         objects = [alt.value for alt in alts if isinstance(alt.value, Object)]
-        is_optional = bool(objects) and any(is_missing(alt.value) for alt in alts)
+        is_something = bool(objects) or any(type(alt.value) is External for alt in alts)
+        is_optional = is_something and any(is_missing(alt.value) for alt in alts)
         if is_optional and (splits or any(naming.is_ema(made.label) for made in objects)):
             return Weight.CARGO
         return Weight.FLAG if splits else weight
@@ -372,11 +374,13 @@ class Run:
         self.replace(holder, key, value)
 
     def replace(self, holder: Object, key: Hashable, value: Value) -> None:
-        self.journal.append((holder, key, holder.fields.get(key)))
+        old = holder.fields.get(key)
+        self.journal.append((holder, key, old))
         holder.fields[key] = value
         if value.weight:
             holder.hot |= {key}
-            self.heavy_stores += holder is not self.frame
+        if holder is not self.frame and (value.weight or (old is not None and (old.weight or is_missing(old)))):
+            self.heavy_stores += 1
         self.absorb(holder, value)
 
     def absorb(self, holder: Object, value: Value) -> None:

@@ -55,7 +55,9 @@ def call(run: Run, name: str, arguments: Arguments, receiver: Value | None = Non
     if isinstance(receiver, Object):
         result.is_option = receiver.is_option
         result.is_launch_like |= receiver.is_launch_like and receiver.kind is Kind.UNKNOWN
-        if name in _COLLECTORS or (from_inner_model(arguments.marks) and gradients.is_for_its_effect(run, name, arguments)):
+        if name in _COLLECTORS or (
+            from_inner_model(arguments.marks) and gradients.is_for_its_effect(run, name, arguments)
+        ):
             marked(receiver, receiver.marks | arguments.marks)  # it may keep them
     if _QUESTION.search(name) and not arguments.marks:
         result.is_option &= not _ABOUT_FILES.fullmatch(name)

@@ -133,6 +133,8 @@ class Container(Object):
 
     kind = Kind.INSTANCE
     rest: Value | None = None
+    filled = NEVER
+    """Where something was put in after it was made."""
     loop_depth = 0
     """How many loops were running when it was made."""
     closed = True

@@ -12,6 +12,7 @@ from ddpfix.flow import containers, loaders, naming, operators
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import ALWAYS, DDP, DP, NEVER, ONE_PROCESS, Cond
+from ddpfix.flow.facts import GroupCall
 from ddpfix.flow.modules import last_name
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
@@ -58,6 +59,8 @@ def construct(run: Run, wrapper: Wrapper, arguments: Arguments, cls: Class | Non
         return model
     if wrapper.kind == "ddp":
         run.rule_out(ONE_PROCESS)
+        if "process_group" not in arguments.keywords:  # its constructor broadcasts the weights
+            run.record(GroupCall(run.place(arguments.node), Role.OPTIONAL_COLLECTIVE, wrapper.name, arguments.is_open))
     made = wrap(run, wrapper, model, arguments.node, run.path)
     made.cls = cls
     is_patched = bool(run.codebase.containing(".__getattr__ = "))

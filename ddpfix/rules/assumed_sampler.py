@@ -70,7 +70,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
                 MANUAL,
                 use.place.site,
                 worlds,
-                message=f"{telling.quote(use.expression)} is not always a DistributedSampler, and then has no `set_epoch`",
+                message=f"{telling.quote(use.expression)} is not always distributed, and then has no `set_epoch`",
                 symptom=f"AttributeError: '{kind}' object has no attribute 'set_epoch'",
                 trace=[*origin, *telling.trail_steps(alt.trail)],
                 remedy=_remedy(evidence, visits, worlds),

@@ -85,7 +85,9 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
 
     def may_test_for_the_wrapper(atom: Atom) -> bool:
         asked = atom.subject
-        is_about_the_model = isinstance(asked, Object) and (asked in models or asked.holder in models or bool(asked.marks))
+        is_about_the_model = isinstance(asked, Object) and (
+            asked in models or asked.holder in models or bool(asked.marks)
+        )
         return is_about_the_model or (
             atom in own_guards and ((atom.sort is Sort.DATA and not atom.subject) or not wraps)
         )
@@ -100,6 +102,7 @@ def _describe(evidence: Evidence, visits: Sequence[Use], wrappers: list[Wrapped]
     alt = _lacking(evidence, use)[0]
     model = alt.value
     cls = model.cls.label if isinstance(model, Object) and model.cls else "<model>"
+    cls = model.label if isinstance(model, Wrapped) and not model.cls else cls
     apt = [layer for layer in wrappers if wrapping.owns(layer, use.name)] or wrappers
     what = "wrapped" if use.name == "module" else "in DistributedDataParallel"
     return telling.finding(
@@ -107,7 +110,7 @@ def _describe(evidence: Evidence, visits: Sequence[Use], wrappers: list[Wrapped]
         use.place.site,
         worlds,
         message=f"{quote(use.expression)} is not always {what}, and then has no `{use.name}`",
-        symptom=f"AttributeError: '{model.label if isinstance(model, Wrapped) and not model.cls else cls}' object has no attribute '{use.name}'",
+        symptom=f"AttributeError: '{cls}' object has no attribute '{use.name}'",
         trace=[telling.wrap_step(apt[0], ", but not in every launch"), *telling.trail_steps(alt.trail)],
         remedy=_unwrap(evidence, visits) if use.name == "module" else _null_context(use),
     )

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow import models
 from ddpfix.flow.conditions import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond, Sort
-from ddpfix.flow.facts import Forward, GroupCall
-from ddpfix.flow.values import Object, cores
+from ddpfix.flow.facts import Break, Forward, GroupCall
+from ddpfix.flow.values import cores
 from ddpfix.libraries.schema import Role
 from ddpfix.rules.support import editing, telling, unwrapping
 from ddpfix.rules.support.editing import Remedy
@@ -49,6 +49,7 @@ if dist.get_rank() == 0:
 )
 
 Meeting = GroupCall | Forward
+_HANGS = "the run hangs until the process group times out"
 _SAME_CALL = {"wait_for_everyone": "barrier", "monitored_barrier": "barrier"}
 
 
@@ -58,6 +59,35 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     for visits in by_node(meetings):
         if fault := first_fault(visits, lambda meeting: _fails(evidence, meeting, sides)):
             yield _describe(evidence, visits, sides, *fault)
+    for exits in by_node(evidence.facts(Break)):
+        if found := next(filter(None, (_stops_alone(evidence, leaving, meetings) for leaving in exits)), None):
+            yield found
+
+
+def _stops_alone(evidence: Evidence, leaving: Break, meetings: Sequence[Meeting]) -> Finding | None:
+    """Early stopping on the first rank: the others go on to the loop's next pass, and wait there."""
+    logic, place, loop = evidence.logic, leaving.place, leaving.place.loops[-1]
+    if logic.worlds[loop.broken] & DDP != MAIN_RANK or loop.has_returned or loop.is_unrolled:
+        return None
+    for meeting in meetings:
+        is_for_all = logic.worlds[_reach(evidence, meeting)] & DDP == DDP and not _is_harmless(evidence, meeting)
+        if (
+            loop in meeting.place.loops
+            and is_for_all
+            and evidence.witness(place, MAIN_RANK, origins=[meeting.place.path])
+        ):
+            trace = [telling.step(meeting.place.site, "the other ranks wait here, in the next pass")]
+            advice = "Decide on the first rank, broadcast the decision, and leave the loop on every rank."
+            return telling.finding(
+                MANUAL,
+                place.site,
+                DDP,
+                message="only the first rank leaves this loop",
+                symptom=_HANGS,
+                trace=[telling.step(place.parting, "the ranks part here"), *trace] if place.parting else trace,
+                remedy=(None, advice),
+            )
+    return None
 
 
 def _meetings(evidence: Evidence) -> list[Meeting]:
@@ -124,11 +154,9 @@ def _is_harmless(evidence: Evidence, meeting: Meeting) -> bool:
     if isinstance(meeting, GroupCall):
         return meeting.on_subgroup
     wrapper = meeting.wrapper
-    inner = [core.cls if isinstance(core, Object) else None for core in cores(wrapper)]
     is_torchs = wrapper.wrapper.has("broadcast_buffers")
-    has_nothing_to_send = not (wrapper.broadcasts_buffers and is_torchs) or all(
-        cls and models.has_no_buffers(evidence.run, cls) for cls in inner
-    )
+    is_bare = all(models.is_bufferless(evidence.run, core) for core in cores(wrapper))
+    has_nothing_to_send = is_bare or not (wrapper.broadcasts_buffers and is_torchs)
     return has_nothing_to_send and not meeting.place.grad
 
 
@@ -152,9 +180,8 @@ def _describe(
             [telling.wrap_step(meeting.wrapper), *_parting(meeting)],
             _evaluate_inside(evidence, visits, sides),
         )
-    symptom = "the run hangs until the process group times out"
     return telling.finding(
-        MANUAL, meeting.place.site, side, message=message, symptom=symptom, trace=trace, remedy=remedy
+        MANUAL, meeting.place.site, side, message=message, symptom=_HANGS, trace=trace, remedy=remedy
     )
 
 

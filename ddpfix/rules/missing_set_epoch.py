@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from codemods.edits import Insert
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow import loaders, naming
-from ddpfix.flow.conditions import DDP, NEVER, Cond
+from ddpfix.flow.conditions import DDP, NEVER, OTHER_RANK, Cond
 from ddpfix.flow.facts import Effect, EpochSet, LoaderLoop, Sink
 from ddpfix.flow.modules import Module, Site, last_name, span_of
 from ddpfix.flow.state import Loop
@@ -62,7 +62,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
                 MANUAL,
                 site,
                 worlds,
-                message="this sampler is never told the epoch, so it shuffles the same way in each",
+                message="this sampler is not told the epoch, so it shuffles the same way in each",
                 symptom="no error: every epoch has the same order, and each rank the same share of the data",
                 trace=[
                     telling.step(Site(epochs.frame.module, epochs.node), "the loop over epochs"),
@@ -83,7 +83,7 @@ def _loop_over_epochs(passing: LoaderLoop) -> Loop | None:
 
     loops = [loop for loop in passing.place.loops if not loop.is_unrolled]
     named = [loop for loop in loops if "epoch" in header(loop).lower()]
-    counted = [loop for loop in loops if isinstance(loop.node, ast.While) or last_name(loop.node.iter) == "range"]
+    counted = [loop for loop in loops if isinstance(loop.node, ast.While) or "range(" in header(loop)]
     return next(reversed(named or counted), None)
 
 
@@ -127,7 +127,9 @@ def _may_be_told(evidence: Evidence, passing: LoaderLoop) -> bool:
     episode = passing.place.episode
     for call in episode.of(EpochSet):
         is_once = episode.is_script and not call.place.loops and not any(f.is_guessed for f, _ in call.place.stack())
-        for receiver in () if is_once else possible(call.receiver):
+        for receiver in (
+            () if is_once or not evidence.logic.worlds[call.place.path] & OTHER_RANK else possible(call.receiver)
+        ):
             is_another = loaders.is_kind(receiver, Kind.DISTRIBUTED_SAMPLER, Kind.PLAIN_SAMPLER) or is_missing(receiver)
             if receiver is passing.sampler or not is_another:
                 return True
@@ -155,12 +157,7 @@ def _remedy(passing: LoaderLoop, epochs: Loop) -> Remedy:
     place, node = passing.place, epochs.node
     spot: tuple[ast.stmt, str] | None = None
     frame = epochs.frame
-    if (
-        isinstance(node, ast.For)
-        and isinstance(node.target, ast.Name)
-        and node.target.id != "_"
-        and frame in passing.spellings
-    ):
+    if isinstance(node, ast.For) and isinstance(node.target, ast.Name) and frame in passing.spellings:
         is_made_inside = passing.sampler.made_in is epochs
         spot = None if is_made_inside or not _counts(node) else (node.body[0], node.target.id)
     if spot is None and "epoch" in place.frame.fields and place.frame in passing.spellings:

@@ -74,6 +74,8 @@ def _fails(evidence: Evidence, call: GroupCall) -> Cond:
     place = call.place
     if not place.episode.starts or not evidence.logic.worlds[place.path] & ONE_PROCESS or call.on_subgroup:
         return NEVER
+    if any(start.module in place.episode.passed_over for start in place.episode.starts):
+        return NEVER  # we did not see all that decides the start
     if excuses.is_handled(place, "RuntimeError", "ValueError", "AssertionError", skipping_is_meant=True):
         return NEVER
 
@@ -102,8 +104,7 @@ def _remedy(evidence: Evidence, visits: Sequence[GroupCall]) -> Remedy:
         return None, f"Skipping the call would leave its result unset. Unless `{test}`, use this process's own value."
     statement = module.statement_of(node)
     if impure := effects.impure_part(evidence, call.place.frame, statement, [node]):
-        if telling.quote(impure) != "`torch.cuda.current_device()`":
-            return None, f"A guard would also skip {telling.quote(impure)}. Compute that first, then guard the call."
+        return None, f"A guard would also skip {telling.quote(impure)}. Compute that first, then guard the call."
     if "reduce" in call.name and any(_is_divided_wrongly(evidence, visit) for visit in visits):
         return None, f"Guard this by `{test}`, together with the division after it: its divisor may not be 1."
     edits = editing.edits_in(module, Guard(span_of(statement), test))

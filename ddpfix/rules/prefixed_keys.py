@@ -10,7 +10,6 @@ from typing import NamedTuple
 from ddpfix.findings import FileEdit, Finding, Manual, Step
 from ddpfix.flow.conditions import Cond
 from ddpfix.flow.facts import Loaded, Place, Saved, Use
-from ddpfix.flow.modules import Site
 from ddpfix.flow.values import Checkpoint, Kind, Object, Value, Weights, alts_of, cores, text_of
 from ddpfix.rules.support import editing, excuses, telling, unwrapping, weights
 from ddpfix.rules.support.evidence import Evidence
@@ -61,9 +60,14 @@ class _Source(NamedTuple):
     is_file: bool
 
 
+class _Match(NamedTuple):
+    load: Loaded
+    sources: list[_Source]
+
+
 def check(evidence: Evidence) -> Iterator[Finding]:
-    loads = [(load, _sources(evidence, load)) for load in evidence.facts(Loaded) if _is_judged(load)]
-    loads = [(load, sources) for load, sources in loads if sources]
+    judged = filter(_is_judged, evidence.facts(Loaded))
+    loads = [_Match(load, sources) for load in judged if (sources := _sources(evidence, load))]
     reported: set[ast.AST] = set()
     for load, sources in loads:
         wrapped = evidence.logic.both(load.place.path, weights.where_wrapped(evidence, load.model))
@@ -186,33 +190,15 @@ def _symptom(load: Loaded) -> str:
     return "no weight is loaded, and `strict=False` keeps that quiet"
 
 
-def _unwrapped(evidence: Evidence, site: Site, expression: ast.AST, model: Value) -> list[FileEdit]:
-    return unwrapping.choose(evidence, site, [model]).around(site.module, expression)
-
-
-def _prefixed_save(
-    evidence: Evidence, source: _Source, worlds: Cond, load: Loaded, loads: Sequence[tuple[Loaded, list[_Source]]]
-) -> Finding:
+def _prefixed_save(evidence: Evidence, source: _Source, worlds: Cond, load: Loaded, loads: Sequence[_Match]) -> Finding:
     site, model = source.weights.site, source.weights.model
     subject = vars(site.node).get("value") or site.node
-    # Whatever is tied to this save by a load moves with it, so that none is left disagreeing.
-    edits, moved = [], {site.node}
-    for _ in loads:
-        for other, sources in loads:
-            if any(one.weights.site.node in moved for one in sources):
-                moved.update(one.weights.site.node for one in sources)
-    for other, sources in loads:
-        for one in sources:
-            if one.weights.site.node in moved and weights.parallel_layers(one.weights.model):
-                taken = one.weights.site
-                edits += _unwrapped(evidence, taken, vars(taken.node)["value"], one.weights.model)
-        if weights.parallel_layers(other.model) and any(one.weights.site.node in moved for one in sources):
-            edits += _unwrapped(evidence, other.place.site, other.expression, other.model)
+    edits = _move_inward(evidence, site.node, loads)
     remedy: editing.Remedy = (
         editing.fix_of("unsafe", edits),
         (
-            "Save and load through the inner model. New checkpoints get bare keys. Those already on disk keep `module.`: "
-            "strip it with `torch.nn.modules.utils.consume_prefix_in_state_dict_if_present`."
+            "Save and load through the inner model. New checkpoints get bare keys. Those already on disk keep "
+            "`module.`: strip it with `torch.nn.modules.utils.consume_prefix_in_state_dict_if_present`."
             if source.is_file
             else "Take the weights from the inner model. They will then be loaded, where until now they were not."
         ),
@@ -231,16 +217,31 @@ def _prefixed_save(
     )
 
 
-def _has_other_readers(evidence: Evidence, loads: Sequence[tuple[Loaded, list[_Source]]]) -> bool:
+def _move_inward(evidence: Evidence, save: ast.AST, loads: Sequence[_Match]) -> list[FileEdit]:
+    """Unwrap a save with all that loads tie to it, so that none is left disagreeing."""
+    moved, tied = {save}, list[_Match]()
+    while fresh := [m for m in loads if m not in tied and any(one.weights.site.node in moved for one in m.sources)]:
+        tied += fresh
+        moved.update(one.weights.site.node for match in fresh for one in match.sources)
+    places = [(load.place.site, load.expression, load.model) for load, _ in tied]
+    taken = [source.weights for _, sources in tied for source in sources]
+    places += [(one.site, vars(one.site.node).get("value"), one.model) for one in taken]
+    return [
+        edit
+        for site, expression, model in places
+        if weights.parallel_layers(model)
+        for edit in unwrapping.choose(evidence, site, [model]).around(site.module, expression)
+    ]
+
+
+def _has_other_readers(evidence: Evidence, loads: Sequence[_Match]) -> bool:
     """Loads into a wrapper that we could not tie to a save, and loaders that cut a prefix off blindly."""
     matched = {load.place.node for load, _ in loads}
     unmatched = (load for load in evidence.facts(Loaded) if load.place.node not in matched)
     return any(weights.parallel_layers(load.model) for load in unmatched) or bool(evidence.codebase.containing("[7:]"))
 
 
-def _wrapped_load(
-    evidence: Evidence, load: Loaded, worlds: Cond, source: _Source, loads: Sequence[tuple[Loaded, list[_Source]]]
-) -> Finding:
+def _wrapped_load(evidence: Evidence, load: Loaded, worlds: Cond, source: _Source, loads: Sequence[_Match]) -> Finding:
     visits = [other for other in evidence.facts(Loaded) if other.place.node is load.place.node]
     gets_prefixed = any(
         weights.parallel_layers(one.weights.model) for other, sources in loads if other in visits for one in sources

@@ -77,7 +77,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _is_candidate(use: Use) -> bool:
-    if use.access in (Access.PROBE, Access.CLASS_TEST) or use.name == "set_epoch":
+    if use.access in (Access.PROBE, Access.CLASS_TEST) or use.name == "set_epoch" or hasattr(None, use.name):
         return False
     return any(map(is_missing, possible(use.subject)))
 

@@ -62,7 +62,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
                 MANUAL,
                 use.place.site,
                 worlds,
-                message=f"{quote(use.expression)} is a {layer.wrapper.name} here, so it is the wrapper that is asked {asked}",
+                message=f"{quote(use.expression)} is a {layer.wrapper.name} here: the wrapper is asked {asked}",
                 symptom="no error: the answer differs from that on one GPU",
                 trace=[telling.wrap_step(layer), *telling.trail_steps(alt.trail)],
                 remedy=_remedy(evidence, visits),
@@ -73,7 +73,11 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
     if not evidence.witness_wrapper(use.place, weights.wrapped_alts(use.subject)):
         return NEVER  # asked first, as it is cheaper than searching the project
     misled = _misled(evidence, use)
-    return evidence.witness_wrapper(use.place, misled) if misled and not (_falls_back(use) or _only_rules_out(use)) else NEVER
+    return (
+        evidence.witness_wrapper(use.place, misled)
+        if misled and not (_falls_back(use) or _only_rules_out(use))
+        else NEVER
+    )
 
 
 def _misled(evidence: Evidence, use: Use) -> list[tuple[Alt, Wrapped]]:
@@ -147,32 +151,26 @@ def _only_rules_out(use: Use) -> bool:
 
 
 def _falls_back(use: Use) -> bool:
-    """Whether the same function asks the inner model too."""
-    module, subject = use.place.module, ast.unparse(use.expression)
-    asked = vars(use.place.node)["args"][1:2]
-    question = ast.unparse(asked[0]) if asked else None
-    statement = module.statement_of(use.place.node)
-    is_positive = (
-        isinstance(statement, ast.If)
-        and "not " not in ast.unparse(statement.test)
-        and " or " not in ast.unparse(statement.test)
-    )
-    skipped = {node for line in vars(statement)["body"] for node in ast.walk(line)} if is_positive else set()
-    for node in ast.walk(module.scope_of(use.place.node)):
-        if node in skipped:
-            continue
-        if isinstance(node, ast.Call) and len(node.args) > 1 and ast.unparse(node.args[1]) == question:
-            other = ast.unparse(node.args[0])
-            if other != subject and (subject in other or "module" in other):
-                return True
-        elif isinstance(node, ast.Attribute) and last_name(node.value) == "module" and node.attr == use.name:
-            return True
-        elif isinstance(node, ast.Attribute) and node.attr == "module" and holds(statement, node):
-            if ast.unparse(node.value) == subject and not any(
-                holds(line, node) for line in vars(statement).get("body", ())
-            ):
-                return True
-    return False
+    """Whether the same function asks the inner model too, other than under this very probe."""
+    module, statement = use.place.module, use.place.module.statement_of(use.place.node)
+    test = ast.unparse(statement.test) if isinstance(statement, ast.If) else "not "
+    guarded = [] if "not " in test or " or " in test else vars(statement)["body"]
+    skipped = {node for line in guarded for node in ast.walk(line)}
+    nodes = (node for node in ast.walk(module.scope_of(use.place.node)) if node not in skipped)
+    return any(_asks_inside(use, statement, node) for node in nodes)
+
+
+def _asks_inside(probe: Use, statement: ast.stmt, node: ast.AST) -> bool:
+    subject = ast.unparse(probe.expression)
+    if isinstance(node, ast.For):  # a loop over the wrapper and what is in it
+        return ast.unparse(node.target) == subject and "module" in ast.unparse(node.iter)
+    if isinstance(node, ast.Call) and len(node.args) > 1:
+        questions, asked = vars(probe.place.node)["args"][1:2], ast.unparse(node.args[0])
+        is_same_question = any(ast.unparse(question) == ast.unparse(node.args[1]) for question in questions)
+        return is_same_question and asked != subject and (subject in asked or "module" in asked)
+    if isinstance(node, ast.Attribute) and node.attr == "module":
+        return holds(statement, node) and ast.unparse(node.value) == subject
+    return isinstance(node, ast.Attribute) and node.attr == probe.name and last_name(node.value) == "module"
 
 
 def _remedy(evidence: Evidence, visits: Sequence[Use]) -> Remedy:

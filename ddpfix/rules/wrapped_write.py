@@ -101,19 +101,14 @@ def _readers(write: Use) -> list[Step]:
             method, attribute = reader
             found.append(telling.step(Site(method.module, attribute), f"{method.name}() reads the model's own value"))
     facts = write.place.episode.facts
-    for use in facts[facts.index(write) :]:
+    written_at = facts.index(write)
+    for use in facts[written_at:]:
         if isinstance(use, InnerUse) and use.name == write.name and use.access is not Access.WRITE:
-            if use.model in inner or any(
-                use.model.copy_of is model and use.model.born != NEVER and _is_copied_later(use, write)
-                for model in inner
-            ):
+            # A copy from before the write would miss it on one GPU too.
+            is_later_copy = use.model.copy_of in inner and use.model.copied_at > written_at
+            if use.model in inner or is_later_copy:
                 found.append(telling.step(use.place.site, "read from the inner model, or a copy of it"))
     return found
-
-
-def _is_copied_later(use: InnerUse, write: Use) -> bool:
-    """A copy from before the write would miss it on one GPU too."""
-    return use.model.copied_at > write.place.episode.facts.index(write)
 
 
 def _is_also_set_inside(write: Use) -> bool:

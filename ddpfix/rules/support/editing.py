@@ -62,9 +62,9 @@ def imported(module: Module, source: str, name: str) -> tuple[str, list[FileEdit
         for alias in line.names if isinstance(line, ast.Import | ast.ImportFrom) else ():
             dotted = f"{line.module}.{alias.name}" if isinstance(line, ast.ImportFrom) else alias.name
             spelling = alias.asname or alias.name
-            if f"{source}.{name}.".startswith(f"{dotted}.") and dotted.count(".") >= source.count("."):
-                if not _is_rebound(module, spelling):
-                    return spelling + f"{source}.{name}".removeprefix(dotted), []
+            leads_there = f"{source}.{name}.".startswith(f"{dotted}.") and dotted.count(".") >= source.count(".")
+            if leads_there and not _is_rebound(module, spelling):
+                return spelling + f"{source}.{name}".removeprefix(dotted), []
     free = free_name(module, name, f"{source.rpartition('.')[2]}_{name}")
     return free, edits_in(module, AddImport(f"from {source} import {name}" + (f" as {free}" if free != name else "")))
 

@@ -49,7 +49,9 @@ def _recovers(handler: ast.ExceptHandler) -> bool:
 
 
 def _does_work(statement: ast.Expr) -> bool:
-    return any(isinstance(part, ast.Call) and not _ONLY_TELLS.fullmatch(last_name(part)) for part in ast.walk(statement))
+    return any(
+        isinstance(part, ast.Call) and not _ONLY_TELLS.fullmatch(last_name(part)) for part in ast.walk(statement)
+    )
 
 
 def may_be_guarded_by_caller(evidence: Evidence, place: Place) -> bool:

@@ -114,7 +114,9 @@ def _declaring_function(site: Site) -> ast.stmt | None:
 def _outermost_test(module: Module, target: ast.expr) -> ast.stmt | None:
     found = None
     for above in takewhile(lambda node: not isinstance(node, SCOPES), module.ancestors(target)):
-        if isinstance(above, ast.If | ast.For | ast.While | ast.Try) and not _holds_every_mention(module, above, target):
+        if isinstance(above, ast.If | ast.For | ast.While | ast.Try) and not _holds_every_mention(
+            module, above, target
+        ):
             found = above
     return found
 

@@ -66,7 +66,8 @@ def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
         differs = any(_differs_between_ranks(evidence, visit.place) for visit in uses)
         if differs and any(models.meets_other_ranks(cls, use.name) for cls in classes):
             return "It makes a collective call, and only some ranks get here. Call it on every rank."
-        if any(models.writes_in_place(cls, use.name) and (differs or models.draws(cls, use.name)) for cls in classes):
+        writes = [line for cls in classes for line in models.weight_writes(cls, use.name)]
+        if writes and (differs or any(models.RANDOM.search(line) or ".apply(" in line for line in writes)):
             return _ONE_RANK
         if all(_builds_no_graph(cls, use.name) for cls in classes):
             return None
