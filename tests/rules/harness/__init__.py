@@ -1,0 +1,1 @@
+"""Holds ddpfix to small programs that really run."""
