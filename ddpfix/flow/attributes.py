@@ -60,7 +60,7 @@ def get(run: Run, subject: Value, name: str, node: ast.expr) -> Value:
             return TypeOf(subject)
         if isinstance(subject, Wrapped):
             return _of_wrapper(run, subject, name, node)
-        return _of_class(subject, name) if isinstance(subject, Class) else _of_object(run, subject, name, node)
+        return _of_class(run, subject, name) if isinstance(subject, Class) else _of_object(run, subject, name, node)
     if isinstance(subject, Choice):
         return run.each(subject, lambda option: get(run, option, name, node))
     if isinstance(subject, External):
@@ -90,7 +90,7 @@ def _of_wrapper(run: Run, wrapped: Wrapped, name: str, node: ast.expr) -> Value:
     return answer
 
 
-def _of_class(cls: Class, name: str) -> Value:
+def _of_class(run: Run, cls: Class, name: str) -> Value:
     if name == "__name__":
         return Const(cls.label)
     member = cls.member(name)
@@ -98,6 +98,8 @@ def _of_class(cls: Class, name: str) -> Value:
         return Partial(member, (cls,), {})
     if member is None:
         member = cls.fields[name] = Object(name)
+    elif type(member) is Const and naming.is_settings_class(cls.label):
+        member = cls.fields[name] = outside.setting(run, name, member)
     return member
 
 
@@ -136,8 +138,8 @@ def _of_object(run: Run, subject: Object, name: str, node: ast.expr) -> Value:
     found = subject.fields.get(name)
     if found is None and subject.cls and (member := subject.cls.member(name)):
         found = _bind(run, member, subject, node)
-        if not isinstance(member, Function) and naming.sense_of(name) and subject.cls.is_record:
-            found = outside.by_name(run, name, member) or member
+        if type(member) is Const and (subject.cls.is_record or naming.is_settings_class(subject.cls.label)):
+            found = subject.fields[name] = outside.setting(run, name, member)
     if found is None:
         if subject.kind is Kind.SERVICE and library.knows(f"{subject.maker}.{name}"):
             return library.named(run, f"{subject.maker}.{name}")
@@ -192,8 +194,24 @@ def write(run: Run, node: ast.expr, expression: ast.expr, subject: Value, name: 
         gradients.sink(run, node, Effect.OVERWRITE, subject.marks)
     elif name != "grad" and not (isinstance(value, Const) and not is_none(value)):
         gradients.sink(run, node, Effect.CHANGE, subject.marks)
+    if type(value) is Const and _sets_defaults(run):
+        value = outside.setting(run, name, value)
     value = scopes.christen(run, name, run.passing(value, node, f"stored in .{name}"))
     run.each(subject, lambda option: _put(run, option, name, value, node))
+
+
+def _sets_defaults(run: Run) -> bool:
+    """Whether this is the top level of an imported module, as with yacs, or a class of settings being built."""
+    frame = run.frame
+    if frame.nesting:
+        return False
+    if frame.function is None:
+        return frame.import_episode is not None
+    return (
+        frame.function.owner is not None
+        and naming.is_settings_class(frame.function.owner.label)
+        and frame.function.name.startswith(("__init__", "load", "init", "_init"))
+    )
 
 
 def _put(run: Run, subject: Value, name: str, value: Value, node: ast.expr) -> Value:

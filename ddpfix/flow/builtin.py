@@ -43,7 +43,7 @@ from ddpfix.flow.values import (
 )
 
 _Builtin = Callable[[Run, Arguments], Value | None]
-_NEED_NO_ARGUMENT = ("dict", "exit", "list", "super")
+_NEED_NO_ARGUMENT = ("dict", "exit", "list", "locals", "super")
 
 
 def call(run: Run, name: str, arguments: Arguments) -> Value:
@@ -186,7 +186,11 @@ def _dict(run: Run, arguments: Arguments) -> Value:
         first = run.narrow(arguments.positional[0])
         if isinstance(first, Object) and first.kind in (Kind.WEIGHTS, Kind.CHECKPOINT):
             return first
-        containers.merge(run, made, first, arguments.node)
+        pairs = containers.items_of(run, first).exact if isinstance(first, Seq) else None
+        for key, value in (containers.unpack(run, pair, 2) for pair in pairs or ()):
+            containers.store(run, made, key, value, arguments.node)
+        if pairs is None:
+            containers.merge(run, made, first, arguments.node)
     containers.merge(run, made, containers.dictionary(run, arguments.keywords.items()), arguments.node)
     made.closed &= not arguments.is_open
     return made
@@ -278,6 +282,10 @@ def _vars(run: Run, arguments: Arguments) -> Value | None:
     return first if type(first) is Object and first.cls is None else None
 
 
+def _locals(run: Run, arguments: Arguments) -> Value | None:
+    return containers.dictionary(run, run.frame.fields.items()) if run.frame.function else None
+
+
 def _super(run: Run, arguments: Arguments) -> Value | None:
     frame: Frame | None = run.frame
     while frame and not (frame.function and frame.function.owner):
@@ -308,6 +316,7 @@ _BUILTINS: dict[str, _Builtin] = {
     "iter": _iter,
     "len": _length,
     "list": _collect,
+    "locals": _locals,
     "map": _map,
     "max": _extreme(is_largest=True),
     "min": _extreme(is_largest=False),

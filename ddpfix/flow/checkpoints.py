@@ -70,6 +70,9 @@ def with_same_keys(run: Run, node: ast.DictComp) -> Value | None:
     if len(node.generators) > 1 or ast.unparse(node.key) != ast.unparse(clause.target.elts[0]):
         return None
     source = vars(call.func).get("value")
-    is_harmless = isinstance(source, ast.Name | ast.Subscript | ast.Attribute) or last_name(source) == "state_dict"
+    is_harmless = isinstance(source, ast.Name | ast.Subscript | ast.Attribute) or last_name(source) in (
+        "state_dict",
+        "load",
+    )
     found = expressions.evaluate(run, source) if source and is_harmless else None
     return found if found and all(isinstance(option, Weights | Checkpoint) for option in possible(found)) else None

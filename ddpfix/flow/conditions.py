@@ -50,6 +50,8 @@ class Atom:
     label: str = ""
     subject: object = None
     """Atoms with one subject ask different things about the same value."""
+    is_absence: bool = False
+    """It asks whether its subject is None."""
 
 
 class Logic:
@@ -78,9 +80,12 @@ class Logic:
     def renew_budget(self) -> None:
         self._limit = len(self._nodes) + _NODE_BUDGET
 
-    def atom(self, sort: Sort, label: str = "", subject: object = None) -> Cond:
-        self.atoms.append(Atom(sort, label, subject))
-        return self._node(len(self.atoms) - 1, NEVER, ALWAYS)
+    def atom(self, sort: Sort, label: str = "", subject: object = None, is_absence: bool = False) -> Cond:
+        self.atoms.append(Atom(sort, label, subject, is_absence))
+        return self.test(len(self.atoms) - 1)
+
+    def test(self, atom: int) -> Cond:
+        return self._node(atom, NEVER, ALWAYS)
 
     def _node(self, atom: int, low: Cond, high: Cond) -> Cond:
         if low == high:

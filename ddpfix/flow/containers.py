@@ -92,6 +92,9 @@ def merge(run: Run, target: Dict, source: Value, node: ast.AST) -> None:
     if not (isinstance(source, Dict) and source.closed):
         target.closed, target.filled = False, run.logic.either(target.filled, run.path)
         target.marks |= source.marks
+        for key, default in list(target.fields.items()):
+            if isinstance(default, Const) and not (isinstance(source, Dict) and key in source.fields):
+                run.replace(target, key, outside.setting(run, str(key), default))
 
 
 def release(run: Run, value: Value) -> None:

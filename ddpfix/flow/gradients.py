@@ -63,7 +63,8 @@ def note_call(run: Run, name: str, receiver: Value | None, arguments: Arguments)
     """Judge by its name what a call that is not followed does to the marked values in it."""
     marks = arguments.marks | receiver.marks if receiver else arguments.marks
     if name == "step":
-        sink(run, arguments.node, Effect.STEP, marks)
+        if not re.search(r"(sched|lr_)\w*\.step", run.frame.module.lines_of(arguments.node)):
+            sink(run, arguments.node, Effect.STEP, marks)
     elif _TRAINS.search(name):
         sink(run, arguments.node, Effect.BACKWARD, marks)
     elif not marks:

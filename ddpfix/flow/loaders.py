@@ -122,6 +122,7 @@ def _follow(run: Run, value: Value, route: tuple[str, ...], path: Cond) -> list[
     """What a chain of attributes may give; None if it may raise."""
     held = spellings.options(run, value, path)
     for name in route:
+        held = [one for one in held if not isinstance(one, Unbound)]  # a loader that is looped over is bound
         if not all(isinstance(one, Object) and name in one.fields for one in held):
             return None
         held = [inner for one in held for inner in spellings.options(run, vars(one)["fields"][name], path)]

@@ -10,6 +10,7 @@ from ddpfix.flow import (
     candidates,
     checkpoints,
     containers,
+    expressions,
     gradients,
     library,
     loaders,
@@ -31,6 +32,7 @@ from ddpfix.flow.values import (
     Checkpoint,
     Const,
     Container,
+    Dict,
     External,
     Kind,
     Object,
@@ -40,6 +42,7 @@ from ddpfix.flow.values import (
     Wrapped,
     cores,
     data,
+    layers,
     text_of,
 )
 from ddpfix.libraries.schema import Role
@@ -54,6 +57,8 @@ def call(run: Run, method: ast.Attribute, receiver: Value, arguments: Arguments)
     name = method.attr
     if type(receiver) is External:
         return library.call(run, f"{receiver.dotted}.{name}", arguments)
+    if name == "update" and isinstance(method.value, ast.Attribute) and method.value.attr == "__dict__":
+        _update_fields(run, method.value, arguments)
     if name == "set_epoch":
         run.record(EpochSet(run.place(method), receiver))
         run.record(Use(run.place(method), Access.METHOD, name, receiver, method.value))
@@ -63,6 +68,16 @@ def call(run: Run, method: ast.Attribute, receiver: Value, arguments: Arguments)
     if name in _MODULE_METHODS and _is_module_call(receiver, name):
         return _call_module_method(run, method, receiver, arguments)
     return run.each(receiver, lambda option: _call_on(run, option, method, arguments))
+
+
+def _update_fields(run: Run, namespace: ast.Attribute, arguments: Arguments) -> None:
+    """`self.__dict__.update(...)`."""
+    holder, given = expressions.evaluate(run, namespace.value), arguments.get(0)
+    for wrapper in layers(holder):
+        wrapper.takes_any_name = True
+    for name, value in [*(given.fields.items() if isinstance(given, Dict) else ()), *arguments.keywords.items()]:
+        if value is not holder and type(holder) is Object:
+            attributes.write(run, namespace, namespace.value, holder, str(name), value)
 
 
 _MODULE_METHODS = RETURNS_SELF | {"forward", "state_dict", "load_state_dict", "parameters", "named_parameters"}

@@ -24,7 +24,8 @@ COLLECTIVE = re.compile(r"\b(all_reduce|all_gather\w*|barrier|broadcast(_object_
 RANDOM = re.compile(r"\brand|normal_|uniform_|orthogonal_|\binit\.|reset_parameters")
 _MEASURES = re.compile(r"\.(new(_\w+)?\(|device|dtype)")
 _WRITES_WEIGHTS = re.compile(
-    r"load_state_dict|reset_parameters|\binit\.|\.apply\(|\.data\b.* [-+*]?= |(\bself|weight|bias|data|param\w*|\bp)\b[\w.\[\]]*[a-z]_\("
+    r"load_state_dict|reset_parameters|\binit\.|\.apply\(|\.data\b.* [-+*]?= "
+    r"|\b(self|weight|bias|data|param\w*|p)\b[\w.\[\]]*[a-z]_\("
 )
 _ADDERS = words("__init__ add_module append")
 _COULD_BE_A_LAYER = re.compile(r"model|net|coder|backbone|head|layer|block|module|norm|transformer")
@@ -276,10 +277,18 @@ def _makes_no_buffers(run: Run, owner: Class, value: ast.expr, seen: frozenset[C
     if isinstance(value, ast.Call) and any(isinstance(argument, ast.Starred) for argument in value.args):
         return False
     for call in (node for node in ast.walk(value) if isinstance(node, ast.Call)):
-        maker = scopes.find(run, owner.scope, call.func.id) if isinstance(call.func, ast.Name) else None
-        if isinstance(maker, Class):
-            if maker.is_module and not _has_no_buffers(run, maker, seen):
+        makers = _classes_named(run, owner, call.func.id) if isinstance(call.func, ast.Name) else []
+        if makers:
+            if any(maker.is_module and not _has_no_buffers(run, maker, seen) for maker in makers):
                 return False
         elif last_name(call) not in BUFFERLESS_LAYERS | _PLAIN_MAKERS | _ADDERS | {"dict", "hasattr", "super"}:
             return False
     return True
+
+
+def _classes_named(run: Run, owner: Class, name: str) -> list[Class]:
+    """The class that a name stands for; or the two, after `block = Wide if wide else Narrow`."""
+    chosen = re.search(rf"\b{name} = (\w+) if .* else (\w+)\n", owner.module.lines_of(owner.node))
+    found = [scopes.find(run, owner.scope, one) for one in (chosen.groups() if chosen else [name])]
+    classes = [one for one in found if isinstance(one, Class)]
+    return classes if len(classes) == len(found) else []

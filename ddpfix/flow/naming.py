@@ -58,3 +58,10 @@ def is_ema(name: str) -> bool:
 @cache
 def is_telling(name: str) -> bool:
     return sense_of(name) is not None or is_launch_like(name) or is_ema(name)
+
+
+@cache
+def is_settings_class(name: str) -> bool:
+    return bool(
+        re.search(r"(config(uration)?s?|cfg|conf|options|opts?|args|arguments|h?params|settings)$", name.lower())
+    )

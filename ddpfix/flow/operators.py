@@ -53,7 +53,7 @@ def ask(run: Run, subject: Object, question: Hashable, about: str = "") -> Cond:
             sort = Sort.LAUNCH
         else:
             sort = Sort.OPTION if subject.is_option else Sort.DATA
-        answer = subject.answers[question] = run.logic.atom(sort, f"{subject.label} {about}", subject)
+        answer = subject.answers[question] = run.logic.atom(sort, f"{subject.label} {about}", subject, question is None)
     return answer
 
 

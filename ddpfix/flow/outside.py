@@ -72,6 +72,11 @@ def unknown(run: Run, name: str) -> Value:
     return found
 
 
+def setting(run: Run, name: str, default: Value) -> Value:
+    """A constant in a table of settings is only a default: files and flags override it in ways that we do not see."""
+    return by_name(run, name, default) or unknown(run, name) if isinstance(default, Const) else default
+
+
 def field_of(run: Run, holder: Object, key: Hashable) -> Value:
     """Read an attribute or item that was never seen to be written, and remember it."""
     found = holder.fields.get(key)

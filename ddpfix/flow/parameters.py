@@ -22,7 +22,9 @@ def bind(run: Run, frame: Frame, function: Function, arguments: Arguments) -> No
             arguments.positional[index] if index < min(count, len(arguments.positional)) else keywords.pop(name, None)
         )
         if value is None and default is not None and not arguments.is_open:
-            value = scopes.evaluate_in(run, function.scope, default)
+            value = scopes.resolve(
+                run, function.defaults.get(default) or scopes.evaluate_in(run, function.scope, default)
+            )
         elif value is None:
             value = outside.unknown(run, name)
             if isinstance(value, Object):

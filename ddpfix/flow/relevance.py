@@ -37,14 +37,12 @@ _BYTE_MARKERS = [re.compile(marker.encode()) for marker in _MARKERS]
 _TEXT_MARKERS = [re.compile(marker) for marker in (*_MARKERS, "device_count", r"world_size\(?\)? *[=<>]")]
 # A function with one of these words is interpreted when it is called, but does not make its callers relevant.
 _LOCAL_WORDS = words("""
-    ArgumentParser backward DataLoader dataloader_params distributed elastic_launch global load_state_dict main_proc rank set_epoch
-    world_size
+    ArgumentParser backward DataLoader dataloader_params distributed elastic_launch global load_state_dict main_proc
+    rank set_epoch world_size
 """)
 _MAKES = re.compile(r"(DataParallel|DDP\w*|ccelerator\.prepare\w*|auto_model|\.prepare_model|DistributedSampler)\(")
 _MAKES_OR_STARTS = re.compile(rf"{_MAKES.pattern}|init_process_group\(")
-_KEEPS_ONE_RANKS_OBJECT = re.compile(
-    r"(rank|main|master|worker)\b.*(:\n\s+self\.\w+ = |else None)|(rank|main|master)_\w+:\n\s+self\.\w+ = "
-)
+_KEEPS_ONE_RANKS_OBJECT = re.compile(r"(rank|main|master|worker).*(:\n\s+self\.\w+ = |else None)")
 _COMMON_METHODS = frozenset({"__init__", "forward", "get", "update", "load", "save", "log", "add", "reset", "step"})
 _MOST_NAMESAKES = 3
 _SMALL_FUNCTION = 5

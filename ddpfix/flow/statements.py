@@ -52,9 +52,21 @@ def _if(run: Run, node: ast.If) -> None:
         return run_block(run, node.body if yes == entry else node.orelse)
     if logic.worlds[entry] & DDP == DDP and {MAIN_RANK, OTHER_RANK} & {logic.worlds[yes] & DDP, logic.worlds[no] & DDP}:
         run.parting = run.site(node.test)
-    ends = run_branch(run, yes, node.body), run_branch(run, no, node.orelse)
+    if end := run_branch(run, yes, node.body):
+        _assume_filled(run, node)
+    ends = end, run_branch(run, no, node.orelse)
     run.path = entry if exits == run.frame.exits else logic.either(*ends)
     return None
+
+
+def _assume_filled(run: Run, node: ast.If) -> None:
+    """After `if self.log is None: self.open_log()`, the field is set, also if we did not follow the call."""
+    test = node.test
+    if not (isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Is) and isinstance(test.left, ast.Attribute)):
+        return
+    calls_something = any(isinstance(line, ast.Expr) and isinstance(line.value, ast.Call) for line in node.body)
+    if calls_something and run.can(expressions.test(run, test)) and isinstance(test.left.value, ast.Name):
+        assignments.assign(run, test.left, data(test.left.attr))
 
 
 def _starts_a_group(run: Run, block: list[ast.stmt]) -> bool:

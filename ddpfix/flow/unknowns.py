@@ -42,6 +42,8 @@ def call(run: Run, name: str, arguments: Arguments, receiver: Value | None = Non
         return meant
     if _WRAPPER_TEST.fullmatch(name) and len(arguments.positional) == 1:
         return run.flag(wrapping.is_parallel(run, arguments.positional[0]))
+    if name.startswith("add_") and isinstance(parser := arguments.get(0), Object) and parser.kind is Kind.PARSER:
+        return parser
     _hand_over(run, name, arguments)
     gradients.note_call(run, name or vars(receiver).get("label", ""), receiver, arguments)
     result = Object(_label(name, arguments))

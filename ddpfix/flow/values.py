@@ -200,6 +200,12 @@ class Function(Value):
     def __init__(self, node: Callable, scope: Frame) -> None:
         self.node = node
         self.scope = scope
+        self.defaults: dict[ast.expr, Value] = {}
+        """The defaults that were variables of an enclosing function, as they stood when it was defined."""
+        if scope.function:
+            for default in (*node.args.defaults, *node.args.kw_defaults):
+                if isinstance(default, ast.Name) and default.id in scope.fields:
+                    self.defaults[default] = scope.fields[default.id]
 
     @property
     def module(self) -> Module:

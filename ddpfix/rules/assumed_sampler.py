@@ -10,8 +10,8 @@ from ddpfix.findings import Finding, Manual
 from ddpfix.flow import loaders
 from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, SINGLE, Cond
 from ddpfix.flow.facts import Access, Use
-from ddpfix.flow.modules import span_of
-from ddpfix.flow.values import Alt, Kind, Object, alts_of, is_none, possible
+from ddpfix.flow.modules import last_name, span_of
+from ddpfix.flow.values import Alt, Kind, Object, Unbound, alts_of, is_missing, possible
 from ddpfix.rules.support import editing, effects, excuses, guarding, telling
 from ddpfix.rules.support.editing import Remedy
 from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
@@ -59,7 +59,7 @@ for epoch in range(2):
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    calls = (use for use in evidence.facts(Use) if use.name == "set_epoch" and use.access is Access.METHOD)
+    calls = (use for use in evidence.facts(Use) if _asks_for_set_epoch(use))
     for visits in by_node(calls):
         if fault := first_fault(visits, lambda use: _fails(evidence, use)):
             use, worlds = fault
@@ -71,16 +71,25 @@ def check(evidence: Evidence) -> Iterator[Finding]:
                 use.place.site,
                 worlds,
                 message=f"{telling.quote(use.expression)} is not always distributed, and then has no `set_epoch`",
-                symptom=f"AttributeError: '{kind}' object has no attribute 'set_epoch'",
+                symptom=f"NameError: {telling.quote(use.expression)} is not bound"
+                if isinstance(alt.value, Unbound)
+                else f"AttributeError: '{kind}' object has no attribute 'set_epoch'",
                 trace=[*origin, *telling.trail_steps(alt.trail)],
                 remedy=_remedy(evidence, visits, worlds),
             )
 
 
+def _asks_for_set_epoch(use: Use) -> bool:
+    if use.access is not Access.NAME:
+        return use.name == "set_epoch" and use.access is Access.METHOD
+    is_sampler = any(loaders.is_kind(option, Kind.DISTRIBUTED_SAMPLER) for option in possible(use.subject))
+    return is_sampler and last_name(use.place.module.parent(use.expression)) == "set_epoch"
+
+
 def _plain(use: Use) -> list[Alt]:
     """The alternatives that lack `set_epoch`. None counts only beside a distributed sampler."""
     is_optional = any(loaders.is_kind(option, Kind.DISTRIBUTED_SAMPLER) for option in possible(use.subject))
-    return [alt for alt in alts_of(use.subject) if _is_plain(alt.value) or (is_optional and is_none(alt.value))]
+    return [alt for alt in alts_of(use.subject) if _is_plain(alt.value) or (is_optional and is_missing(alt.value))]
 
 
 def _is_plain(value: object) -> bool:
@@ -107,7 +116,10 @@ def _remedy(evidence: Evidence, visits: Sequence[Use], worlds: Cond) -> Remedy:
     own = guarding.own_calls(module, use.expression, statement)
     if own is None or effects.impure_part(evidence, use.place.frame, statement, own):
         return None, "Call it only where the sampler has `set_epoch`."
-    is_optional = all(is_none(alt.value) for visit in visits for alt in _plain(visit))
+    is_optional = all(is_missing(alt.value) for visit in visits for alt in _plain(visit))
     test = f"{sampler} is not None" if is_optional else f'hasattr({sampler}, "set_epoch")'
     edits = editing.edits_in(module, Guard(span_of(statement), test))
-    return editing.fix_of("safe", edits), "Skip the call for a plain sampler, which reshuffles by itself."
+    bindings = guarding.bindings_to_none(evidence, visits)
+    if bindings is None:
+        return None, "Call it only under the test that makes the sampler."
+    return editing.fix_of("safe", edits + bindings), "Skip the call for a plain sampler, which reshuffles by itself."

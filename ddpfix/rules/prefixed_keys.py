@@ -225,7 +225,9 @@ def _move_inward(evidence: Evidence, save: ast.AST, loads: Sequence[_Match]) -> 
         moved.update(one.weights.site.node for match in fresh for one in match.sources)
     places = [(load.place.site, load.expression, load.model) for load, _ in tied]
     taken = [source.weights for _, sources in tied for source in sources]
-    places += [(one.site, vars(one.site.node).get("value"), one.model) for one in taken]
+    places += [
+        (one.site, vars(one.site.node)["value"], one.model) for one in taken if weights.parallel_layers(one.model)
+    ]
     return [
         edit
         for site, expression, model in places

@@ -100,7 +100,8 @@ def _left_to_rank_zero(evidence: Evidence, use: Use) -> Cond:
     logic, missing = evidence.logic, evidence.any_of(alt.when for alt in _missing(use))
     ours, theirs = (logic.in_world(_present(evidence, use), world) for world in (MAIN_RANK, OTHER_RANK))
     # Data need not be the same on each rank: the others may read the file that the first has just written.
-    theirs = logic.for_some(theirs, {index for index in logic.support(theirs) if logic.atoms[index].sort is Sort.DATA})
+    if any(logic.atoms[index].sort is Sort.DATA for index in logic.support(theirs)):
+        theirs = logic.for_some(theirs, logic.support(theirs) - logic.support(use.place.path))
     return logic.without(logic.both(ours, logic.in_world(missing, OTHER_RANK)), theirs)
 
 

@@ -59,10 +59,10 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         stack = list(spawn.place.stack())
         frame, node = stack[-1]
         module = frame.module
-        if not spawn.place.episode.is_script or module in seen or module.path.stem == "__main__":
+        if not spawn.place.episode.is_script or frame.is_guessed or module in seen or module.path.stem == "__main__":
             continue
         guards = [above for at, inner in stack for above in at.module.ancestors(inner) if isinstance(above, ast.If)]
-        if any(is_main_guard(guard) or _TELLS_CHILDREN_APART.search(ast.unparse(guard.test)) for guard in guards):
+        if any(_tells_children_apart(module, guard) for guard in guards):
             continue
         if module.path.suffix == ".py" and (
             worlds := evidence.witness(spawn.place, ALWAYS, origins=[spawn.place.path])
@@ -79,6 +79,12 @@ def check(evidence: Evidence) -> Iterator[Finding]:
                 trace=[*telling.call_steps(spawn.place), *inner],
                 remedy=_remedy(module, node),
             )
+
+
+def _tells_children_apart(module: Module, guard: ast.If) -> bool:
+    flags = re.findall(r"^(\w+) = .*__name__ [=!]=", module.text, re.MULTILINE)
+    names = editing.names_in(guard.test)
+    return not names.isdisjoint({"__name__", *flags}) or bool(_TELLS_CHILDREN_APART.search(ast.unparse(guard.test)))
 
 
 def _remedy(module: Module, node: ast.AST) -> Remedy:

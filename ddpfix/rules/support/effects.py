@@ -14,12 +14,12 @@ from ddpfix.libraries.schema import Role, words
 from ddpfix.rules.support.evidence import Evidence
 
 _PURE_CALLS = words("""
-    abs all any argmax bool clamp clone copy cpu current_device deepcopy detach dict dumps enumerate exp float format get get_last_lr
-    get_lr get_rank get_world_size getattr hasattr int is_initialized isinstance item items join keys len list log
-    lower make_grid max max_memory_allocated mean memory_allocated min named_parameters norm now numel numpy ones
-    parameters Path perf_counter permute range replace repr reshape round size sorted split sqrt squeeze stack
-    state_dict std str strftime sum tensor time tolist transpose tuple type unsqueeze unwrap_model upper values vars
-    view zeros zip
+    abs all any argmax bool clamp clone copy cpu current_device deepcopy detach dict dumps enumerate exp float
+    format get get_last_lr get_lr get_rank get_world_size getattr hasattr int is_initialized isinstance item items
+    join keys len list log lower make_grid max max_memory_allocated mean memory_allocated min named_parameters norm
+    now numel numpy ones parameters Path perf_counter permute range replace repr reshape round size sorted split
+    sqrt squeeze stack state_dict std str strftime sum tensor time tolist transpose tuple type unsqueeze
+    unwrap_model upper values vars view zeros zip
 """)
 _DEEPEST_HELPER = 2
 

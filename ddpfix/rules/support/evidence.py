@@ -84,20 +84,23 @@ class Evidence:
     def witness_wrapper(self, place: Place, wrapped: Sequence[tuple[Alt, Wrapped]]) -> Cond:
         """The worlds in which a place certainly meets one of these wrappers."""
         cause = self.any_of(self.logic.both(alt.when, layer.born) for alt, layer in wrapped)
-        origins = [layer.born for _, layer in wrapped]
         if any(layer.prepared_by for _, layer in wrapped):
-            # What `prepare` gives under a test for FSDP or DeepSpeed may be no DDP.
-            origins = [self.logic.for_some(born, self._about_engines(born)) for born in origins]
-        worlds = self.witness(place, cause, origins=origins, firm=SINGLE)
+            cause = self.logic.both(cause, self._without_engines(cause))
+        worlds = self.witness(place, cause, origins=[layer.born for _, layer in wrapped], firm=SINGLE)
         if worlds & DP and all(layer.wrapper.kind == "dp" for _, layer in wrapped):
             # An option that asks for DataParallel asks for several GPUs, in one process.
             is_optional = all(self.logic.support(layer.born) for _, layer in wrapped)
             worlds &= DP if is_optional else ALWAYS if place.episode.starts else ONE_PROCESS
         return worlds
 
-    def _about_engines(self, condition: Cond) -> set[int]:
-        labels = {index: naming.pieces(self.logic.atoms[index].label) for index in self.logic.support(condition)}
-        return {index for index, words in labels.items() if words & {"fsdp", "deepspeed"}}
+    def _without_engines(self, condition: Cond) -> Cond:
+        """Where the options for FSDP and DeepSpeed in a condition are off. With them, `prepare` gives no DDP."""
+        logic, off = self.logic, ALWAYS
+        for index in sorted(logic.support(condition)):
+            atom = logic.atoms[index]
+            if naming.pieces(atom.label) & {"fsdp", "deepspeed"}:
+                off = logic.both(off, logic.test(index)) if atom.is_absence else logic.without(off, logic.test(index))
+        return off
 
     def certain(self, fault: Cond, viable: Cond, doubtful: set[int]) -> Cond:
         """The worlds in which a viable run has the fault, and so would any that differs only in doubtful atoms."""

@@ -35,15 +35,18 @@ def guard(evidence: Evidence, uses: Sequence[Use], is_by_rank: bool) -> Remedy:
     if obstacle := _obstacle(evidence, uses, statement, is_by_rank):
         return None, obstacle
     edits = editing.edits_in(module, Guard(span_of(statement), f"{ast.unparse(use.expression)} is not None"))
-    advice = f"Run the statement only where {name} is not None."
-    for site in {
-        option.site: None for visit in uses for option in possible(visit.subject) if isinstance(option, Unbound)
-    }:
-        binding = _bind_none(evidence, site)
-        if binding is None:
-            return None, f"Put this under the test that creates {name}. Binding it to None would change other code."
-        edits, advice = edits + binding, f"Bind {name} to None first, and run the statement only where it is not."
-    return editing.fix_of("safe", edits), advice
+    bindings = bindings_to_none(evidence, uses)
+    if bindings is None:
+        return None, f"Put this under the test that creates {name}. Binding it to None would change other code."
+    first = "Bind it to None first, and run" if bindings else "Run"
+    return editing.fix_of("safe", edits + bindings), f"{first} the statement only where {name} is not None."
+
+
+def bindings_to_none(evidence: Evidence, uses: Sequence[Use]) -> list[FileEdit] | None:
+    """The edits that bind what may be unbound here; None if one of them would not be safe."""
+    sites = {option.site: None for use in uses for option in possible(use.subject) if isinstance(option, Unbound)}
+    bindings = [_bind_none(evidence, site) for site in sites]
+    return None if None in bindings else [edit for binding in bindings for edit in binding or ()]
 
 
 def _obstacle(evidence: Evidence, uses: Sequence[Use], statement: ast.stmt, is_by_rank: bool) -> str | None:
