@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from ddpfix import rules as all_rules
 from ddpfix.findings import Finding
-from ddpfix.flow.roots import explore
+from ddpfix.flow import budgets
+from ddpfix.flow.conditions import OutOfBudget
+from ddpfix.flow.roots import Flow, explore
 from ddpfix.project import Project
 from ddpfix.project.nesting import recursion_limit
 from ddpfix.rules.support.evidence import Evidence
@@ -31,7 +33,19 @@ def analyse(project: Project, rules: Collection[str], progress: Callable[[int, i
     with recursion_limit(_STACK_DEPTH):
         flow = explore(project, progress)
         evidence = Evidence(flow)
-        chosen = [all_rules.load(name) for name in all_rules.NAMES if name in rules]
-        findings = [finding for rule in chosen for finding in rule.check(evidence)]
+        findings = [finding for name in all_rules.NAMES if name in rules for finding in _check(name, flow, evidence)]
     findings.sort(key=lambda finding: (finding.path, finding.span, finding.rule))
     return Analysis(findings, list(flow.run.limits), flow.failures)
+
+
+def _check(rule: str, flow: Flow, evidence: Evidence) -> Iterator[Finding]:
+    """One rule's findings. If it fails, the others still run."""
+    budgets.renew(flow.run)
+    try:
+        yield from all_rules.load(rule).check(evidence)
+    except OutOfBudget as error:
+        flow.run.limits[f"{rule} was cut short, as {error}"] = None
+    except Exception as error:
+        if evidence.latest is None:
+            raise
+        flow.note_failure(evidence.latest.module.path, error)

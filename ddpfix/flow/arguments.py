@@ -36,6 +36,11 @@ class Arguments:
         positional = [*first, *self.positional]
         return Arguments(self.node, positional, keywords | self.keywords, self.is_open, self.written, self.spilt)
 
+    @property
+    def first_expression(self) -> ast.expr | None:
+        node = self.node
+        return node.args[0] if isinstance(node, ast.Call) and node.args and self.written else None
+
     def expression_of(self, value: Value) -> ast.expr | None:
         return next((expression for expression, given in self.written if given is value), None)
 

@@ -6,6 +6,7 @@ import ast
 
 from ddpfix.flow import (
     calls,
+    class_tests,
     containers,
     gradients,
     library,
@@ -104,7 +105,7 @@ def _of_class(run: Run, cls: Class, name: str) -> Value:
 
 
 def _of_type(run: Run, instance: Object, name: str) -> Value:
-    names = wrapping.class_names(instance)
+    names = class_tests.class_names(instance)
     if names and name in ("__name__", "__qualname__") and names[0] != "<model>":
         return Const(names[0])
     if names and name in ("__name__", "__qualname__"):
@@ -268,7 +269,7 @@ def _object_has(run: Run, subject: Object, name: str) -> Cond:
         return operators.is_bound(run, subject.fields[name])
     is_a_wrappers = name in (*uses.WRAPPER_ONLY, "_orig_mod", "device_ids") and not (cls and cls.has(name))
     if is_a_wrappers and subject.kind is not Kind.LEFT_ALONE and name not in subject.hot:
-        return NEVER if name == "_orig_mod" and subject.is_model else wrapping.is_secretly_wrapped(run, subject)
+        return NEVER if name == "_orig_mod" and subject.is_model else class_tests.is_secretly_wrapped(run, subject)
     if name == "set_epoch" and subject.kind in (*loaders.SAMPLERS, Kind.LOADER):
         return ALWAYS if subject.kind is Kind.DISTRIBUTED_SAMPLER else NEVER
     if name in subject.hot or (name in MODULE_NAMES and subject.is_model):

@@ -6,9 +6,11 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ddpfix.flow.arguments import Arguments
-from ddpfix.flow.state import Frame, Run
+from ddpfix.flow.frames import Frame
+from ddpfix.flow.state import Run
 from ddpfix.flow.values import Function, Value, Weight, from_inner_model, layers
 
+_MOST_STEPS = 60_000
 _DEEPEST_CALL = 24
 _LARGEST_PATH = 150
 _NODES_PER_STEP = 40
@@ -27,6 +29,11 @@ class Reading(NamedTuple):
     facts: int
     starts: int
     heavy_stores: int
+
+
+def renew(run: Run) -> None:
+    run.first_effort, run.step_limit = effort(run), run.steps + _MOST_STEPS
+    run.logic.renew_budget()
 
 
 def shape_of(run: Run, function: Function, arguments: Arguments) -> Hashable:

@@ -6,22 +6,21 @@ import ast
 from collections.abc import Callable
 
 from ddpfix.flow import (
-    attributes,
     calls,
     containers,
     expressions,
-    gradients,
     operators,
     outside,
+    reflection,
     unknowns,
     uses,
-    wrapping,
 )
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import ALWAYS, NEVER
-from ddpfix.flow.facts import Access, Effect, Use
-from ddpfix.flow.state import Frame, Run
+from ddpfix.flow.facts import Access
+from ddpfix.flow.frames import Frame
+from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
     NONE,
     Alt,
@@ -31,14 +30,10 @@ from ddpfix.flow.values import (
     Object,
     Seq,
     Super,
-    TypeOf,
     Value,
     Weight,
-    Wrapped,
     alts_of,
     data,
-    layers,
-    possible,
     text_of,
 )
 
@@ -52,11 +47,6 @@ def call(run: Run, name: str, arguments: Arguments) -> Value:
     handler = _BUILTINS.get(name)
     found = handler(run, arguments) if handler and (arguments.positional or name in _NEED_NO_ARGUMENT) else None
     return found or unknowns.call(run, name, arguments)
-
-
-def _first_expression(arguments: Arguments) -> ast.expr | None:
-    node = arguments.node
-    return node.args[0] if isinstance(node, ast.Call) and node.args and arguments.written else None
 
 
 def _number(run: Run, arguments: Arguments) -> Value:
@@ -90,7 +80,7 @@ def _extreme(is_largest: bool) -> _Builtin:
 
 def _length(run: Run, arguments: Arguments) -> Value:
     first = arguments.positional[0]
-    if expression := _first_expression(arguments):
+    if expression := arguments.first_expression:
         uses.note(run, Access.LENGTH, "__len__", arguments.node, expression, first)
     if isinstance(first, Seq) and first.closed and first.label == "tuple":
         return Const(len(first.fields))
@@ -209,74 +199,6 @@ def _quantify(is_all: bool) -> _Builtin:
     return handle
 
 
-def _probe(run: Run, access: Access, name: str, arguments: Arguments) -> Use | None:
-    expression = _first_expression(arguments)
-    use = uses.note(run, access, name, arguments.node, expression, arguments.positional[0]) if expression else None
-    if use and any(layers(use.subject)):
-        use.other = arguments.get(1)
-        run.frame.has_probed |= name not in uses.WRAPPER_ONLY and access is Access.PROBE
-    return use
-
-
-def _isinstance(run: Run, arguments: Arguments) -> Value | None:
-    if len(arguments.positional) != 2:
-        return None
-    value, classes = arguments.positional
-    _probe(run, Access.CLASS_TEST, "", arguments)
-    if any(layers(value)) and not any(wrapping.wrapper_of(cls) for cls in wrapping.classes_in(classes)):
-        run.frame.has_probed = True
-    return run.flag(wrapping.is_instance(run, value, classes))
-
-
-def _type(run: Run, arguments: Arguments) -> Value:
-    _probe(run, Access.CLASS_TEST, "", arguments)
-    alts = alts_of(arguments.positional[0])
-    return run.choose(Alt(a.when, TypeOf(a.value) if isinstance(a.value, Object) else data()) for a in alts)
-
-
-def _hasattr(run: Run, arguments: Arguments) -> Value | None:
-    if (name := text_of(arguments.get(1))) is None:
-        return run.flag(run.guess()) if arguments.positional[0].weight else None
-    _probe(run, Access.PROBE, name, arguments)
-    return run.flag(attributes.has(run, arguments.positional[0], name))
-
-
-def _getattr(run: Run, arguments: Arguments) -> Value | None:
-    subject, name, default = arguments.positional[0], text_of(arguments.get(1)), arguments.get(2)
-    node, expression = arguments.node, _first_expression(arguments)
-    if name is None or expression is None or not isinstance(node, ast.expr):
-        return data(marks=subject.marks)
-    if default is None:
-        return attributes.read(run, node, expression, subject, name)
-    use = _probe(run, Access.PROBE, name, arguments)
-    if name not in uses.WRAPPER_ONLY and name != "_orig_mod" and (inside := gradients.from_inside(run, use)):
-        return run.pick(attributes.has(run, subject, name), inside, default)
-    is_unknown = type(subject) is Object and not subject.is_model and name not in uses.WRAPPER_ONLY
-    if is_unknown and isinstance(subject, Object) and not (subject.cls and name in subject.fields):
-        return attributes.get(run, subject, name, node)
-    present, outer = attributes.has(run, subject, name), run.path
-    if not run.can(present):
-        return default
-    run.path = run.logic.both(outer, present)
-    found = attributes.get(run, subject, name, node)
-    run.path = outer
-    return run.pick(present, found, default)
-
-
-def _setattr(run: Run, arguments: Arguments) -> Value | None:
-    subject, name, value = arguments.positional[0], text_of(arguments.get(1)), arguments.get(2)
-    node, expression = arguments.node, _first_expression(arguments)
-    if name and value and expression and isinstance(node, ast.expr):
-        attributes.write(run, node, expression, subject, name, value)
-        return NONE
-    gradients.sink(run, node, Effect.CHANGE, subject.marks)
-    gradients.sink(run, node, Effect.ESCAPE, arguments.marks)
-    for option in possible(subject):
-        if isinstance(option, Wrapped):
-            option.takes_any_name = True
-    return NONE
-
-
 def _vars(run: Run, arguments: Arguments) -> Value | None:
     first = arguments.positional[0]
     return first if type(first) is Object and first.cls is None else None
@@ -309,10 +231,10 @@ _BUILTINS: dict[str, _Builtin] = {
     "enumerate": _enumerate,
     "exit": _exit,
     "float": _number,
-    "getattr": _getattr,
-    "hasattr": _hasattr,
+    "getattr": lambda run, arguments: reflection.call_getattr(run, arguments),
+    "hasattr": lambda run, arguments: reflection.call_hasattr(run, arguments),
     "int": _number,
-    "isinstance": _isinstance,
+    "isinstance": lambda run, arguments: reflection.call_isinstance(run, arguments),
     "iter": _iter,
     "len": _length,
     "list": _collect,
@@ -324,12 +246,12 @@ _BUILTINS: dict[str, _Builtin] = {
     "range": _range,
     "reversed": _reorder,
     "set": _collect,
-    "setattr": _setattr,
+    "setattr": lambda run, arguments: reflection.call_setattr(run, arguments),
     "sorted": _reorder,
     "str": _text,
     "super": _super,
     "tuple": _collect,
-    "type": _type,
+    "type": lambda run, arguments: reflection.call_type(run, arguments),
     "vars": _vars,
     "zip": _zip,
 }

@@ -23,8 +23,9 @@ from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import DDP, MAIN_RANK, NEVER
 from ddpfix.flow.facts import Effect
+from ddpfix.flow.frames import Frame
 from ddpfix.flow.modules import last_name
-from ddpfix.flow.state import Frame, Run
+from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
     Alt,
     Choice,
@@ -36,6 +37,7 @@ from ddpfix.flow.values import (
     Value,
     Weight,
     data,
+    layers,
 )
 from ddpfix.libraries.schema import Role
 
@@ -119,6 +121,8 @@ def call_function(
     if budgets.is_spent(run, function, arguments, shape):
         gradients.sink(run, arguments.node, Effect.ESCAPE, arguments.marks)
         run.episode.passed_over.add(function.module)
+        if run.grad and any(any(layers(value)) for value in arguments):
+            run.unfollowed.add(function.node)
         _forget_fields(run, function, receiver)
         return _pass_over(run, function, arguments, receiver)
     before = budgets.reading(run)

@@ -14,7 +14,7 @@ from ddpfix.flow.values import External, Function, Object, Value, possible
 from ddpfix.libraries.schema import Meaning
 
 if TYPE_CHECKING:
-    from ddpfix.flow.state import Frame
+    from ddpfix.flow.frames import Frame
 
 _EMPTY_BASES = ("object", "ABC", "Generic", "Protocol", "Module", "Sequential", "NamedTuple")
 
@@ -99,6 +99,10 @@ class Class(Object):
                         if isinstance(target, ast.Attribute) and last_name(target.value) == "self":
                             found[target.attr].append((method, statement))
         return dict(found)
+
+    def resolve_bases(self) -> list[str]:
+        """Evaluate its ancestors now, rather than when they are first needed."""
+        return self.foreign_bases
 
     def stores(self, name: str) -> list[tuple[Def, ast.stmt]]:
         return [store for cls in self.lineage for store in cls.own_stores.get(name, ())]

@@ -7,8 +7,9 @@ import ast
 from ddpfix.flow import assignments, containers, expressions, statements, uses
 from ddpfix.flow.conditions import NEVER
 from ddpfix.flow.facts import Access
+from ddpfix.flow.frames import Waiting
 from ddpfix.flow.modules import last_name
-from ddpfix.flow.state import Run, Waiting
+from ddpfix.flow.state import Run
 from ddpfix.flow.values import FALSE, Kind, Object, Seq, Value, possible
 
 

@@ -10,7 +10,7 @@ from ddpfix.flow import (
     assignments,
     attributes,
     calls,
-    checkpoints,
+    comprehensions,
     containers,
     contexts,
     gradients,
@@ -239,48 +239,6 @@ def _dictionary(run: Run, node: ast.Dict) -> Value:
     return made
 
 
-def _comprehension(run: Run, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
-    frame, outer = run.frame, run.path
-    if isinstance(node, ast.DictComp) and (weights := checkpoints.with_same_keys(run, node)):
-        return weights
-    own = {name.id for clause in node.generators for name in ast.walk(clause.target) if isinstance(name, ast.Name)}
-    hidden = {name: frame.fields[name] for name in own if name in frame.fields}
-    made = containers.dictionary(run, ()) if isinstance(node, ast.DictComp) else containers.sequence(run, (), "list")
-
-    def produce(is_certain: bool) -> None:
-        key: Value = evaluate(run, node.key) if isinstance(node, ast.DictComp) else Const(len(made.fields))
-        value = evaluate(run, node.value if isinstance(node, ast.DictComp) else node.elt)
-        if is_certain and made.closed and isinstance(key, Const):
-            run.replace(made, key.value, value)
-        else:
-            containers.add_unknown(run, made, value)
-
-    def loop(clauses: list[ast.comprehension], is_certain: bool) -> None:
-        if not clauses:
-            return produce(is_certain)
-        clause, entry = clauses[0], run.path
-        iterable = evaluate(run, clause.iter)
-        items = iterate(run, clause.iter, iterable)
-        exact = items.exact if items.exact is not None and len(items.exact) <= MOST_UNROLLED else None
-        for item in [items.typical] if exact is None else exact:
-            nesting, frame.nesting = frame.nesting, 0
-            assignments.assign(run, clause.target, item)
-            frame.nesting = nesting
-            for condition in clause.ifs:
-                run.path = run.logic.both(run.path, test(run, condition))
-            if run.path != NEVER:
-                loop(clauses[1:], is_certain and exact is not None and run.path == entry)
-            run.path = entry
-        return None
-
-    loop(node.generators, is_certain=True)
-    run.path = outer
-    for name in own:
-        frame.fields.pop(name, None)
-    frame.fields.update(hidden)
-    return made
-
-
 def _formatted(run: Run, node: ast.JoinedStr) -> Value:
     parts = [evaluate(run, part.value if isinstance(part, ast.FormattedValue) else part) for part in node.values]
     texts = [str(part.value) if isinstance(part, Const) else "*" for part in parts]
@@ -321,17 +279,17 @@ _EVALUATORS: dict[type[ast.expr], Callable[[Run, Any], Value]] = {
     ast.Compare: lambda run, node: run.flag(_compare(run, node)),
     ast.Constant: _constant,
     ast.Dict: _dictionary,
-    ast.DictComp: _comprehension,
-    ast.GeneratorExp: _comprehension,
+    ast.DictComp: lambda run, node: comprehensions.evaluate(run, node),
+    ast.GeneratorExp: lambda run, node: comprehensions.evaluate(run, node),
     ast.IfExp: _conditional,
     ast.JoinedStr: _formatted,
     ast.Lambda: lambda run, node: Function(node, run.frame),
     ast.List: _sequence,
-    ast.ListComp: _comprehension,
+    ast.ListComp: lambda run, node: comprehensions.evaluate(run, node),
     ast.Name: lambda run, node: scopes.read(run, node),
     ast.NamedExpr: _named,
     ast.Set: _sequence,
-    ast.SetComp: _comprehension,
+    ast.SetComp: lambda run, node: comprehensions.evaluate(run, node),
     ast.Slice: _slice,
     ast.Starred: lambda run, node: evaluate(run, node.value),
     ast.Subscript: _subscript,

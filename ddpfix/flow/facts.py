@@ -14,7 +14,7 @@ from ddpfix.flow.values import Alt, Choice, Mark, Object, Value, Wrapped
 from ddpfix.libraries.schema import Role
 
 if TYPE_CHECKING:
-    from ddpfix.flow.state import Frame, Loop
+    from ddpfix.flow.frames import Frame, Loop
 
 
 @dataclass(eq=False)

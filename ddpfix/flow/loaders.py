@@ -9,7 +9,8 @@ from ddpfix.flow import operators, spellings
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.conditions import ALWAYS, NEVER, Cond
 from ddpfix.flow.facts import GroupCall, LoaderLoop, LoaderMade
-from ddpfix.flow.state import Frame, Run
+from ddpfix.flow.frames import Frame
+from ddpfix.flow.state import Run
 from ddpfix.flow.values import FALSE, NONE, TRUE, Kind, Object, Unbound, Value, Weight, alts_of, data, is_none, possible
 from ddpfix.libraries.schema import Role
 

@@ -7,9 +7,10 @@ import ast
 from ddpfix.flow import assignments, containers, expressions, loaders, statements
 from ddpfix.flow.conditions import ALWAYS, NEVER, Cond
 from ddpfix.flow.facts import Break
+from ddpfix.flow.frames import Loop
 from ddpfix.flow.modules import last_name, span_of, targets
 from ddpfix.flow.modules import statements as statements_in
-from ddpfix.flow.state import Loop, Run
+from ddpfix.flow.state import Run
 from ddpfix.flow.values import Choice, Const, Seq, Value, alts_of, data, possible
 
 _SHORT_BODY = 12

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ddpfix.flow import containers, naming, outside, wrapping
+from ddpfix.flow import class_tests, containers, naming, outside
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, Cond, Sort
 from ddpfix.flow.facts import Division
@@ -119,9 +119,9 @@ def _equal(run: Run, left: Value, right: Value) -> Cond:
     if left is right or left == right:
         return ALWAYS
     if isinstance(left, TypeOf):
-        return wrapping.is_exactly(run, left.instance, right)
+        return class_tests.is_exactly(run, left.instance, right)
     if isinstance(left, External | Class) and isinstance(right, External | Class):
-        return wrapping.same_class(run, left, right)
+        return class_tests.same_class(run, left, right)
     if not isinstance(right, Const):
         return _unknown_relation(run, left, "==", right)
     if right.value is None:

@@ -7,8 +7,9 @@ import ast
 from ddpfix.flow import containers, outside, scopes
 from ddpfix.flow.arguments import Arguments, parameters_of
 from ddpfix.flow.classes import Class
+from ddpfix.flow.frames import Frame
 from ddpfix.flow.modules import last_name
-from ddpfix.flow.state import Frame, Run
+from ddpfix.flow.state import Run
 from ddpfix.flow.values import Function, Object, data
 
 

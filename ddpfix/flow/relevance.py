@@ -43,6 +43,7 @@ _LOCAL_WORDS = words("""
 _MAKES = re.compile(r"(DataParallel|DDP\w*|ccelerator\.prepare\w*|auto_model|\.prepare_model|DistributedSampler)\(")
 _MAKES_OR_STARTS = re.compile(rf"{_MAKES.pattern}|init_process_group\(")
 _KEEPS_ONE_RANKS_OBJECT = re.compile(r"(rank|main|master|worker).*(:\n\s+self\.\w+ = |else None)")
+_TRAINER_HOOK = re.compile(rb"def (compute_loss|training_step)\(")
 _COMMON_METHODS = frozenset({"__init__", "forward", "get", "update", "load", "save", "log", "add", "reset", "step"})
 _MOST_NAMESAKES = 3
 _SMALL_FUNCTION = 5
@@ -52,6 +53,8 @@ Definition = tuple[Module, ast.AST]
 
 class Relevance:
     def __init__(self, codebase: Codebase) -> None:
+        self.wanted: list[str] = []
+        """Further texts that make a function worth running."""
         self._codebase = codebase
         self._extra = [name.rpartition(".")[2] + "(" for name in codebase.project.config.wrappers]
         self._marked_lines: dict[Module, list[int]] = {}
@@ -66,11 +69,13 @@ class Relevance:
 
     def marked_files(self) -> list[Path]:
         """The files that wrap, test a rank or call `torch.distributed`."""
-        extra = [word.encode() for word in self._extra]
+        extra = [word.encode() for word in (*self._extra, "dataloader_params=")]
         return [
             path
             for path, raw in self._codebase.contents
-            if any(marker.search(raw) for marker in _BYTE_MARKERS) or any(word in raw for word in extra)
+            if any(marker.search(raw) for marker in _BYTE_MARKERS)
+            or any(word in raw for word in extra)
+            or (b"Trainer" in raw and _TRAINER_HOOK.search(raw))
         ]
 
     def learn(self, module: Module) -> None:

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ddpfix.flow import expressions, library, naming, operators, outside, statements, uses
-from ddpfix.flow.conditions import ALWAYS, Sort
+from ddpfix.flow.conditions import Sort
 from ddpfix.flow.facts import Episode
+from ddpfix.flow.frames import Frame
 from ddpfix.flow.modules import Module, is_main_guard
 from ddpfix.flow.naming import Sense
-from ddpfix.flow.state import Frame, Run
+from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
     Choice,
     Const,
@@ -28,6 +29,20 @@ from ddpfix.flow.values import (
     data,
 )
 
+_POSITION = (
+    "frame",
+    "episode",
+    "path",
+    "ruled_out",
+    "attempts",
+    "loops",
+    "waiting",
+    "parting",
+    "grad",
+    "is_past_a_crash",
+    "journal",
+)
+"""What `Run.begin` sets."""
 _LAZY = (Imported, Deferred)
 _BUILTINS = {name: External(f"builtins.{name}") for name in dir(builtins)}
 
@@ -110,13 +125,12 @@ def evaluate_in(run: Run, scope: Frame, node: ast.expr) -> Value:
 @contextmanager
 def elsewhere(run: Run, frame: Frame) -> Iterator[Episode]:
     """Run code as at import time: apart from the current path, and for good."""
-    saved = run.frame, run.path, run.ruled_out, run.attempts, run.loops, run.grad, run.episode, run.journal
-    run.frame, run.path, run.ruled_out, run.attempts, run.loops, run.grad = frame, ALWAYS, None, (), (), True
-    run.episode, run.journal = Episode(is_script=True), []
+    saved = {name: getattr(run, name) for name in _POSITION}
+    run.begin(frame, Episode(is_script=True))
     try:
         yield run.episode
     finally:
-        run.frame, run.path, run.ruled_out, run.attempts, run.loops, run.grad, run.episode, run.journal = saved
+        vars(run).update(saved)
 
 
 def scope_of(run: Run, module: Module) -> Frame:

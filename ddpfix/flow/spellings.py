@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from ddpfix.flow.conditions import Cond
-from ddpfix.flow.state import Frame, Run
+from ddpfix.flow.frames import Frame
+from ddpfix.flow.state import Run
 from ddpfix.flow.values import Object, Value, alts_of
 
 

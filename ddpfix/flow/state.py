@@ -14,112 +14,31 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ddpfix.flow import naming
+from ddpfix.flow.choices import MOST_NODES, Chooser
 from ddpfix.flow.codebase import Codebase
 from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, Cond, Logic, Sort
 from ddpfix.flow.facts import Episode, Fact, Place, RuledOut
+from ddpfix.flow.frames import Attempt, Frame, Loop, Waiting
 from ddpfix.flow.modules import SHORT_TRY, Module, Site, catches
 from ddpfix.flow.values import (
     FALSE,
-    NO_MARKS,
     TRUE,
     Alt,
     Choice,
     Const,
     Container,
-    External,
-    Function,
-    Kind,
-    Mark,
     Object,
-    Partial,
     Trail,
     Value,
     Weight,
     Wrapped,
-    data,
     is_missing,
-    marked,
 )
 
 if TYPE_CHECKING:
-    from ddpfix.flow.arguments import Arguments
     from ddpfix.flow.relevance import Relevance
 
-_MOST_ALTS = {Weight.NONE: 5, Weight.FLAG: 10, Weight.CARGO: 24}
 _LARGEST_PLAIN_TEST = 6
-_MOST_NODES = {Weight.NONE: 80, Weight.FLAG: 200, Weight.CARGO: 1000}
-"""What one operation on a choice may cost, before its result is taken to be unknown."""
-
-
-class Frame(Object):
-    """A running function or module. Its variables are its fields."""
-
-    function: Function | None = None
-    outer: Frame | None = None
-    """The scope that it was defined in."""
-    caller: Frame | None = None
-    call: ast.AST | None = None
-    arguments: Arguments | None = None
-    receiver: Value | None = None
-    is_guessed = False
-    """We entered it ourselves, without seeing its caller."""
-    has_probed = False
-    looped_over: Value | None = None
-    """The loader that it loops over. A loop over a generator is one over that."""
-    nesting = 0
-    """How many branches deep it is now. At none, a store replaces a variable outright."""
-    exits = 0
-    depth = 0
-    import_episode: Episode | None = None
-    """Of a module that was imported: what importing it did."""
-
-    def __init__(self, module: Module, born: Cond = ALWAYS) -> None:
-        super().__init__()
-        self.module = module
-        self.born = born
-        self.running = born
-        """Where it has not returned yet, as of its last statement outside any branch."""
-        self.returns: list[Alt] = []
-        self.yields: list[Value] = []
-        self.declared: dict[str, Frame] = {}
-        self.stars: list[Value] = []
-        self.callbacks: list[tuple[Function, Cond]] = []
-
-    @property
-    def top(self) -> Frame:
-        return self.outer.top if self.outer else self
-
-
-@dataclass(eq=False)
-class Loop:
-    frame: Frame
-    node: ast.For | ast.While
-    is_unrolled: bool
-    has_returned: bool = False
-    broken: Cond = NEVER
-    """Where the body was left by `break`."""
-
-
-@dataclass(eq=False)
-class Attempt:
-    """A running `try` body, and where it has raised the errors that the analysis models."""
-
-    frame: Frame
-    node: ast.Try
-    failed: Cond = NEVER
-    error: str = ""
-
-
-@dataclass(eq=False)
-class Waiting:
-    """A `with` statement whose manager is being called."""
-
-    frame: Frame
-    node: ast.With
-    path: Cond
-    entered: Cond = NEVER
-    ended: Cond = NEVER
 
 
 @dataclass(eq=False)
@@ -127,6 +46,7 @@ class Run:
     codebase: Codebase
     relevance: Relevance
     logic: Logic = field(default_factory=Logic)
+    chooser: Chooser = field(init=False)
     frame: Frame = field(init=False)
     path: Cond = ALWAYS
     ruled_out: RuledOut | None = None
@@ -145,7 +65,6 @@ class Run:
     journal: list[tuple[Object, Hashable, Value | None]] = field(default_factory=list)
     scopes: dict[Module, Frame] = field(default_factory=dict)
     environment: Object = field(default_factory=Object)
-    blends: dict[Hashable, Object] = field(default_factory=dict)
     inner_reads: set[ast.AST] = field(default_factory=set)
     spent: Counter[Hashable] = field(default_factory=Counter)
     """How many statements each kind of call has cost so far."""
@@ -154,9 +73,20 @@ class Run:
     heavy_stores: int = 0
     visited: set[ast.AST] = field(default_factory=set)
     """The functions that have been interpreted."""
+    unfollowed: set[ast.AST] = field(default_factory=set)
+    """The functions that were given a wrapper in a call that a budget kept us from following."""
     explored: set[Path] = field(default_factory=set)
     """The files in which roots were looked for."""
     limits: dict[str, None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.chooser = Chooser(self.logic)
+
+    def begin(self, frame: Frame, episode: Episode) -> None:
+        """Start at the top of some code, on a path that nothing has narrowed."""
+        self.frame, self.episode, self.path, self.ruled_out = frame, episode, ALWAYS, None
+        self.attempts, self.loops, self.waiting, self.parting = (), (), None, None
+        self.grad, self.is_past_a_crash, self.journal = True, False, []
 
     # Facts
 
@@ -188,7 +118,8 @@ class Run:
     def fail(self, when: Cond, error: str) -> bool:
         """Raise an error where `when` holds, if a short `try` is waiting for just that; tell whether one is."""
         for attempt in reversed(self.attempts):
-            if len(attempt.node.body) <= SHORT_TRY and any(catches(clause, error) for clause in attempt.node.handlers):
+            handlers = (clause for clause in attempt.node.handlers if not isinstance(clause.body[-1], ast.Raise))
+            if len(attempt.node.body) <= SHORT_TRY and any(catches(clause, error) for clause in handlers):
                 attempt.failed = self.logic.either(attempt.failed, self.logic.both(self.path, when))
                 attempt.error = error
                 return True
@@ -254,7 +185,7 @@ class Run:
         if type(value) is not Choice:
             return test(value)
         logic, found = self.logic, NEVER
-        limit = logic.size + _MOST_NODES[value.weight]
+        limit = logic.size + MOST_NODES[value.weight]
         is_plain = not value.weight and any(type(alt.value) is not Const for alt in value.alts)
         for alt in value.alts:
             found = logic.either(found, logic.both(alt.when, test(alt.value)))
@@ -274,87 +205,10 @@ class Run:
         return self.choose([Alt(when, yes), Alt(self.logic.negate(when), no)])
 
     def choose(self, options: Iterable[Alt]) -> Value:
-        """Make one value of several, flattening choices and merging what is the same."""
-        alts: list[Alt] = []
-        options, size = list(options), self.logic.size
-        for option in options:
-            if type(option.value) is Choice:
-                for alt in option.value.alts:
-                    self._include(alts, Alt(self.logic.both(option.when, alt.when), alt.value, alt.trail))
-            else:
-                self._include(alts, option)
-        if len(alts) > 1:
-            alts = self._blend(alts)
-        if not alts:
-            return data()
-        if len(alts) == 1 and type(alts[0].value) is not Wrapped:
-            return alts[0].value
-        weight = self._weigh(alts)
-        marks = NO_MARKS.union(*(alt.value.marks for alt in alts))
-        if self.logic.size - size > _MOST_NODES[weight]:
-            return self._give_up(weight, marks)
-        if len(alts) > _MOST_ALTS[weight]:
-            alts = self._widen(alts, _MOST_ALTS[weight] - 2)
-        return Choice(alts, weight, marks)
-
-    def _give_up(self, weight: Weight, marks: frozenset[Mark]) -> Value:
-        if weight is Weight.CARGO:
+        chosen = self.chooser.choose(options)
+        if chosen is self.chooser.dropped:
             self.note_limit(self.frame.module, "a value was dropped, as its conditions grew too large")
-        unknown = data(marks=marks)
-        unknown.is_guess = weight is not Weight.NONE
-        return unknown
-
-    def _include(self, alts: list[Alt], new: Alt) -> None:
-        if new.when == NEVER:
-            return
-        for index, old in enumerate(alts):
-            if _same(old.value, new.value):
-                alts[index] = Alt(self.logic.either(old.when, new.when), old.value, old.trail or new.trail)
-                return
-        alts.append(new)
-
-    def _blend(self, alts: list[Alt]) -> list[Alt]:
-        """Make one unknown of several: telling them apart would only make conditions grow."""
-        bland = [alt for alt in alts if _is_bland(alt.value)]
-        objects = [alt.value for alt in bland if isinstance(alt.value, Object)]
-        if len(bland) < 2 or not objects:
-            return alts
-        key = tuple(alt.value.value if isinstance(alt.value, Const) else alt.value for alt in bland)
-        if key not in self.blends:
-            blend = self.blends[key] = marked(Object(objects[0].label), NO_MARKS.union(*(o.marks for o in objects)))
-            blend.site, blend.born = objects[0].site, NEVER
-            blend.kind = Kind.INSTANCE if all(one.kind is Kind.INSTANCE for one in objects) else Kind.UNKNOWN
-            blend.is_guess = any(one.is_guess for one in objects)
-            blend.is_option = any(one.is_option for one in objects)
-            blend.is_launch_like = any(one.is_launch_like for one in objects)
-            for one in objects:
-                blend.born = self.logic.either(blend.born, one.born)
-        when = NEVER
-        for alt in bland:
-            when = self.logic.either(when, alt.when)
-        return [Alt(when, self.blends[key]), *(alt for alt in alts if alt not in bland)]
-
-    def _weigh(self, alts: list[Alt]) -> Weight:
-        weight = max(alt.value.weight for alt in alts)
-        if weight is Weight.CARGO:
-            return weight
-        worlds = self.logic.worlds
-        splits = any(worlds[alt.when] != worlds[alts[0].when] for alt in alts)
-        objects = [alt.value for alt in alts if isinstance(alt.value, Object)]
-        is_something = bool(objects) or any(type(alt.value) is External for alt in alts)
-        is_optional = is_something and any(is_missing(alt.value) for alt in alts)
-        if is_optional and (splits or any(naming.is_ema(made.label) for made in objects)):
-            return Weight.CARGO
-        return Weight.FLAG if splits else weight
-
-    def _widen(self, alts: list[Alt], keep: int) -> list[Alt]:
-        """Fold the lightest and oldest alternatives into one unknown."""
-        ranked = sorted(alts, key=lambda alt: -alt.value.weight)
-        when = NEVER
-        for alt in ranked[keep:]:
-            when = self.logic.either(when, alt.when)
-        marks = NO_MARKS.union(*(alt.value.marks for alt in ranked[keep:]))
-        return [*ranked[:keep], Alt(when, data(marks=marks))]
+        return chosen
 
     def passing(self, value: Value, node: ast.AST, note: str, module: Module | None = None) -> Value:
         """The same value, with one more stop on its trail."""
@@ -406,23 +260,3 @@ class Run:
                 holder.fields.pop(key, None)
             else:
                 holder.fields[key] = old
-
-
-def _is_bland(value: Value) -> bool:
-    if type(value) is Const:
-        return value.value not in (None, -1, 0, 1)
-    if type(value) is not Object or value.cls or value.defaults or value.is_model or value.is_frozen:
-        return False
-    if "is wrapped" in value.answers:
-        return False
-    return value.kind in (Kind.UNKNOWN, Kind.INSTANCE) and not value.hot and (not value.weight or bool(value.marks))
-
-
-def _same(a: Value, b: Value) -> bool:
-    if a is b:
-        return True
-    if type(a) is Const and type(b) is Const:
-        return type(a.value) is type(b.value) and a.value == b.value
-    if type(a) is Partial and type(b) is Partial:
-        return a.function is b.function and a.positional == b.positional and a.keywords == b.keywords
-    return a == b

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,9 +13,12 @@ from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond, OutOfBudget, Sort
 from ddpfix.flow.facts import Effect
+from ddpfix.flow.frames import Attempt
 from ddpfix.flow.modules import SHORT_TRY, Def, catches, last_name
-from ddpfix.flow.state import Attempt, Run
+from ddpfix.flow.state import Run
 from ddpfix.flow.values import FALSE, Alt, Const, Function, Kind, Object, Value, data, layers
+
+_STARTS_A_GROUP = re.compile(r"init_process_group|(init|setup)\w*_(ddp|dist)\w*\(|(ddp|dist)\w*_(init|setup)\(")
 
 
 def run_block(run: Run, block: list[ast.stmt]) -> None:
@@ -70,7 +74,7 @@ def _assume_filled(run: Run, node: ast.If) -> None:
 
 
 def _starts_a_group(run: Run, block: list[ast.stmt]) -> bool:
-    return any("init_process_group" in run.frame.module.lines_of(statement) for statement in block)
+    return any(_STARTS_A_GROUP.search(run.frame.module.lines_of(statement)) for statement in block)
 
 
 def _match(run: Run, node: ast.Match) -> None:
@@ -193,7 +197,7 @@ def _function(run: Run, node: Def) -> None:
 def _class(run: Run, node: ast.ClassDef) -> None:
     cls = Class(node, run.frame, partial(scopes.evaluate_in, run))
     if any(last_name(base) == node.name and isinstance(base, ast.Name) for base in node.bases):
-        cls.bases  # noqa: B018 - found now, while the name still means the base
+        cls.resolve_bases()  # while the name still means the base
     scopes.define(run, node.name, cls, node)
     for decorator in node.decorator_list:
         # A registry of models is left unknown: we would see only those in the files that happen to be parsed.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable
 
-from ddpfix.flow import calls, containers, gradients, naming, operators, outside, wrapping
+from ddpfix.flow import calls, class_tests, containers, gradients, naming, operators, outside
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
@@ -41,7 +41,7 @@ def call(run: Run, name: str, arguments: Arguments, receiver: Value | None = Non
     if name and (meant := outside.by_name(run, name)):
         return meant
     if _WRAPPER_TEST.fullmatch(name) and len(arguments.positional) == 1:
-        return run.flag(wrapping.is_parallel(run, arguments.positional[0]))
+        return run.flag(class_tests.is_parallel(run, arguments.positional[0]))
     if name.startswith("add_") and isinstance(parser := arguments.get(0), Object) and parser.kind is Kind.PARSER:
         return parser
     _hand_over(run, name, arguments)

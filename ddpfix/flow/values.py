@@ -14,7 +14,7 @@ from ddpfix.libraries.schema import Wrapper
 
 if TYPE_CHECKING:
     from ddpfix.flow.classes import Class
-    from ddpfix.flow.state import Frame, Loop
+    from ddpfix.flow.frames import Frame, Loop
 
 
 class Weight(IntEnum):

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
 from functools import cache
 
 from ddpfix import libraries
-from ddpfix.flow import containers, loaders, naming, operators
+from ddpfix.flow import containers, loaders, naming
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import ALWAYS, DDP, DP, NEVER, ONE_PROCESS, Cond
@@ -20,12 +19,9 @@ from ddpfix.flow.values import (
     Alt,
     Choice,
     Const,
-    Container,
-    Dict,
     External,
     Kind,
     Object,
-    Seq,
     Value,
     Weight,
     Wrapped,
@@ -42,12 +38,6 @@ _PROTOCOLS = ("__getitem__", "__len__", "__iter__")
 _MODEL_WORDS = re.compile(r"model|net|coder|transformer|generator|discr|critic|policy|backbone|student|vae|wrapper")
 _NOT_MODEL_WORDS = re.compile(r"optim|(^|_)opt(_|$)|sched|load|(^|_)dl(_|$)|data|iter|scaler|tokeni[sz]er")
 _SHARDING = re.compile(r"shard|fsdp|zero|pipe|engine|tensor|criterion|loss", re.IGNORECASE)
-_SAMPLER_KINDS = {
-    Role.DISTRIBUTED_SAMPLER: Kind.DISTRIBUTED_SAMPLER,
-    Role.PLAIN_SAMPLER: Kind.PLAIN_SAMPLER,
-    Role.BATCH_SAMPLER: Kind.BATCH_SAMPLER,
-    Role.LOADER: Kind.LOADER,
-}
 
 
 def construct(run: Run, wrapper: Wrapper, arguments: Arguments, cls: Class | None = None) -> Value:
@@ -228,99 +218,3 @@ def lacks(run: Run, value: Value, name: str) -> Cond:
     if name in value.hot or not (value.is_model or (value.cls and value.cls.is_module and value.cls.is_fully_known)):
         return NEVER
     return run.logic.negate(value.answers.get("is wrapped", NEVER))
-
-
-def is_secretly_wrapped(run: Run, value: Object) -> Cond:
-    """Where a value that came from outside is a wrapper already."""
-    if "is wrapped" in value.answers or (value.kind is Kind.UNKNOWN and not value.is_model):
-        return operators.ask(run, value, "is wrapped", "wrapped")
-    return NEVER
-
-
-def is_parallel(run: Run, value: Value) -> Cond:
-    def test(option: Value) -> Cond:
-        if isinstance(option, Wrapped):
-            return NEVER if option.wrapper.kind == "compiled" else ALWAYS
-        return is_secretly_wrapped(run, option) if isinstance(option, Object) else NEVER
-
-    return run.where(value, test)
-
-
-def classes_in(value: Value) -> Iterator[Value]:
-    """The classes in the second argument of `isinstance`."""
-    if isinstance(value, Seq) and value.closed:
-        for member in value.fields.values():
-            yield from classes_in(member)
-    else:
-        yield value
-
-
-def is_instance(run: Run, value: Value, classes: Value) -> Cond:
-    def test(option: Value, one: Value) -> Cond:
-        if isinstance(one, Choice | Seq):
-            return is_instance(run, option, one) if isinstance(one, Choice) else run.guess()
-        return _is_instance(run, option, one)
-
-    def test_all(group: Value) -> Cond:
-        found = NEVER
-        for one in classes_in(group):
-            found = run.logic.either(found, run.where(value, lambda option, one=one: test(option, one)))  # type: ignore[misc]
-        return found
-
-    return run.where(classes, test_all)
-
-
-def _is_instance(run: Run, value: Value, cls: Value) -> Cond:
-    name = cls.dotted.rpartition(".")[2] if isinstance(cls, External) else cls.label if isinstance(cls, Class) else ""
-    if isinstance(value, Const):
-        return ALWAYS if type(value.value).__name__ == name else NEVER
-    if not isinstance(value, Object) or isinstance(value, Class) or not name:
-        return run.guess()
-    if name == "Module" and (isinstance(value, Wrapped) or value.is_model or (value.cls and value.cls.is_module)):
-        return ALWAYS
-    if isinstance(cls, Class) and (value.cls or isinstance(value, Wrapped | Container)):
-        return ALWAYS if value.cls and cls in value.cls.lineage else NEVER
-    if isinstance(value, Wrapped):
-        return ALWAYS if wrapper_of(cls) in value.wrapper.lineage else NEVER
-    if wrapper_of(cls):
-        return is_secretly_wrapped(run, value)
-    return _is_other_instance(run, value, cls, name)
-
-
-def _is_other_instance(run: Run, value: Object, cls: Value, name: str) -> Cond:
-    meaning = libraries.meaning_of(cls.dotted) if isinstance(cls, External) else None
-    is_builtin = isinstance(cls, External) and cls.dotted.startswith("builtins.")
-    if isinstance(value, Container):
-        kinds = ("dict", "Dict", "Mapping") if isinstance(value, Dict) else (value.label, "Sequence", "Iterable")
-        return ALWAYS if name in kinds else NEVER
-    made_by = [value.maker, *(value.cls.foreign_bases if value.cls else ())]
-    if value.kind is not Kind.UNKNOWN and any(maker.endswith(f".{name}") for maker in made_by):
-        return ALWAYS
-    if isinstance(meaning, Role) and meaning in _SAMPLER_KINDS and value.kind is not Kind.UNKNOWN:
-        return NEVER
-    if (value.is_model or value.cls) and (is_builtin or meaning is Role.LEAVE_ALONE):
-        return NEVER
-    return operators.ask(run, value, ("is a", name), name)
-
-
-def is_exactly(run: Run, value: Object, cls: Value) -> Cond:
-    """Where `type(value) is cls`."""
-    if isinstance(cls, Class) and value.cls:
-        return ALWAYS if value.cls is cls else NEVER
-    if isinstance(value, Wrapped) and isinstance(cls, External):
-        return ALWAYS if value.cls is None and value.wrapper is wrapper_of(cls) else NEVER
-    return _is_instance(run, value, cls)
-
-
-def same_class(run: Run, left: External | Class, right: External | Class) -> Cond:
-    if isinstance(left, External) and isinstance(right, External):
-        return ALWAYS if left.dotted.rpartition(".")[2] == right.dotted.rpartition(".")[2] else NEVER
-    return ALWAYS if left is right else NEVER
-
-
-def class_names(value: Object) -> list[str] | None:
-    """The names in `type(value).__mro__`, as far as wrappers go; None if they are not known."""
-    own = [cls.label for cls in value.cls.lineage] if value.cls else []
-    if isinstance(value, Wrapped):
-        return own + [wrapper.name for wrapper in value.wrapper.lineage]
-    return own or (["<model>"] if value.is_model or value.kind is not Kind.UNKNOWN else None)

@@ -11,8 +11,8 @@ from ddpfix.findings import Finding, Manual
 from ddpfix.flow import loaders, naming
 from ddpfix.flow.conditions import DDP, NEVER, OTHER_RANK, Cond
 from ddpfix.flow.facts import Effect, EpochSet, LoaderLoop, Sink
+from ddpfix.flow.frames import Loop
 from ddpfix.flow.modules import Module, Site, last_name, span_of
-from ddpfix.flow.state import Loop
 from ddpfix.flow.values import Const, Kind, Object, is_missing, possible
 from ddpfix.rules.support import editing, telling
 from ddpfix.rules.support.editing import Remedy

@@ -117,6 +117,8 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
 
     witness = partial(evidence.witness, use.place, origins=[missing, *(o.born for o in possible(use.subject))])
     worlds = witness(logic.both(missing, _left_to_rank_zero(evidence, use)), doubts=may_be_its_flag)
+    if not worlds & OTHER_RANK and logic.in_world(_present(evidence, use), OTHER_RANK):
+        worlds = NEVER  # in one process only the plain case counts: `rank == 0`, where the rank is -1
     if _is_ema(use) and not _is_under_an_ema_test(use):
         worlds |= witness(_turned_off(evidence, use, missing), doubts=names_the_object)
     errors = ("AttributeError", "TypeError", "NameError", "UnboundLocalError")

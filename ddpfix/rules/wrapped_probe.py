@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ddpfix.findings import Finding, Manual
-from ddpfix.flow import scopes, wrapping
+from ddpfix.flow import class_tests, scopes, wrapping
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import NEVER, Cond
 from ddpfix.flow.facts import Access, Use
@@ -112,7 +112,7 @@ def _may_have(evidence: Evidence, model: Value, name: str) -> bool:
 
 def _classes_asked(evidence: Evidence, use: Use) -> list[Value]:
     if use.other:
-        return list(wrapping.classes_in(use.other))
+        return list(class_tests.classes_in(use.other))
     # `type(model) is Net`, or `type(model).__name__ == "Net"`
     module, node = use.place.site
     above = module.parent(node)

@@ -7,8 +7,8 @@ from collections.abc import Collection
 
 from ddpfix.flow import models, scopes
 from ddpfix.flow.facts import Effect, Fact, Forward, GroupCall, Place, Sink
+from ddpfix.flow.frames import Frame
 from ddpfix.flow.modules import DEFS, holds, last_name
-from ddpfix.flow.state import Frame
 from ddpfix.flow.values import Function
 from ddpfix.libraries.schema import Role, words
 from ddpfix.rules.support.evidence import Evidence

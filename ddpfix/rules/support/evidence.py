@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from ddpfix.findings import LAUNCHES, Launch
-from ddpfix.flow import naming
+from ddpfix.flow import budgets, naming
 from ddpfix.flow.conditions import ALWAYS, DP, NEVER, ONE_PROCESS, SINGLE, WORLDS_OF, Atom, Cond, Sort
 from ddpfix.flow.facts import F, Fact, Place
 from ddpfix.flow.roots import Flow
@@ -24,6 +24,8 @@ class Evidence:
         self.logic = flow.run.logic
         self.codebase = flow.run.codebase
         self._facts: dict[type[Fact], list[Fact]] = defaultdict(list)
+        self.latest: Place | None = None
+        """The place that was weighed last, to name if a rule fails."""
         self._derived: dict[object, Any] = {}
         for episode in flow.episodes:
             for fact in episode.facts:
@@ -59,8 +61,8 @@ class Evidence:
         default, `cause`), counts as right: the fault must be there whichever way it goes. In the `firm` worlds that
         holds for every such test. `doubts` names further guards to give that benefit to.
         """
-        logic = self.logic
-        logic.renew_budget()
+        logic, self.latest = self.logic, place
+        budgets.renew(self.run)
         fault = logic.both(cause, place.path)
         if fault == NEVER:
             return NEVER

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from ddpfix.findings import Finding, Fix, Manual, Step
 from ddpfix.flow.conditions import Cond
 from ddpfix.flow.facts import Place
+from ddpfix.flow.frames import Frame
 from ddpfix.flow.modules import Site, span_of
-from ddpfix.flow.state import Frame
 from ddpfix.flow.values import Trail, Wrapped
 from ddpfix.rules.support.evidence import launches_in
 

@@ -88,7 +88,9 @@ def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
         return SKIPS_AVERAGING
     if any(visit.place.grad and _trains_without_the_wrapper(visit) for visit in uses):
         return _UNSEEN
-    is_lost = Effect.ESCAPE in effects or not all(visit.place.episode.is_whole for visit in uses)
+    function = use.place.frame.function
+    has_unseen_callers = is_call and function is not None and function.node in evidence.run.unfollowed
+    is_lost = has_unseen_callers or Effect.ESCAPE in effects or not all(visit.place.episode.is_whole for visit in uses)
     return _UNSEEN if is_lost else None
 
 

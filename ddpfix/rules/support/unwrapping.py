@@ -13,8 +13,8 @@ from ddpfix.flow import calls, naming, scopes
 from ddpfix.flow.arguments import Arguments, parameters_of
 from ddpfix.flow.conditions import ALWAYS
 from ddpfix.flow.facts import Use
+from ddpfix.flow.frames import Frame
 from ddpfix.flow.modules import DEFS, Module, Site, holds, last_name
-from ddpfix.flow.state import Frame
 from ddpfix.flow.values import Alt, Function, Imported, Object, Value, Wrapped, layers, possible
 from ddpfix.libraries import accelerate
 from ddpfix.rules.support import editing
@@ -140,7 +140,6 @@ def _unwraps(evidence: Evidence, helper: Function, model: Value) -> bool:
         return True
     run = evidence.run
     with scopes.elsewhere(run, Frame(helper.module)):
-        run.step_limit = run.steps + 1000
         given = run.choose([Alt(ALWAYS, model)])
         result = calls.enter(run, helper, Arguments(helper.node, [given]), None)
     return set(possible(result)) == set(_one_layer_off(model))
