@@ -37,6 +37,7 @@ from ddpfix.libraries.torch import MODULE_NAMES
 _PROTOCOLS = ("__getitem__", "__len__", "__iter__")
 _MODEL_WORDS = re.compile(r"model|net|coder|transformer|generator|discr|critic|policy|backbone|student|vae|wrapper")
 _NOT_MODEL_WORDS = re.compile(r"optim|(^|_)opt(_|$)|sched|load|(^|_)dl(_|$)|data|iter|scaler|tokeni[sz]er")
+_PATCHED = re.compile(rb"^\s*[\w.]*(DataParallel|DDP)\.__getattr__ =", re.MULTILINE)
 _SHARDING = re.compile(r"shard|fsdp|zero|pipe|engine|tensor|criterion|loss", re.IGNORECASE)
 
 
@@ -53,7 +54,9 @@ def construct(run: Run, wrapper: Wrapper, arguments: Arguments, cls: Class | Non
             run.record(GroupCall(run.place(arguments.node), Role.OPTIONAL_COLLECTIVE, wrapper.name, arguments.is_open))
     made = wrap(run, wrapper, model, arguments.node, run.path)
     made.cls = cls
-    is_patched = bool(run.codebase.containing(".__getattr__ = "))
+    is_patched = any(
+        _PATCHED.search(run.codebase.project.raw(path)) for path in run.codebase.containing(".__getattr__ =")
+    )
     made.takes_any_name = is_patched or (cls is not None and _writes_unseen_names(cls))
     if (broadcasts := arguments.keywords.get("broadcast_buffers")) or arguments.is_open:
         made.broadcasts_buffers = isinstance(broadcasts, Const) and bool(broadcasts.value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from ddpfix.findings import Finding, Manual
 from ddpfix.flow import wrapping
 from ddpfix.flow.conditions import NEVER, Cond
 from ddpfix.flow.facts import Access, Use
+from ddpfix.flow.modules import Module
 from ddpfix.flow.uses import WRAPPER_ONLY
 from ddpfix.flow.values import Object, Wrapped, cores, layers
 from ddpfix.rules.support import editing, excuses, hoisting, telling, training, unwrapping, weights
@@ -55,6 +57,10 @@ if "RANK" in os.environ:
 )
 
 _READS = (Access.READ, Access.METHOD, Access.UPDATE, Access.ITEM, Access.LENGTH, Access.LOOP)
+_TRAINED_ELSEWHERE = (
+    "This file also trains through this child, which only the model's forward() can do. Move that work first, and "
+    "this with it."
+)
 _PROTOCOL_ERRORS = {
     "__getitem__": ("cannot be indexed", "TypeError: '{}' object is not subscriptable"),
     "__len__": ("has no length", "TypeError: object of type '{}' has no len()"),
@@ -72,11 +78,26 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         if (fault := first_fault(visits, lambda use: _fails(evidence, use)))
     ]
     findings = [_describe(evidence, visits, *fault) for visits, fault in found]
+    trained = {
+        _child(visits[0])
+        for (visits, _), one in zip(found, findings, strict=True)
+        if one.advice == training.SKIPS_AVERAGING
+    }
     by_function = defaultdict(list)
     for (visits, _), finding in zip(found, findings, strict=True):
+        if finding.fix and visits[0].access is Access.READ and _child(visits[0]) in trained and _is_kept(visits[0]):
+            finding = replace(finding, fix=None, advice=_TRAINED_ELSEWHERE)
         by_function[visits[0].place.module.scope_of(visits[0].place.node)].append((visits, finding))
     for group in by_function.values():
         yield from _with_their_weights(evidence, group)
+
+
+def _child(use: Use) -> tuple[Module, str]:
+    return use.place.module, ast.unparse(use.place.node)
+
+
+def _is_kept(use: Use) -> bool:
+    return isinstance(use.place.module.parent(use.place.node), ast.Assign)
 
 
 def _fails(evidence: Evidence, use: Use) -> Cond:

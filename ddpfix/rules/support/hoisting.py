@@ -23,7 +23,8 @@ _PURE_FUNCTIONS = words("abs bool dict float int len list max min round sorted s
 _PURE_METHODS = words("item max min tolist")
 _KEEP_ATTRIBUTES = RETURNS_SELF | words("convert_sync_batchnorm convert_syncbn_model deepcopy")
 _BYSTANDERS = words("""
-    debug device device_count format get_rank get_world_size info is_available is_initialized print range warning
+    barrier debug device device_count format get_rank get_world_size getenv info init_process_group is_available
+    is_initialized print range set_device warning
 """)
 _PURE_NODES = (
     ast.Name,
