@@ -6,9 +6,10 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ddpfix.flow.arguments import Arguments
+from ddpfix.flow.classes import Class
 from ddpfix.flow.frames import Frame
 from ddpfix.flow.state import Run
-from ddpfix.flow.values import Function, Value, Weight, from_inner_model, layers
+from ddpfix.flow.values import Function, Object, Value, Weight, from_inner_model, layers
 
 _MOST_STEPS = 60_000
 _DEEPEST_CALL = 24
@@ -38,9 +39,19 @@ def renew(run: Run) -> None:
 
 def shape_of(run: Run, function: Function, arguments: Arguments) -> Hashable:
     """What makes one call of a function differ from another, as far as findings go."""
-    cargo = tuple((any(layers(value)), vars(value).get("cls")) for value in arguments if value.weight is Weight.CARGO)
-    flags = sum(value.weight is Weight.FLAG for value in arguments) if not cargo else 0
-    return function.node, cargo, flags, run.logic.worlds[run.path], run.grad
+    cargo = [value for value in arguments if value.weight is Weight.CARGO]
+    kinds = frozenset((any(layers(value)), _acting_class(run, function, value)) for value in cargo)
+    has_flags = not cargo and any(value.weight for value in arguments)
+    return function.node, kinds, has_flags, run.logic.worlds[run.path], run.grad
+
+
+def _acting_class(run: Run, method: Function, value: Value) -> Class | None:
+    """A subclass that overrides nothing that a method reaches is the same to it as its base."""
+    cls = value.cls if isinstance(value, Object) else None
+    if cls is None or cls is method.owner or method.owner not in cls.lineage:
+        return cls
+    reached = run.relevance.words_with_callees(cls, method) - {"__init__"}
+    return next((own for own in cls.lineage if not reached.isdisjoint(own.members)), cls)
 
 
 def is_spent(run: Run, function: Function, arguments: Arguments, shape: Hashable) -> bool:
@@ -91,5 +102,5 @@ def charge(run: Run, shape: Hashable, before: Reading, arguments: Arguments, res
         run.idle.add(shape)
     elif cost > _CHEAP_CALL:
         # A script cannot be judged without its start of the group, so that is followed for longer.
-        is_needed = now.starts > before.starts and run.episode.is_script
+        is_needed = now.starts > before.starts and run.episode.is_script and cost < _ALLOWANCE[True]
         run.spent[shape] += (now.effort - before.effort) // (8 if is_needed else 1)

@@ -106,7 +106,7 @@ class Logic:
             a, b = b, a
         if b < _LEAVES:
             return a & b
-        if a in (ALWAYS, b):
+        if a == ALWAYS or a == b:  # noqa: SIM109 - the hottest line there is
             return b
         if a == NEVER:
             return NEVER

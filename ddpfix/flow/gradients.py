@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from functools import cache
 
 from ddpfix.flow import calls, models
 from ddpfix.flow.arguments import Arguments
@@ -55,7 +56,7 @@ _CHANGES = re.compile(
 
 
 def sink(run: Run, node: ast.AST, effect: Effect, marks: frozenset[Mark]) -> None:
-    if from_inner_model(marks) or effect in (Effect.BACKWARD, Effect.STEP):
+    if (marks and from_inner_model(marks)) or effect in (Effect.BACKWARD, Effect.STEP):
         run.record(Sink(run.place(node), effect, marks))
 
 
@@ -65,7 +66,7 @@ def note_call(run: Run, name: str, receiver: Value | None, arguments: Arguments)
     if name == "step":
         if not re.search(r"(sched|lr_)\w*\.step", run.frame.module.lines_of(arguments.node)):
             sink(run, arguments.node, Effect.STEP, marks)
-    elif _TRAINS.search(name):
+    elif _trains(name):
         sink(run, arguments.node, Effect.BACKWARD, marks)
     elif not marks:
         return
@@ -80,6 +81,11 @@ def note_call(run: Run, name: str, receiver: Value | None, arguments: Arguments)
     elif is_for_its_effect(run, name, arguments) and name not in _PLAIN_METHODS | {"append", "extend"}:
         called = {mark.node for mark in arguments.marks if mark.origin is Origin.CALLED}
         sink(run, arguments.node, Effect.ESCAPE, frozenset(mark for mark in marks if mark.node in called))
+
+
+@cache
+def _trains(name: str) -> bool:
+    return bool(_TRAINS.search(name))
 
 
 def is_for_its_effect(run: Run, name: str, arguments: Arguments) -> bool:

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import lru_cache
 
 from ddpfix.flow import scopes
 from ddpfix.flow.arguments import parameters_of
@@ -46,6 +47,7 @@ class Nature(IntEnum):
     METHOD = 5
 
 
+@lru_cache(maxsize=1024)
 def nature(cls: Class, name: str) -> Nature:
     found = Nature.ABSENT
     for own in cls.lineage:
@@ -53,9 +55,9 @@ def nature(cls: Class, name: str) -> Nature:
         if isinstance(member, DEFS):
             return Nature.METHOD
         if member is not None:
-            found = max(found, _nature_of(member, None))
+            found = max(found, _nature_of(member, None, name))
         for method, statement in own.own_stores.get(name, ()):
-            found = max(found, _nature_of(vars(statement)["value"], method))
+            found = max(found, _nature_of(vars(statement)["value"], method, name))
         for verb in re.findall(rf"(\w+)\(\s*(?:name=)?['\"]{re.escape(name)}['\"]", own.module.lines_of(own.node)):
             if verb == "register_buffer":
                 found = max(found, Nature.BUFFER)
@@ -64,14 +66,17 @@ def nature(cls: Class, name: str) -> Nature:
     return found
 
 
-def _nature_of(value: ast.expr, method: Def | None) -> Nature:
+def _nature_of(value: ast.expr, method: Def | None, name: str) -> Nature:
+    old = value.value if isinstance(value, ast.Starred) else value
+    if isinstance(old, ast.Attribute) and _is_self(old.value) and old.attr == name:
+        return Nature.DATA  # its old value adds nothing
     if isinstance(value, ast.Constant | ast.JoinedStr | ast.Compare | ast.UnaryOp):
         return Nature.DATA
     if isinstance(value, ast.BinOp):
-        layered = any(_nature_of(side, method) is Nature.LAYER for side in (value.left, value.right))
+        layered = any(_nature_of(side, method, name) is Nature.LAYER for side in (value.left, value.right))
         return Nature.LAYER if layered else Nature.DATA
     if parts := _parts(value):
-        return max(_nature_of(part, method) for part in parts)
+        return max(_nature_of(part, method, name) for part in parts)
     if isinstance(value, ast.List | ast.Tuple | ast.Dict):
         return Nature.UNSURE  # empty, so filled later
     if isinstance(value, ast.Call):

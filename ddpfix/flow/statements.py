@@ -47,7 +47,7 @@ def run_branch(run: Run, path: Cond, block: list[ast.stmt]) -> Cond:
 def _if(run: Run, node: ast.If) -> None:
     logic, entry, exits = run.logic, run.path, run.frame.exits
     holds = expressions.test(run, node.test)
-    if not logic.meet(entry, holds) and "is_initialized" in run.frame.module.lines[node.lineno - 1]:
+    if holds <= ALWAYS and "is_initialized" in run.frame.module.lines[node.lineno - 1] and not logic.meet(entry, holds):
         # We take a distributed launch to have its group from the outset, so this would look like dead code.
         holds = ALWAYS if _starts_a_group(run, node.body) else holds
     yes, no = logic.both(entry, holds), logic.without(entry, holds)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
+from functools import cache
 
 from ddpfix.flow import calls, class_tests, containers, gradients, naming, operators, outside
 from ddpfix.flow.arguments import Arguments
@@ -36,36 +37,62 @@ _COLLECTORS = ("add", "append", "extend", "insert", "push", "put", "setdefault",
 
 def call(run: Run, name: str, arguments: Arguments, receiver: Value | None = None) -> Value:
     """Call `name`, or the method of that name on `receiver`; with no name, call `receiver` itself."""
-    if _GETTER.fullmatch(name) and (option := _read_option(run, receiver, arguments)):
-        return option
-    if name and (meant := outside.by_name(run, name)):
-        return meant
-    if _WRAPPER_TEST.fullmatch(name) and len(arguments.positional) == 1:
-        return run.flag(class_tests.is_parallel(run, arguments.positional[0]))
-    if name.startswith("add_") and isinstance(parser := arguments.get(0), Object) and parser.kind is Kind.PARSER:
-        return parser
+    if _may_be_known(name) and (known := _by_its_name(run, name, arguments, receiver)):
+        return known
     _hand_over(run, name, arguments)
     gradients.note_call(run, name or vars(receiver).get("label", ""), receiver, arguments)
-    result = Object(_label(name, arguments))
-    result.site, result.born = run.site(arguments.node), run.path
-    choices = [value for value in arguments if type(value) is Choice and value.weight]
-    result.is_launch_like = naming.is_launch_like(name) or any(map(operators.is_launch_number, choices))
-    if name[:1].isupper():
-        result.kind = Kind.INSTANCE
-    else:
-        result.is_guess = any(isinstance(option, Wrapped | TypeOf) for value in choices for option in possible(value))
+    result, marks = _result(run, name, arguments), arguments.marks
     if isinstance(receiver, Object):
         result.is_option = receiver.is_option
         result.is_launch_like |= receiver.is_launch_like and receiver.kind is Kind.UNKNOWN
-        if name in _COLLECTORS or (
-            from_inner_model(arguments.marks) and gradients.is_for_its_effect(run, name, arguments)
+        if marks and (
+            name in _COLLECTORS or (from_inner_model(marks) and gradients.is_for_its_effect(run, name, arguments))
         ):
-            marked(receiver, receiver.marks | arguments.marks)  # it may keep them
-    if _QUESTION.search(name) and not arguments.marks:
+            marked(receiver, receiver.marks | marks)  # it may keep them
+    if marks or (receiver and receiver.marks):
+        return marked(result, gradients.result_marks(run, name, receiver, arguments))
+    if _is_question(name):
         result.is_option &= not _ABOUT_FILES.fullmatch(name)
         asked = receiver if isinstance(receiver, Object) else run.environment
         return asked.fields.setdefault((name, *map(_identity, arguments)), result)
-    return marked(result, gradients.result_marks(run, name, receiver, arguments))
+    return result
+
+
+@cache
+def _may_be_known(name: str) -> bool:
+    return bool(
+        _GETTER.fullmatch(name) or naming.sense_of(name) or _WRAPPER_TEST.fullmatch(name) or name.startswith("add_")
+    )
+
+
+@cache
+def _is_question(name: str) -> bool:
+    return bool(_QUESTION.search(name))
+
+
+def _by_its_name(run: Run, name: str, arguments: Arguments, receiver: Value | None) -> Value | None:
+    first = arguments.get(0)
+    if _GETTER.fullmatch(name):
+        return _read_option(run, receiver, arguments)
+    if _WRAPPER_TEST.fullmatch(name) and first:
+        return run.flag(class_tests.is_parallel(run, first))
+    if isinstance(first, Object) and first.kind is Kind.PARSER:  # a library's `add_arguments(parser)` hands it back
+        return first
+    return outside.by_name(run, name)
+
+
+def _result(run: Run, name: str, arguments: Arguments) -> Object:
+    result = Object(_label(name, arguments))
+    result.site, result.born = run.site(arguments.node), run.path
+    result.is_launch_like = naming.is_launch_like(name)
+    if name[:1].isupper():
+        result.kind = Kind.INSTANCE
+    for value in arguments:
+        if type(value) is Choice and value.weight:
+            result.is_launch_like |= operators.is_launch_number(value)
+            is_about_a_wrapper = any(isinstance(option, Wrapped | TypeOf) for option in possible(value))
+            result.is_guess |= is_about_a_wrapper and result.kind is Kind.UNKNOWN
+    return result
 
 
 def _read_option(run: Run, receiver: Value | None, arguments: Arguments) -> Value | None:
@@ -83,6 +110,8 @@ def _read_option(run: Run, receiver: Value | None, arguments: Arguments) -> Valu
 
 def _hand_over(run: Run, name: str, arguments: Arguments) -> None:
     for value in arguments:
+        if type(value) in (Const, Object):
+            continue
         if isinstance(value, Checkpoint | Weights) and "prefix" in name:
             value.is_edited = True
         function = value.function if isinstance(value, Partial) else value

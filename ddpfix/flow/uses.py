@@ -8,7 +8,7 @@ from ddpfix.flow import spellings, wrapping
 from ddpfix.flow.conditions import NEVER
 from ddpfix.flow.facts import Access, Use
 from ddpfix.flow.state import Run
-from ddpfix.flow.values import Choice, Object, Unbound, Value, Weight, Wrapped, is_missing
+from ddpfix.flow.values import Choice, Kind, Object, Unbound, Value, Weight, Wrapped, is_missing
 
 WRAPPER_ONLY = frozenset({"module", "no_sync", "join"})
 _ALWAYS_NOTED = WRAPPER_ONLY | {"state_dict"}
@@ -32,7 +32,7 @@ def bound(run: Run, node: ast.expr, value: Choice) -> Value:
 def note(run: Run, access: Access, name: str, node: ast.AST, expression: ast.expr, subject: Value) -> Use | None:
     """Record an operation on `subject`, the value of `expression`, if a rule could care."""
     if type(subject) is not Choice or subject.weight is not Weight.CARGO:
-        if name in WRAPPER_ONLY and isinstance(subject, Object | Choice):
+        if (name in WRAPPER_ONLY and isinstance(subject, Object | Choice)) or _has_a_module_of_its_own(subject):
             run.record(Use(run.place(node), access, name, subject, expression))
         return None
     use = Use(run.place(node), access, name, subject, expression)
@@ -56,3 +56,8 @@ def note(run: Run, access: Access, name: str, node: ast.AST, expression: ast.exp
         use.accelerator = spellings.of_accelerator(run)
     run.record(use)
     return use
+
+
+def _has_a_module_of_its_own(subject: Value) -> bool:
+    """A fix at this place must leave such an object as it is."""
+    return type(subject) is Object and (subject.kind is Kind.LEFT_ALONE or "module" in subject.fields)

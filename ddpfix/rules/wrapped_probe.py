@@ -70,6 +70,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _fails(evidence: Evidence, use: Use) -> Cond:
+    if use.name in _WRAPPER_SIGNS or (use.other and any(map(wrapping.wrapper_of, class_tests.classes_in(use.other)))):
+        return NEVER
     if not evidence.witness_wrapper(use.place, weights.wrapped_alts(use.subject)):
         return NEVER  # asked first, as it is cheaper than searching the project
     misled = _misled(evidence, use)
@@ -84,7 +86,7 @@ def _misled(evidence: Evidence, use: Use) -> list[tuple[Alt, Wrapped]]:
     """The wrappers whose answer may differ from their model's."""
     if use.access is Access.PROBE:
         pairs = [pair for pair in use.blocked if evidence.logic.both(pair[0].when, use.place.path)]
-        if not pairs or use.name in _WRAPPER_SIGNS or _is_kept_on_the_wrapper(evidence, use):
+        if not pairs or _is_kept_on_the_wrapper(evidence, use):
             return []
         return [pair for pair in pairs if any(_may_have(evidence, core, use.name) for core in cores(pair[1]))]
     pairs = [(alt, layer) for alt in alts_of(use.subject) for layer in weights.parallel_layers(alt.value)[:1]]
@@ -154,17 +156,17 @@ def _falls_back(use: Use) -> bool:
     """Whether the same function asks the inner model too, other than under this very probe."""
     module, statement = use.place.module, use.place.module.statement_of(use.place.node)
     test = ast.unparse(statement.test) if isinstance(statement, ast.If) else "not "
+    subject = ast.unparse(use.expression)
     guarded = [] if "not " in test or " or " in test else vars(statement)["body"]
     skipped = {node for line in guarded for node in ast.walk(line)}
     nodes = (node for node in ast.walk(module.scope_of(use.place.node)) if node not in skipped)
-    return any(_asks_inside(use, statement, node) for node in nodes)
+    return any(_asks_inside(use, subject, statement, node) for node in nodes)
 
 
-def _asks_inside(probe: Use, statement: ast.stmt, node: ast.AST) -> bool:
-    subject = ast.unparse(probe.expression)
+def _asks_inside(probe: Use, subject: str, statement: ast.stmt, node: ast.AST) -> bool:
     if isinstance(node, ast.For):  # a loop over the wrapper and what is in it
         return ast.unparse(node.target) == subject and "module" in ast.unparse(node.iter)
-    if isinstance(node, ast.Call) and len(node.args) > 1:
+    if isinstance(node, ast.Call) and len(node.args) > 1 and last_name(node) in ("hasattr", "getattr", "isinstance"):
         questions, asked = vars(probe.place.node)["args"][1:2], ast.unparse(node.args[0])
         is_same_question = any(ast.unparse(question) == ast.unparse(node.args[1]) for question in questions)
         return is_same_question and asked != subject and (subject in asked or "module" in asked)

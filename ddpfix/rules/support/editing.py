@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
-from functools import lru_cache
-from itertools import count
+from collections.abc import Iterable, Sequence
+from itertools import chain, count
 
 from codemods.edits import AddImport, Edit, Rewrite
 from ddpfix.findings import FileEdit, Fix, Safety
@@ -34,26 +33,23 @@ def is_plain_reference(node: ast.AST) -> bool:
     return is_plain_reference(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
 
 
-@lru_cache(maxsize=16)
 def names_in(node: ast.AST) -> set[str]:
     """Every variable that is bound or used below a node."""
-    found = set()
-    for part in ast.walk(node):
-        if isinstance(part, ast.Name):
-            found.add(part.id)
-        elif isinstance(part, ast.arg):
-            found.add(part.arg)
-        elif isinstance(part, ast.alias):
-            found.add(part.asname or part.name.partition(".")[0])
-        elif isinstance(name := vars(part).get("name"), str):
-            found.add(name)
-    return found
+    return {name for part in ast.walk(node) for name in _own_names(part)}
 
 
-def free_name(module: Module, *wishes: str) -> str:
-    taken = names_in(module.tree)
-    numbered = (f"{wishes[0]}_{number}" for number in count(2))
-    return next((name for name in wishes if name not in taken), None) or next(n for n in numbered if n not in taken)
+def _own_names(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.alias):
+        return [node.asname or node.name.partition(".")[0]]
+    name = node.id if isinstance(node, ast.Name) else node.arg if isinstance(node, ast.arg) else vars(node).get("name")
+    return [name] if isinstance(name, str) else []
+
+
+def free_name(modules: Sequence[Module], *wishes: str) -> str:
+    def is_free(name: str) -> bool:
+        return not any(name in _own_names(node) for module in modules for node in module.nodes_near(name))
+
+    return next(filter(is_free, chain(wishes, (f"{wishes[0]}_{number}" for number in count(2)))))
 
 
 def imported(module: Module, source: str, name: str) -> tuple[str, list[FileEdit]]:
@@ -65,7 +61,7 @@ def imported(module: Module, source: str, name: str) -> tuple[str, list[FileEdit
             leads_there = f"{source}.{name}.".startswith(f"{dotted}.") and dotted.count(".") >= source.count(".")
             if leads_there and not _is_rebound(module, spelling):
                 return spelling + f"{source}.{name}".removeprefix(dotted), []
-    free = free_name(module, name, f"{source.rpartition('.')[2]}_{name}")
+    free = free_name([module], name, f"{source.rpartition('.')[2]}_{name}")
     return free, edits_in(module, AddImport(f"from {source} import {name}" + (f" as {free}" if free != name else "")))
 
 

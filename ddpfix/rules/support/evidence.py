@@ -63,9 +63,9 @@ class Evidence:
         """
         logic, self.latest = self.logic, place
         budgets.renew(self.run)
-        fault = logic.both(cause, place.path)
-        if fault == NEVER:
+        if not logic.meet(cause, place.path):
             return NEVER
+        fault = logic.both(cause, place.path)
         viable = self.viable(place, fault)
         causes = frozenset().union(*map(logic.support, [cause] if origins is None else origins))
         subjects = {logic.atoms[index].subject for index in causes} - {None}
@@ -85,7 +85,10 @@ class Evidence:
 
     def witness_wrapper(self, place: Place, wrapped: Sequence[tuple[Alt, Wrapped]]) -> Cond:
         """The worlds in which a place certainly meets one of these wrappers."""
-        cause = self.any_of(self.logic.both(alt.when, layer.born) for alt, layer in wrapped)
+        meet = self.logic.meet
+        cause = self.any_of(
+            self.logic.both(alt.when, layer.born) for alt, layer in wrapped if meet(alt.when, place.path)
+        )
         if any(layer.prepared_by for _, layer in wrapped):
             cause = self.logic.both(cause, self._without_engines(cause))
         worlds = self.witness(place, cause, origins=[layer.born for _, layer in wrapped], firm=SINGLE)
@@ -116,7 +119,7 @@ class Evidence:
         atoms, assumption, count = logic.support(about), place.ruled_out, 0
         while assumption and count < _MOST_ASSUMPTIONS:
             when, assumption = assumption
-            if (when <= ALWAYS or logic.top(when) in atoms) and logic.both(when, about):
+            if (when <= ALWAYS or logic.top(when) in atoms) and logic.meet(when, about):
                 viable, count = logic.without(viable, when), count + 1
         return viable
 
@@ -137,6 +140,6 @@ def first_fault(visits: Iterable[F], worlds_of: Callable[[F], Cond]) -> tuple[F,
     """The first visit that fails, and the worlds in which any does."""
     first, worlds = None, NEVER
     for visit in visits:
-        if found := worlds_of(visit):
+        if worlds != ALWAYS and (found := worlds_of(visit)):
             first, worlds = first or visit, worlds | found
     return (first, worlds) if first else None

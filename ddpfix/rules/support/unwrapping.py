@@ -18,7 +18,7 @@ from ddpfix.flow.modules import DEFS, Module, Site, holds, last_name
 from ddpfix.flow.values import Alt, Function, Imported, Object, Value, Wrapped, layers, possible
 from ddpfix.libraries import accelerate
 from ddpfix.rules.support import editing
-from ddpfix.rules.support.evidence import Evidence
+from ddpfix.rules.support.evidence import Evidence, by_node
 
 _HELPER = '''\
 def {name}(model):
@@ -60,7 +60,9 @@ def choose(evidence: Evidence, site: Site, models: Sequence[Value], accelerator:
     for name, helper in _helpers_in_scope(evidence, site):
         if all(_unwraps(evidence, helper, option) for model in models for option in possible(model)):
             return Unwrap(name, [])
-    name = editing.free_name(module, "unwrap", "unwrap_model", "unwrap_parallel")
+    # A star import would carry the helper into other files, so its name must be free there too.
+    importers = evidence.codebase.modules_containing(f"{module.path.stem} import *")
+    name = editing.free_name([module, *importers], "unwrap", "unwrap_model", "unwrap_parallel")
     classes = ", ".join(f'"{cls}"' for cls in evidence.once(_wrapper_classes))
     return Unwrap(name, editing.edits_in(module, AddHelper(_HELPER.format(name=name, classes=classes))))
 
@@ -68,7 +70,12 @@ def choose(evidence: Evidence, site: Site, models: Sequence[Value], accelerator:
 def for_uses(evidence: Evidence, uses: Sequence[Use]) -> Unwrap:
     spellings = {use.accelerator for use in uses}
     accelerator = spellings.pop() if len(spellings) == 1 else None
-    return choose(evidence, uses[0].place.site, [use.subject for use in uses], accelerator)
+    everything = evidence.once(_uses_by_node)[uses[0].place.node]
+    return choose(evidence, uses[0].place.site, list({use.subject: None for use in everything}), accelerator)
+
+
+def _uses_by_node(evidence: Evidence) -> dict[ast.AST, list[Use]]:
+    return {visits[0].place.node: visits for visits in by_node(evidence.facts(Use))}
 
 
 def _wrapper_classes(evidence: Evidence) -> list[str]:
@@ -91,7 +98,7 @@ def _helpers_in_scope(evidence: Evidence, site: Site) -> Iterator[tuple[str, Fun
         is_local = helper.module is module
         if is_local and (holds(helper.node, site.node) or (not functions and helper.node.lineno > site.line)):
             continue
-        if not any(_binds(function, name) for function in functions) and _is_unconditional(module, name):
+        if not any(_binds(module, function, name) for function in functions) and _is_unconditional(module, name):
             yield name, helper
 
 
@@ -121,11 +128,12 @@ def _is_short_and_apt(function: Function) -> bool:
     return "module" in function.module.words(function.node)
 
 
-def _binds(function: ast.AST, name: str) -> bool:
+def _binds(module: Module, function: ast.AST, name: str) -> bool:
     return any(
-        (isinstance(node, ast.arg) and node.arg == name)
+        holds(function, node)
+        for node in module.nodes_near(name)
+        if (isinstance(node, ast.arg) and node.arg == name)
         or (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store))
-        for node in ast.walk(function)
     )
 
 
