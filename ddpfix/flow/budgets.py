@@ -39,17 +39,20 @@ def renew(run: Run) -> None:
 
 def shape_of(run: Run, function: Function, arguments: Arguments) -> Hashable:
     """What makes one call of a function differ from another, as far as findings go."""
-    cargo = [value for value in arguments if value.weight is Weight.CARGO]
-    kinds = frozenset((any(layers(value)), _acting_class(run, function, value)) for value in cargo)
-    has_flags = not cargo and any(value.weight for value in arguments)
-    return function.node, kinds, has_flags, run.logic.worlds[run.path], run.grad
+    receiver = arguments.get(0) if function.owner else None
+    weight = max((value.weight for value in arguments), default=Weight.NONE)
+    wrapped = tuple(
+        index for index, value in enumerate(arguments) if value.weight is Weight.CARGO and any(layers(value))
+    )
+    acting = _acting_class(run, function, receiver) if receiver else None
+    return function.node, acting, weight, wrapped, run.logic.worlds[run.path], run.grad
 
 
 def _acting_class(run: Run, method: Function, value: Value) -> Class | None:
     """A subclass that overrides nothing that a method reaches is the same to it as its base."""
     cls = value.cls if isinstance(value, Object) else None
-    if cls is None or cls is method.owner or method.owner not in cls.lineage:
-        return cls
+    if cls is None or method.owner not in cls.lineage:
+        return None
     reached = run.relevance.words_with_callees(cls, method) - {"__init__"}
     return next((own for own in cls.lineage if not reached.isdisjoint(own.members)), cls)
 

@@ -61,12 +61,14 @@ class Logic:
         self.atoms: list[Atom] = []
         self._nodes: list[tuple[int, Cond, Cond]] = [(-1, leaf, leaf) for leaf in range(_LEAVES)]
         self._unique: dict[tuple[int, Cond, Cond], Cond] = {}
-        self._both: dict[tuple[Cond, Cond], Cond] = {}
-        self._meet: dict[tuple[Cond, Cond], bool] = {}
+        # Results are kept under both operands in one integer, which is lighter than a pair.
+        self._both: dict[int, Cond] = {}
+        self._either: dict[int, Cond] = {}
+        self._meet: dict[int, bool] = {}
         self._small: dict[tuple[Cond, int], bool] = {}
         self._negated: dict[Cond, Cond] = {leaf: ALWAYS ^ leaf for leaf in range(_LEAVES)}
         self._support: dict[Cond, frozenset[int]] = dict.fromkeys(range(_LEAVES), frozenset())
-        self._within: dict[tuple[Cond, Cond], Cond] = {}
+        self._within: dict[int, Cond] = {}
         self._stand_ins: dict[Cond, Cond] = {}
         self._limit = _NODE_BUDGET
         self.worlds: list[Cond] = list(range(_LEAVES))
@@ -110,7 +112,8 @@ class Logic:
             return b
         if a == NEVER:
             return NEVER
-        found = self._both.get((a, b))
+        key = a << 32 | b
+        found = self._both.get(key)
         if found is None:
             atom_a, low_a, high_a = self._nodes[a]
             atom_b, low_b, high_b = self._nodes[b]
@@ -120,7 +123,7 @@ class Logic:
                 found = self._node(atom_b, self.both(a, low_b), self.both(a, high_b))
             else:
                 found = self._node(atom_a, self.both(low_a, low_b), self.both(high_a, high_b))
-            self._both[a, b] = found
+            self._both[key] = found
         return found
 
     def meet(self, a: Cond, b: Cond) -> bool:
@@ -129,7 +132,8 @@ class Logic:
             return False
         if a < _LEAVES or b < _LEAVES or a == b:
             return True
-        found = self._meet.get((a, b))
+        key = a << 32 | b
+        found = self._meet.get(key)
         if found is None:
             atom_a, low_a, high_a = self._nodes[a]
             atom_b, low_b, high_b = self._nodes[b]
@@ -137,7 +141,7 @@ class Logic:
                 low_b = high_b = b
             elif atom_b > atom_a:
                 low_a = high_a = a
-            found = self._meet[a, b] = self.meet(high_a, high_b) or self.meet(low_a, low_b)
+            found = self._meet[key] = self.meet(high_a, high_b) or self.meet(low_a, low_b)
         return found
 
     def negate(self, a: Cond) -> Cond:
@@ -151,7 +155,22 @@ class Logic:
     def either(self, a: Cond, b: Cond) -> Cond:
         if a == NEVER or b == NEVER or (a < _LEAVES and b < _LEAVES):
             return a | b
-        return self.negate(self.both(self.negate(a), self.negate(b)))
+        if a > b:
+            a, b = b, a
+        if a in (ALWAYS, b):
+            return a
+        key = a << 32 | b
+        found = self._either.get(key)
+        if found is None:
+            atom_a, low_a, high_a = self._nodes[a]
+            atom_b, low_b, high_b = self._nodes[b]
+            if atom_a > atom_b:
+                low_b = high_b = b
+            elif atom_b > atom_a:
+                low_a = high_a = a
+            found = self._node(max(atom_a, atom_b), self.either(low_a, low_b), self.either(high_a, high_b))
+            self._either[key] = found
+        return found
 
     def without(self, a: Cond, b: Cond) -> Cond:
         return self.both(a, self.negate(b))
@@ -182,7 +201,8 @@ class Logic:
         """`a` without the atoms that `known` settles: the same wherever `known` holds."""
         if a < _LEAVES or known < _LEAVES:
             return a
-        found = self._within.get((a, known))
+        key = a << 32 | known
+        found = self._within.get(key)
         if found is None:
             atom, low, high = self._nodes[a]
             other, known_low, known_high = self._nodes[known]
@@ -194,7 +214,7 @@ class Logic:
                 found = self.within(low if known_low else high, known_low or known_high)
             else:
                 found = self._node(atom, self.within(low, known_low), self.within(high, known_high))
-            self._within[a, known] = found
+            self._within[key] = found
         return found
 
     def is_small(self, a: Cond, largest: int) -> bool:

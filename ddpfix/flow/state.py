@@ -202,6 +202,8 @@ class Run:
         return Choice([Alt(when, TRUE), Alt(otherwise, FALSE)], Weight.FLAG if splits else Weight.NONE)
 
     def pick(self, when: Cond, yes: Value, no: Value) -> Value:
+        if when in (ALWAYS, NEVER) and type(only := yes if when else no) is not Wrapped:
+            return only
         return self.choose([Alt(when, yes), Alt(self.logic.negate(when), no)])
 
     def choose(self, options: Iterable[Alt]) -> Value:
