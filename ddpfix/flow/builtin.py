@@ -219,6 +219,7 @@ def _super(run: Run, arguments: Arguments) -> Value | None:
 
 
 def _exit(run: Run, arguments: Arguments) -> Value:
+    run.heavy_stores += 1  # ending the program is never idle
     run.rule_out(NEVER if run.path == ALWAYS else ALWAYS)
     return NONE
 

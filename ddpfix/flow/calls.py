@@ -116,7 +116,7 @@ def call_function(
     if not (always or run.relevance.matters(function, arguments, receiver) or _sets_up_one_rank(run, function)):
         return _pass_over(run, function, arguments, receiver)
     shape = budgets.shape_of(run, function, arguments)
-    if shape in run.idle:
+    if shape in run.idle and not (run.episode.is_script and run.relevance.is_marked(function.module, function.node)):
         return _pass_over(run, function, arguments, receiver)
     if budgets.is_spent(run, function, arguments, shape):
         gradients.sink(run, arguments.node, Effect.ESCAPE, arguments.marks)

@@ -44,9 +44,9 @@ def _weights_in(run: Run, value: Value, keys: tuple[Hashable, ...]) -> Iterator[
                 yield from _weights_in(run, held, (*keys, key))
 
 
-def load(arguments: Arguments) -> Value:
+def load(run: Run, arguments: Arguments) -> Value:
     made = Checkpoint(arguments.get(0, "f", "filename") or data(), ())
-    made.weight = Weight.FLAG
+    made.weight, made.site = Weight.FLAG, run.site(arguments.node)
     return made
 
 

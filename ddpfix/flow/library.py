@@ -201,7 +201,7 @@ def _on_models(run: Run, role: Role, arguments: Arguments) -> Value | None:
         mode.kind, mode.fields["enabled"] = Kind.GRAD_MODE, FALSE if is_off and role is not Role.ENABLE_GRAD else TRUE
         return mode
     if role in (Role.SAVE, Role.LOAD):
-        return checkpoints.save(run, arguments) if role is Role.SAVE else checkpoints.load(arguments)
+        return checkpoints.save(run, arguments) if role is Role.SAVE else checkpoints.load(run, arguments)
     first = arguments.get(0, "model", "module", "models")
     if first is None:
         return None

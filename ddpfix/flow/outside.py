@@ -88,6 +88,7 @@ def field_of(run: Run, holder: Object, key: Hashable) -> Value:
         found = default
     elif isinstance(holder, Checkpoint):
         found = Checkpoint(holder.file, (*holder.keys, key))
+        found.site = holder.site
     elif holder.is_option and name:
         found = by_name(run, name, default)
     if found is None:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from ddpfix.findings import FileEdit, Finding, Manual, Step
 from ddpfix.flow.conditions import Cond
 from ddpfix.flow.facts import Loaded, Place, Saved, Use
-from ddpfix.flow.values import Checkpoint, Kind, Object, Value, Weights, alts_of, cores, text_of
+from ddpfix.flow.modules import Site
+from ddpfix.flow.values import Checkpoint, Kind, Object, Value, Weights, alts_of, cores, possible, text_of
 from ddpfix.rules.support import editing, excuses, telling, unwrapping, weights
 from ddpfix.rules.support.evidence import Evidence
 from ddpfix.rules.support.telling import quote
@@ -171,10 +172,12 @@ def _may_be_wrapped(source: _Source) -> bool:
 
 def _mentions(pattern: re.Pattern[str], load: Loaded) -> bool:
     """Whether the code that loads deals with the prefix itself."""
-    for frame, _ in list(load.place.stack())[:2]:
-        text = frame.module.lines_of(frame.function.node) if frame.function else frame.module.text
-        code = re.sub(r"""(hasattr|getattr)\([^()]*\)|#.*""", "", text)
-        if pattern.search(code):
+    sites = [Site(frame.module, node) for frame, node in list(load.place.stack())[:2]]
+    sites += [source.site for source in possible(load.source) if isinstance(source, Checkpoint) and source.site]
+    for module, node in sites:
+        scope = module.scope_of(node)
+        text = module.text if scope is module.tree else module.lines_of(scope)
+        if pattern.search(re.sub(r"(hasattr|getattr)\([^()]*\)|#.*", "", text)):
             return True
     return False
 
