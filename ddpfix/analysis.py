@@ -8,14 +8,11 @@ from pathlib import Path
 
 from ddpfix import rules as all_rules
 from ddpfix.findings import Finding
-from ddpfix.flow import budgets
+from ddpfix.flow import budgets, stack
 from ddpfix.flow.conditions import OutOfBudget
 from ddpfix.flow.roots import Flow, explore
 from ddpfix.project import Project
-from ddpfix.project.nesting import recursion_limit
 from ddpfix.rules.support.evidence import Evidence
-
-_STACK_DEPTH = 8_000
 
 
 @dataclass(frozen=True)
@@ -30,10 +27,13 @@ class Analysis:
 
 def analyse(project: Project, rules: Collection[str], progress: Callable[[int, int], None] | None = None) -> Analysis:
     """Find the faults that the named rules know. `progress` hears how many files are done, and of how many."""
-    with recursion_limit(_STACK_DEPTH):
-        flow = explore(project, progress)
-        evidence = Evidence(flow)
-        findings = [finding for name in all_rules.NAMES if name in rules for finding in _check(name, flow, evidence)]
+    return stack.with_room(lambda: _analyse(project, rules, progress))
+
+
+def _analyse(project: Project, rules: Collection[str], progress: Callable[[int, int], None] | None) -> Analysis:
+    flow = explore(project, progress)
+    evidence = Evidence(flow)
+    findings = [finding for name in all_rules.NAMES if name in rules for finding in _check(name, flow, evidence)]
     findings.sort(key=lambda finding: (finding.path, finding.span, finding.rule))
     return Analysis(findings, list(flow.run.limits), flow.failures)
 
