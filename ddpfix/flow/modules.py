@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from string import punctuation
 from typing import NamedTuple
 
 from codemods.edits import Span
@@ -19,6 +20,7 @@ SCOPES = (*DEFS, ast.Lambda, ast.ClassDef, ast.Module)
 SHORT_TRY = 3
 """A `try` with no more statements than this is there for what they do; a longer one is a safety net."""
 _WORD = re.compile(r"[A-Za-z_]\w*")
+_BLANK_ALL_BUT_WORDS = str.maketrans(dict.fromkeys(punctuation.replace("_", ""), " "))
 
 
 class Module:
@@ -39,14 +41,16 @@ class Module:
 
     def lines_of(self, node: ast.AST) -> str:
         """The whole lines that a node stands on."""
-        span = span_of(node)
-        return "\n".join(self.lines[span.line - 1 : span.end_line])
+        place = vars(node)
+        return "\n".join(self.lines[place["lineno"] - 1 : place["end_lineno"]])
 
     def words(self, node: ast.AST) -> frozenset[str]:
         """The identifiers on a node's lines: a fast over-estimate of the names that it uses."""
         found = self._words.get(node)
         if found is None:
-            found = self._words[node] = frozenset(_WORD.findall(self.lines_of(node)))
+            text = self.lines_of(node)
+            pieces = text.translate(_BLANK_ALL_BUT_WORDS).split() if text.isascii() else _WORD.findall(text)
+            found = self._words[node] = frozenset(pieces)
         return found
 
     def nodes_near(self, text: str) -> Iterator[ast.AST]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
 from ddpfix.flow.codebase import Codebase
-from ddpfix.flow.modules import DEFS, Module, last_name, span_of, statements, targets
+from ddpfix.flow.modules import DEFS, Module, last_name, statements, targets
 from ddpfix.flow.values import Function, Object, Value, Weight, possible
 from ddpfix.libraries.schema import words
 
@@ -136,7 +136,7 @@ class Relevance:
 
     def _may_store_cargo(self, module: Module, method: ast.AST, statement: ast.stmt) -> bool:
         text = module.lines_of(statement)
-        is_made = any(f"{name}(" in text for name in self._makers) or bool(_MAKES.search(module.lines_of(method)))
+        is_made = any(f"{name}(" in text for name in self._makers)
         return is_made or self.is_marked(module, method) or (text.endswith(")") and self.reaches(module, statement))
 
     def uses_of_self(self, method: Function) -> frozenset[str]:
@@ -152,9 +152,9 @@ class Relevance:
         """Whether the launch is spoken of on a node's own lines."""
         if module not in self._marked_lines:
             self._marked_lines[module] = self._find_marked_lines(module.text)
-        lines, span = self._marked_lines[module], span_of(node)
-        index = bisect_left(lines, span.line)
-        return index < len(lines) and lines[index] <= span.end_line
+        lines, place = self._marked_lines[module], vars(node)
+        index = bisect_left(lines, place["lineno"])
+        return index < len(lines) and lines[index] <= place["end_lineno"]
 
     def _find_marked_lines(self, text: str) -> list[int]:
         markers = [*_TEXT_MARKERS, *(re.compile(re.escape(word)) for word in self._extra)]
