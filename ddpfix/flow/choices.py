@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 
 from ddpfix.flow import naming
-from ddpfix.flow.conditions import NEVER, Logic
+from ddpfix.flow.conditions import ALWAYS, NEVER, Logic
 from ddpfix.flow.values import (
     NO_MARKS,
     Alt,
@@ -92,6 +92,8 @@ class Chooser:
             blend.is_launch_like = any(one.is_launch_like for one in objects)
             for one in objects:
                 blend.born = self.logic.either(blend.born, one.born)
+        if len(bland) == len(alts):
+            return [Alt(ALWAYS, self._blends[key])]
         when = NEVER
         for alt in bland:
             when = self.logic.either(when, alt.when)

@@ -93,9 +93,9 @@ class Logic:
         if low == high:
             return low
         key = (atom, low, high)
-        found = self._unique.get(key)
-        if found is None:
-            found = self._unique[key] = len(self._nodes)
+        fresh = len(self._nodes)
+        found = self._unique.setdefault(key, fresh)
+        if found == fresh:
             self._nodes.append(key)
             self.worlds.append(self.worlds[low] | self.worlds[high])
             if found > self._limit:
@@ -118,17 +118,18 @@ class Logic:
             atom_a, low_a, high_a = self._nodes[a]
             atom_b, low_b, high_b = self._nodes[b]
             if atom_a > atom_b:
-                found = self._node(atom_a, self.both(low_a, b), self.both(high_a, b))
+                low_b = high_b = b
             elif atom_b > atom_a:
-                found = self._node(atom_b, self.both(a, low_b), self.both(a, high_b))
-            else:
-                found = self._node(atom_a, self.both(low_a, low_b), self.both(high_a, high_b))
-            self._both[key] = found
+                atom_a, low_a, high_a = atom_b, a, a
+            low = low_a and low_b and self.both(low_a, low_b)
+            high = high_a and high_b and self.both(high_a, high_b)
+            found = self._both[key] = low if low == high else self._node(atom_a, low, high)
         return found
 
     def meet(self, a: Cond, b: Cond) -> bool:
         """Whether two conditions can hold together. Much cheaper than `both`, since one way is enough."""
-        if not self.worlds[a] & self.worlds[b]:
+        worlds = self.worlds
+        if not worlds[a] & worlds[b]:
             return False
         if a < _LEAVES or b < _LEAVES or a == b:
             return True
@@ -167,9 +168,10 @@ class Logic:
             if atom_a > atom_b:
                 low_b = high_b = b
             elif atom_b > atom_a:
-                low_a = high_a = a
-            found = self._node(max(atom_a, atom_b), self.either(low_a, low_b), self.either(high_a, high_b))
-            self._either[key] = found
+                atom_a, low_a, high_a = atom_b, a, a
+            low = self.either(low_a, low_b) if low_a and low_b else low_a | low_b
+            high = self.either(high_a, high_b) if high_a and high_b else high_a | high_b
+            found = self._either[key] = low if low == high else self._node(atom_a, low, high)
         return found
 
     def without(self, a: Cond, b: Cond) -> Cond:
@@ -218,6 +220,8 @@ class Logic:
         return found
 
     def is_small(self, a: Cond, largest: int) -> bool:
+        if a < _LEAVES:
+            return True
         if (a, largest) not in self._small:
             seen: set[Cond] = set()
             pending = [a]

@@ -42,6 +42,8 @@ MOST_UNROLLED = 8
 
 
 def evaluate(run: Run, node: ast.expr) -> Value:
+    if type(node) is ast.Name:
+        return scopes.read(run, node)
     evaluator = _EVALUATORS.get(type(node))
     return evaluator(run, node) if evaluator else data()
 
@@ -286,7 +288,6 @@ _EVALUATORS: dict[type[ast.expr], Callable[[Run, Any], Value]] = {
     ast.Lambda: lambda run, node: Function(node, run.frame),
     ast.List: _sequence,
     ast.ListComp: lambda run, node: comprehensions.evaluate(run, node),
-    ast.Name: lambda run, node: scopes.read(run, node),
     ast.NamedExpr: _named,
     ast.Set: _sequence,
     ast.SetComp: lambda run, node: comprehensions.evaluate(run, node),

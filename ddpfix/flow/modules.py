@@ -17,6 +17,7 @@ Def = ast.FunctionDef | ast.AsyncFunctionDef
 Callable = Def | ast.Lambda
 DEFS = (ast.FunctionDef, ast.AsyncFunctionDef)
 SCOPES = (*DEFS, ast.Lambda, ast.ClassDef, ast.Module)
+_COMPOUND = {kind for kind in ast.stmt.__subclasses__() if {"body", "cases"} & set(kind._fields)} - set(SCOPES)
 SHORT_TRY = 3
 """A `try` with no more statements than this is there for what they do; a longer one is a safety net."""
 _WORD = re.compile(r"[A-Za-z_]\w*")
@@ -53,10 +54,10 @@ class Module:
             found = self._words[node] = frozenset(pieces)
         return found
 
-    def nodes_near(self, text: str) -> Iterator[ast.AST]:
+    def nodes_near(self, text: str, within: ast.AST | None = None) -> Iterator[ast.AST]:
         """The nodes whose lines hold some text, and their parts that have no place. Faster than walking the tree."""
         numbers = [number for number, line in enumerate(self.lines, 1) if text in line]
-        pending: list[ast.AST] = [self.tree] if numbers else []
+        pending: list[ast.AST] = [within or self.tree] if numbers else []
         while pending:
             node = pending.pop()
             yield node
@@ -127,6 +128,8 @@ def holds(outer: ast.AST, inner: ast.AST) -> bool:
 
 def blocks(node: ast.AST) -> list[list[ast.stmt]]:
     """The blocks of a compound statement."""
+    if type(node) is ast.If:
+        return [node.body, node.orelse]
     fields = vars(node)
     found = [fields[name] for name in ("body", "orelse", "finalbody") if isinstance(fields.get(name), list)]
     return found + [clause.body for clause in fields.get("handlers") or fields.get("cases") or ()]
@@ -136,7 +139,7 @@ def statements(block: list[ast.stmt]) -> Iterator[ast.stmt]:
     """The statements of a block at any depth, without entering functions and classes."""
     for statement in block:
         yield statement
-        if not isinstance(statement, SCOPES):
+        if type(statement) in _COMPOUND:
             for inner in blocks(statement):
                 yield from statements(inner)
 

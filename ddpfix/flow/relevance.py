@@ -109,7 +109,7 @@ class Relevance:
             return []
         text = module.lines_of(line)
         is_class = isinstance(line, ast.ClassDef)
-        makes = (_MAKES if is_class else _MAKES_OR_STARTS).search(text) and self.is_marked(module, line)
+        makes = self.is_marked(module, line) and (_MAKES if is_class else _MAKES_OR_STARTS).search(text)
         if makes or self.extends_a_maker(line) or (not is_class and any(f"{name}(" in text for name in self._makers)):
             self._makers.add(line.name)
             return [line.name]
@@ -175,13 +175,11 @@ class Relevance:
         return found
 
     def _callees(self, module: Module, node: ast.AST) -> Iterator[Definition]:
-        own = self.definitions(module)
-        used = module.words(node) - _COMMON_METHODS
-        text = module.lines_of(node)
-        for word in sorted(used & own.keys()):
+        own, used, text = self.definitions(module), module.words(node), module.lines_of(node)
+        for word in sorted((own.keys() & used) - _COMMON_METHODS):
             if f"{word}(" in text or f"{word}," in text:
                 yield from ((module, callee) for callee in own[word])
-        for word in sorted(used & self._known.keys()):
+        for word in sorted(set(filter(self._known.__contains__, used)) - _COMMON_METHODS):
             if len(self._known[word]) <= _MOST_NAMESAKES and (f"{word}(" in text or f"{word}," in text):
                 yield from self._known[word]
 

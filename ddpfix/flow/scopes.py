@@ -11,7 +11,7 @@ from ddpfix.flow import expressions, library, naming, operators, outside, statem
 from ddpfix.flow.conditions import Sort
 from ddpfix.flow.facts import Episode
 from ddpfix.flow.frames import Frame
-from ddpfix.flow.modules import Module, is_main_guard
+from ddpfix.flow.modules import Module, Site, is_main_guard
 from ddpfix.flow.naming import Sense
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
@@ -63,7 +63,9 @@ def _settle(run: Run, scope: Frame, name: str) -> Value:
 
 
 def read(run: Run, node: ast.Name) -> Value:
-    found = find(run, run.frame, node.id)
+    found = run.frame.fields.get(node.id)
+    if found is None or type(found) in _LAZY:
+        found = find(run, run.frame, node.id)
     if found is None:
         return _BUILTINS.get(node.id) or outside.field_of(run, run.frame.top, node.id)
     return uses.bound(run, node, found) if type(found) is Choice else found
@@ -118,6 +120,10 @@ def christen(run: Run, name: str, value: Value) -> Value:
 
 def evaluate_in(run: Run, scope: Frame, node: ast.expr) -> Value:
     """Evaluate a default, a decorator or a base class where it was written."""
+    if isinstance(node, ast.Constant):
+        constant = Const(node.value)
+        constant.site = Site(scope.module, node) if node.value is None else None
+        return constant
     with elsewhere(run, scope):
         return expressions.evaluate(run, node)
 

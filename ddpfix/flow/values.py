@@ -303,7 +303,7 @@ def alts_of(value: Value) -> list[Alt]:
 
 
 def possible(value: Value) -> Iterator[Value]:
-    return (alt.value for alt in alts_of(value) if alt.when != NEVER)
+    return iter([alt.value for alt in value.alts if alt.when != NEVER] if type(value) is Choice else (value,))
 
 
 def is_none(value: Value) -> bool:
@@ -339,7 +339,7 @@ def data(label: str = "", marks: frozenset[Mark] = NO_MARKS) -> Object:
     """An unknown value that the program computed."""
     made = Object(label)
     made.is_option = False
-    return marked(made, marks)
+    return marked(made, marks) if marks else made
 
 
 def marked(made: Object, marks: frozenset[Mark]) -> Object:

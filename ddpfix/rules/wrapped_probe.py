@@ -158,9 +158,13 @@ def _falls_back(use: Use) -> bool:
     test = ast.unparse(statement.test) if isinstance(statement, ast.If) else "not "
     subject = ast.unparse(use.expression)
     guarded = [] if "not " in test or " or " in test else vars(statement)["body"]
-    skipped = {node for line in guarded for node in ast.walk(line)}
-    nodes = (node for node in ast.walk(module.scope_of(use.place.node)) if node not in skipped)
-    return any(_asks_inside(use, subject, statement, node) for node in nodes)
+    scope = module.scope_of(use.place.node)
+    return any(
+        _asks_inside(use, subject, statement, node)
+        for text in ("module", "attr(", "isinstance(")
+        for node in module.nodes_near(text, scope)
+        if isinstance(node, ast.For | ast.Call | ast.Attribute) and not any(holds(line, node) for line in guarded)
+    )
 
 
 def _asks_inside(probe: Use, subject: str, statement: ast.stmt, node: ast.AST) -> bool:
