@@ -35,7 +35,7 @@ def _as_option(run: Run, name: str, value: Value) -> Value:
     if frame.function or not isinstance(value, Const) or value.value is None:
         return value
     if value.value is False and naming.sense_of(name) is Sense.DISTRIBUTED:
-        is_switch = len(re.findall(rf"\b{name}\b[\w, ]* = ", frame.module.text)) == 1
+        is_switch = len(re.findall(rf"(?m)^[^#\n]*\b{name}\b[\w, ]* = ", frame.module.text)) == 1
         return outside.unknown(run, name) if is_switch else value
     is_setting = frame.module.runs_settings and not frame.nesting and not naming.is_launch_like(name)
     return Object(name) if is_setting else value

@@ -99,7 +99,7 @@ def _of_class(run: Run, cls: Class, name: str) -> Value:
         return Partial(member, (cls,), {})
     if member is None:
         member = cls.fields[name] = Object(name)
-    elif type(member) is Const and naming.is_settings_class(cls.label):
+    elif type(member) is Const and cls.holds_defaults:
         member = cls.fields[name] = outside.setting(run, name, member)
     return member
 
@@ -139,7 +139,7 @@ def _of_object(run: Run, subject: Object, name: str, node: ast.expr) -> Value:
     found = subject.fields.get(name)
     if found is None and subject.cls and (member := subject.cls.member(name)):
         found = _bind(run, member, subject, node)
-        if type(member) is Const and (subject.cls.is_record or naming.is_settings_class(subject.cls.label)):
+        if type(member) is Const and (subject.cls.is_record or subject.cls.holds_defaults):
             found = subject.fields[name] = outside.setting(run, name, member)
     if found is None:
         if subject.kind is Kind.SERVICE and library.knows(f"{subject.maker}.{name}"):
@@ -208,11 +208,8 @@ def _sets_defaults(run: Run) -> bool:
         return False
     if frame.function is None:
         return frame.import_episode is not None
-    return (
-        frame.function.owner is not None
-        and naming.is_settings_class(frame.function.owner.label)
-        and frame.function.name.startswith(("__init__", "load", "init", "_init"))
-    )
+    owner, is_building = frame.function.owner, frame.function.name.startswith(("__init__", "load", "init", "_init"))
+    return owner is not None and is_building and owner.holds_defaults
 
 
 def _put(run: Run, subject: Value, name: str, value: Value, node: ast.expr) -> Value:

@@ -9,6 +9,7 @@ from ddpfix.flow import (
     calls,
     containers,
     expressions,
+    loaders,
     operators,
     outside,
     reflection,
@@ -143,6 +144,7 @@ def _reorder(run: Run, arguments: Arguments) -> Value:
 
 
 def _iter(run: Run, arguments: Arguments) -> Value:
+    loaders.note_loop(run, arguments.node, arguments.positional[0])
     return _passing_on(containers.open_sequence(run, _items(run, arguments).typical), arguments.positional)
 
 

@@ -39,7 +39,7 @@ from ddpfix.flow.values import (
     data,
     layers,
 )
-from ddpfix.libraries.schema import Role
+from ddpfix.libraries.schema import SERVICES, Role
 
 
 def call(run: Run, callee: Value, arguments: Arguments) -> Value:
@@ -77,7 +77,7 @@ def instantiate(run: Run, cls: Class, arguments: Arguments) -> Value:
     made = blank_instance(run, cls, arguments.node)
     if cls.meaning is Role.LEAVE_ALONE:
         made.kind = Kind.LEFT_ALONE
-    elif cls.meaning is Role.SERVICE:
+    elif cls.meaning in SERVICES:
         made.kind, made.maker = Kind.SERVICE, cls.foreign_bases[0]
     constructor = cls.member("__init__")
     if cls.is_record and not (constructor and "__init__" in cls.members):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Hashable, Iterator
 
 from ddpfix.flow import expressions
@@ -15,7 +16,10 @@ from ddpfix.flow.values import (
     Checkpoint,
     Choice,
     Const,
+    Container,
     Dict,
+    Kind,
+    Object,
     Value,
     Weight,
     Weights,
@@ -25,6 +29,10 @@ from ddpfix.flow.values import (
 )
 
 _DEEPEST_KEY = 3
+_CUTS_THE_PREFIX = re.compile(
+    r"""\w+(\[(7|len\(['"]module\.['"]\)) ?:\]"""
+    r"""|\.replace\(['"]module\.['"], ?(''|"")(, ?1)?\)|\.removeprefix\(['"]module\.['"]\))"""
+)
 
 
 def save(run: Run, arguments: Arguments) -> Value:
@@ -56,6 +64,26 @@ def load_into(run: Run, model: Value, expression: ast.expr, arguments: Arguments
         is_strict = strict is None or (isinstance(strict, Const) and bool(strict.value))
         feasible = [alt for alt in alts_of(source) if run.can(alt.when)]
         run.record(Loaded(run.place(arguments.node), model, expression, run.choose(feasible), is_strict))
+
+
+def bare_key(run: Run, node: ast.expr) -> Value | None:
+    """The result of an expression that cuts `module.` off a key, if this is one."""
+    module, function = run.frame.module, run.frame.function
+    if "module" not in (module.words(function.node) if function else module.text):
+        return None
+    if not _CUTS_THE_PREFIX.search(module.lines_of(node)) or not _CUTS_THE_PREFIX.fullmatch(ast.unparse(node)):
+        return None
+    key = data("key")
+    key.kind, key.weight, key.site = Kind.BARE_KEY, Weight.FLAG, run.site(node)
+    return key
+
+
+def note_key(run: Run, weights: Container, key: Value) -> None:
+    """Remember where a dict gets a key that has lost its prefix."""
+    for alt in alts_of(key):
+        if isinstance(alt.value, Object) and alt.value.kind is Kind.BARE_KEY:
+            weights.stripped = run.logic.either(weights.stripped, run.logic.both(run.path, alt.when))
+            weights.site = alt.value.site
 
 
 def with_same_keys(run: Run, node: ast.DictComp) -> Value | None:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ddpfix import libraries
+from ddpfix.flow import naming
 from ddpfix.flow.modules import DEFS, Def, Module, last_name, statements, targets
 from ddpfix.flow.values import External, Function, Object, Value, possible
 from ddpfix.libraries.schema import Meaning
@@ -76,6 +77,13 @@ class Class(Object):
         """Whether its constructor is made from its annotations, as a dataclass's is."""
         decorators = {last_name(decorator) for cls in self.lineage for decorator in cls.node.decorator_list}
         return bool(decorators & {"dataclass", "define"}) or "typing.NamedTuple" in self.foreign_bases
+
+    @cached_property
+    def holds_defaults(self) -> bool:
+        """Whether it is a class of settings. One that has a parser keeps its options there, not in its fields."""
+        return naming.is_settings_class(self.label) and not any(
+            "add_argument" in cls.module.words(cls.node) for cls in self.lineage
+        )
 
     @cached_property
     def members(self) -> dict[str, Def | ast.expr]:

@@ -51,4 +51,5 @@ def _add_item(run: Run, node: Comprehension, made: Container, is_certain: bool) 
     if is_certain and made.closed and isinstance(key, Const):
         run.replace(made, key.value, value)
     else:
+        checkpoints.note_key(run, made, key)
         containers.add_unknown(run, made, value)

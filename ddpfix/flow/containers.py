@@ -6,7 +6,7 @@ import ast
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from ddpfix.flow import operators, outside
+from ddpfix.flow import checkpoints, operators, outside
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import ALWAYS, NEVER, Cond, Sort
@@ -158,6 +158,7 @@ def store(run: Run, holder: Object, key: Value, value: Value, node: ast.AST) -> 
         for known, old in list(holder.fields.items()):
             if isinstance(old, Const) or (value.weight is Weight.CARGO and not isinstance(old, Weights)):
                 run.write(holder, known, value if value.weight else data(marks=value.marks), data)
+        checkpoints.note_key(run, holder, key)
         add_unknown(run, holder, value)
     else:
         holder.marks |= value.marks

@@ -10,6 +10,7 @@ from ddpfix.flow import (
     assignments,
     attributes,
     calls,
+    checkpoints,
     comprehensions,
     containers,
     contexts,
@@ -141,7 +142,7 @@ def _subscript(run: Run, node: ast.Subscript) -> Value:
     if inside := gradients.from_inside(run, use):
         return inside
     if isinstance(node.slice, ast.Slice):
-        return (
+        return checkpoints.bare_key(run, node) or (
             containers.open_sequence(run, containers.items_of(run, holder).typical)
             if holder.weight
             else data(marks=holder.marks)
@@ -151,6 +152,8 @@ def _subscript(run: Run, node: ast.Subscript) -> Value:
 
 def _call(run: Run, node: ast.Call) -> Value:
     if isinstance(node.func, ast.Attribute):
+        if node.func.attr in ("replace", "removeprefix") and (key := checkpoints.bare_key(run, node)):
+            return key
         discarded, receiver = run.discarded, evaluate(run, node.func.value)
         arguments, run.discarded = _arguments(run, node), discarded
         return methods.call(run, node.func, receiver, arguments)

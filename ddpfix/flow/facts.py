@@ -26,6 +26,8 @@ class Episode:
     started: Cond = NEVER
     """Where a process group has been started, by the end."""
     starts: list[Site] = field(default_factory=list)
+    joined: Site | None = None
+    """A call that starts a group without being asked to, such as `Accelerator()`."""
     declined_to_start: bool = False
     """A branch that starts a group was seen, and could not be taken."""
     passed_over: set[Module] = field(default_factory=set)

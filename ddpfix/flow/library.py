@@ -40,7 +40,7 @@ from ddpfix.flow.values import (
     text_of,
 )
 from ddpfix.libraries import torch
-from ddpfix.libraries.schema import Preparer, Role, Wrapper
+from ddpfix.libraries.schema import SERVICES, Preparer, Role, Wrapper
 
 _LARGEST_START = 40
 _GROUP_ROLES = (Role.GROUP_RANK, Role.GROUP_SIZE, Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE, Role.NEEDS_GROUP)
@@ -105,6 +105,7 @@ def call(run: Run, dotted: str, arguments: Arguments) -> Value:
         result.maker = dotted
         if name.islower() and dotted.startswith(("torch.", "numpy.", "math.")) and ".utils." not in dotted:
             result.marks = computed(result).marks
+            result.is_option = package not in ("torch", "numpy") or name.startswith(("is_", "get_", "device"))
         if meaning is Role.LEAVE_ALONE:
             result.kind = Kind.LEFT_ALONE
     return result
@@ -259,7 +260,9 @@ def _on_data(run: Run, role: Role, dotted: str, arguments: Arguments) -> Value |
 
 
 def _plumbing(run: Run, role: Role, dotted: str, arguments: Arguments) -> Value | None:
-    if role is Role.SERVICE:
+    if role is Role.JOINING_SERVICE:
+        run.episode.joined = run.site(arguments.node)
+    if role in SERVICES:
         return outside.service(dotted)
     if role is Role.PARSER:
         return options.parser()

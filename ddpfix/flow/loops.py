@@ -6,7 +6,7 @@ import ast
 
 from ddpfix.flow import assignments, containers, expressions, loaders, statements
 from ddpfix.flow.conditions import ALWAYS, NEVER, Cond
-from ddpfix.flow.facts import Break
+from ddpfix.flow.facts import Break, Use
 from ddpfix.flow.frames import Loop
 from ddpfix.flow.modules import last_name, span_of, targets
 from ddpfix.flow.modules import statements as statements_in
@@ -69,7 +69,7 @@ def _repeat(run: Run, node: ast.For | ast.While, items: list[Value], is_unrolled
     for item in items:
         alive = _run_body(run, loop, alive, item)
     if len(run.inner_reads) > reads and not is_unrolled:
-        _run_body(run, loop, entry, items[0])  # what one pass leaves in a variable, the next may train on
+        _follow_marks(run, loop, entry, items[0])
     run.loops = outer
     run.path = run.logic.either(alive, loop.broken) if loop.has_returned else entry
     frame.exits = exits + loop.has_returned
@@ -77,6 +77,16 @@ def _repeat(run: Run, node: ast.For | ast.While, items: list[Value], is_unrolled
         after = run.path
         end = statements.run_branch(run, run.logic.without(after, loop.broken), node.orelse)
         run.path = after if frame.exits == exits else run.logic.either(end, loop.broken)
+
+
+def _follow_marks(run: Run, loop: Loop, path: Cond, item: Value) -> None:
+    """Run a second pass, which may train on what the first left in a variable.
+
+    It shows no new fault: a branch that is taken in one pass alone would seem to be taken again.
+    """
+    facts, known, first = run.episode.facts, set(run.inner_reads), len(run.episode.facts)
+    _run_body(run, loop, path, item)
+    facts[first:] = [fact for fact in facts[first:] if not isinstance(fact, Use) or fact.place.node in known]
 
 
 def _run_body(run: Run, loop: Loop, path: Cond, item: Value) -> Cond:

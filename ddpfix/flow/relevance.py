@@ -13,7 +13,7 @@ from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
 from ddpfix.flow.codebase import Codebase
 from ddpfix.flow.modules import DEFS, Module, last_name, statements, targets
-from ddpfix.flow.values import Function, Object, Value, Weight, possible
+from ddpfix.flow.values import Checkpoint, Function, Object, Value, Weight, possible
 from ddpfix.libraries.schema import words
 
 # Each pattern starts with a literal, which `re` finds fast; what must stand before it is checked by looking behind.
@@ -196,6 +196,8 @@ class Relevance:
         ):
             return True
         used = module.words(node)
+        if "module" in used and any(type(value) is Checkpoint for value in arguments):
+            return True
         if not used.isdisjoint(_LOCAL_WORDS) or any(not used.isdisjoint(scope.hot) for scope in _scopes(function)):
             return True
         if isinstance(receiver, Object) and receiver.cls and receiver.hot:

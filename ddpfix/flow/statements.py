@@ -123,9 +123,21 @@ def _raise(run: Run, node: ast.Raise) -> None:
 
 
 def _assert(run: Run, node: ast.Assert) -> None:
-    holds = expressions.test(run, node.test)
-    if run.can(holds) or run.path != run.frame.born:
-        run.rule_out(run.logic.negate(holds))
+    for claim in _claims(node.test):
+        holds = expressions.test(run, claim)
+        if run.can(holds) or run.path != run.frame.born:
+            run.rule_out(run.logic.negate(holds))
+
+
+def _claims(test: ast.expr) -> list[ast.expr]:
+    """What an `assert` says. `a + b + c == 0` says of each of these options that it is off."""
+    if not (isinstance(test, ast.Compare) and isinstance(test.left, ast.BinOp) and ast.unparse(test).endswith(" == 0")):
+        return [test]
+    terms, rest = [], test.left
+    while isinstance(rest, ast.BinOp) and isinstance(rest.op, ast.Add):
+        terms.append(rest.right)
+        rest = rest.left
+    return [ast.UnaryOp(ast.Not(), term) for term in (rest, *terms)] if terms else [test]
 
 
 def run_try(run: Run, node: ast.Try) -> None:

@@ -88,6 +88,7 @@ class Kind(Enum):
     GRAD_MODE = auto()
     WEIGHTS = auto()
     CHECKPOINT = auto()
+    BARE_KEY = auto()  # a key of a state dict, with `module.` cut off
 
 
 class Object(Value):
@@ -135,6 +136,8 @@ class Container(Object):
     rest: Value | None = None
     filled = NEVER
     """Where something was put in after it was made."""
+    stripped = NEVER
+    """Where it was given keys that had `module.` cut off, at `site`."""
     loop_depth = 0
     """How many loops were running when it was made."""
     closed = True

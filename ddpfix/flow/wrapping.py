@@ -32,7 +32,7 @@ from ddpfix.flow.values import (
     text_of,
 )
 from ddpfix.libraries.schema import Preparer, Role, Wrapper
-from ddpfix.libraries.torch import MODULE_NAMES
+from ddpfix.libraries.torch import COMPILED, MODULE_NAMES
 
 _PROTOCOLS = ("__getitem__", "__len__", "__iter__")
 _MODEL_WORDS = re.compile(r"model|net|coder|transformer|generator|discr|critic|policy|backbone|student|vae|wrapper")
@@ -191,6 +191,8 @@ def lacking(run: Run, wrapped: Wrapped, name: str) -> Wrapped | None:
     """The layer at which looking a name up fails, if one does."""
     if name in wrapped.fields or wrapped.takes_any_name or owns(wrapped, name):
         return None
+    if wrapped.prepared_by and name == COMPILED.inner:
+        return None  # told to compile, `prepare` does so outside the wrapper
     if not forwards(wrapped, name):
         return wrapped
     inside = (option for option in possible(wrapped.inner) if isinstance(option, Wrapped))

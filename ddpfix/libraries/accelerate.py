@@ -21,7 +21,8 @@ _STATE = {
 LIBRARY = Library(
     {
         **_STATE,
-        **each("accelerate", "Accelerator AcceleratorState PartialState", Role.SERVICE),
+        "accelerate:Accelerator": Role.JOINING_SERVICE,
+        **each("accelerate", "AcceleratorState PartialState", Role.SERVICE),
         "accelerate:prepare": PREPARE,
         "accelerate:prepare_data_loader": PREPARE,
         "accelerate:prepare_model": PREPARE_MODEL,

@@ -54,6 +54,7 @@ class Role(Enum):
 
     # Plumbing
     SERVICE = auto()  # a class whose members have roles of their own
+    JOINING_SERVICE = auto()  # one that starts a group by itself, if the launch is distributed
     PARTIAL = auto()
     PARSER = auto()
     GETENV = auto()
@@ -61,6 +62,9 @@ class Role(Enum):
     NAMESPACE = auto()
     DICT = auto()
     EXIT = auto()
+
+
+SERVICES = (Role.SERVICE, Role.JOINING_SERVICE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow import models
 from ddpfix.flow.conditions import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond, Sort
-from ddpfix.flow.facts import Break, Forward, GroupCall
+from ddpfix.flow.facts import Break, Effect, Forward, GroupCall, Sink
+from ddpfix.flow.modules import last_name
 from ddpfix.flow.values import cores
 from ddpfix.libraries.schema import Role
 from ddpfix.rules.support import editing, telling, unwrapping
@@ -157,7 +158,17 @@ def _is_harmless(evidence: Evidence, meeting: Meeting) -> bool:
     is_torchs = wrapper.wrapper.has("broadcast_buffers")
     is_bare = all(models.is_bufferless(evidence.run, core) for core in cores(wrapper))
     has_nothing_to_send = is_bare or not (wrapper.broadcasts_buffers and is_torchs)
-    return has_nothing_to_send and not meeting.place.grad
+    return has_nothing_to_send and not _is_trained_on(evidence, meeting)
+
+
+def _is_trained_on(evidence: Evidence, forward: Forward) -> bool:
+    """Whether the ranks that make a forward pass go on to a backward pass, which waits for the others' gradients."""
+    place, worlds = forward.place, evidence.logic.worlds
+    return place.grad and any(
+        worlds[sink.place.path] & DDP == worlds[place.path] & DDP
+        for sink in place.episode.of(Sink)
+        if sink.effect is Effect.BACKWARD and last_name(sink.place.node) != "grad"  # which DDP's hooks do not see
+    )
 
 
 def _may_pair(ours: Meeting, theirs: Meeting) -> bool:

@@ -133,6 +133,9 @@ def _may_be_told(evidence: Evidence, passing: LoaderLoop) -> bool:
             is_another = loaders.is_kind(receiver, Kind.DISTRIBUTED_SAMPLER, Kind.PLAIN_SAMPLER) or is_missing(receiver)
             if receiver is passing.sampler or not is_another:
                 return True
+    function = passing.place.frame.function
+    if function and function.name in ("__iter__", "__next__") and ".set_epoch(" in function.module.text:
+        return True  # a loader of loaders, which is told the epoch from outside and passes it on
     # A call that we never reached, as in a hook, may be the one.
     reached = {call.place.node for call in evidence.facts(EpochSet)}
     own = {frame.module for frame, _ in passing.place.stack()} | episode.passed_over

@@ -21,7 +21,8 @@ MANUAL = Manual(
     summary="A `torch.distributed` call that is reached without a process group",
     fault="""\
 The program starts a process group only when it runs on several GPUs, but calls `barrier()`, `get_rank()` or a
-collective in every launch. A program that always starts a group is distributed-only by design, and is not faulted.""",
+collective in every launch. A program that always starts a group is distributed-only by design, and is not faulted.
+So is one that leaves the start to accelerate and guards none of its own calls.""",
     fix="""\
 Safe. The call goes under `if dist.is_initialized():`; the rank falls back to 0 and the world size to 1.
 
@@ -58,7 +59,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     for visits in by_node(calls):
         if fault := first_fault(visits, lambda call: _fails(evidence, call)):
             call, worlds = fault
-            start = telling.step(call.place.episode.starts[0], "the process group is started only here")
+            start = telling.step(_starts(evidence, call)[0], "the process group is started only here")
             yield telling.finding(
                 MANUAL,
                 call.place.site,
@@ -70,9 +71,18 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             )
 
 
+def _starts(evidence: Evidence, call: GroupCall) -> list[Site]:
+    """What starts the group. A program that leaves it to accelerate is distributed-only, unless it guards a call."""
+    episode = call.place.episode
+    if episode.starts or not episode.joined:
+        return episode.starts
+    others = (other for other in episode.of(GroupCall) if other.role is not Role.OPTIONAL_COLLECTIVE)
+    return [episode.joined] if any(evidence.logic.worlds[other.place.path] == DDP for other in others) else []
+
+
 def _fails(evidence: Evidence, call: GroupCall) -> Cond:
     place = call.place
-    if not place.episode.starts or not evidence.logic.worlds[place.path] & ONE_PROCESS or call.on_subgroup:
+    if not evidence.logic.worlds[place.path] & ONE_PROCESS or call.on_subgroup or not _starts(evidence, call):
         return NEVER
     if any(start.module in place.episode.passed_over for start in place.episode.starts):
         return NEVER  # we did not see all that decides the start

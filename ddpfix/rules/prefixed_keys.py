@@ -5,15 +5,28 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ddpfix.findings import FileEdit, Finding, Manual, Step
-from ddpfix.flow.conditions import Cond
+from ddpfix.flow.conditions import NEVER, Cond
 from ddpfix.flow.facts import Loaded, Place, Saved, Use
 from ddpfix.flow.modules import Site
-from ddpfix.flow.values import Checkpoint, Kind, Object, Value, Weights, alts_of, cores, possible, text_of
+from ddpfix.flow.values import (
+    Alt,
+    Checkpoint,
+    Container,
+    Kind,
+    Object,
+    Value,
+    Weights,
+    alts_of,
+    cores,
+    possible,
+    text_of,
+)
 from ddpfix.rules.support import editing, excuses, telling, unwrapping, weights
-from ddpfix.rules.support.evidence import Evidence
+from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
 from ddpfix.rules.support.telling import quote
 
 MANUAL = Manual(
@@ -24,7 +37,7 @@ A wrapper's `state_dict()` has `module.` before every key. Such keys do not load
 not load into a wrapper. With `strict=False` nothing is loaded, and nothing says so.
 
 Saves and loads are matched by their file names, the keys of the checkpoint and the model's class. A loader that
-strips the prefix is right, and so are a save and a load that both go through the wrapper.""",
+strips the prefix is right unless it loads into a wrapper, and so are a save and a load that both go through one.""",
     fix="""\
 Unsafe. The save, and every load that goes with it, move to the inner model. Checkpoints already on disk keep the
 keys that they have.""",
@@ -48,6 +61,9 @@ _STRIPS = re.compile(r"""['"]\^?(_orig_mod\.)?module\\?\.?['"]|\[7:\]|prefix""")
 _ADDS = re.compile(
     r"""['"]module\.['"] *\+|['"]module\.(\{|%)|\(['"]module\.['"]?,|, *['"]module\.['"]\)|add_\w*prefix"""
 )
+_ASKS = re.compile(r"""startswith\(['"]module|['"]module\.?['"] in """)
+_READS_OWN_KEYS = re.compile(r"\.state_dict\(\)(?!,)|named_parameters\(")
+_LOAD_INWARD = "Load into the inner model. The weights will then be loaded; checkpoints on disk stay as they are."
 _FILE_NAME = re.compile(r"([\w*{}%.-]+)\.(pth|pt|ckpt|bin|tar|safetensors|pkl)$")
 _FOREIGN = re.compile(r"pretrain|backbone|teacher|imagenet|url", re.IGNORECASE)
 
@@ -83,6 +99,45 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             if worlds and load.place.node not in reported:
                 reported.add(load.place.node)
                 yield _wrapped_load(evidence, load, worlds, sources[0], loads)
+    for visits in by_node(load for load in evidence.facts(Loaded) if load.place.node not in reported):
+        if fault := first_fault(visits, lambda load: _strips_for_a_wrapper(evidence, load)):
+            yield _stripped_load(evidence, visits, *fault)
+
+
+def _stripped(load: Loaded) -> list[tuple[Alt, Container]]:
+    return [(alt, alt.value) for alt in alts_of(load.source) if isinstance(alt.value, Container) and alt.value.stripped]
+
+
+def _strips_for_a_wrapper(evidence: Evidence, load: Loaded) -> Cond:
+    """The worlds in which keys lose their prefix, and then meet a wrapper that expects it."""
+    both = evidence.logic.both
+    stripped = evidence.any_of(both(alt.when, held.stripped) for alt, held in _stripped(load))
+    if not stripped or not _is_judged(load) or _mentions(_ADDS, load) or _mentions(_READS_OWN_KEYS, load):
+        return NEVER
+    return evidence.witness_wrapper(
+        replace(load.place, path=both(load.place.path, stripped)), weights.wrapped_alts(load.model)
+    )
+
+
+def _stripped_load(evidence: Evidence, visits: Sequence[Loaded], load: Loaded, worlds: Cond) -> Finding:
+    remedy: editing.Remedy = None, "Load the stripped keys into the inner model."
+    if all(_stripped(visit) for visit in visits) and (len(alts_of(load.source)) == 1 or _mentions(_ASKS, load)):
+        unwrap = unwrapping.choose(evidence, load.place.site, [visit.model for visit in visits])
+        remedy = editing.fix_of("unsafe", unwrap.around(load.place.module, load.expression)), _LOAD_INWARD
+    strips = [telling.step(held.site, "`module.` is cut off the keys") for _, held in _stripped(load) if held.site]
+    return _bare_keys_finding(load, worlds, strips, remedy)
+
+
+def _bare_keys_finding(load: Loaded, worlds: Cond, origin: list[Step], remedy: editing.Remedy) -> Finding:
+    return telling.finding(
+        MANUAL,
+        load.place.site,
+        worlds,
+        message=f"{quote(load.expression)} is wrapped and expects keys with `module.`, but gets bare ones",
+        symptom=_symptom(load),
+        trace=[*origin, *_wrap_steps(load.model)],
+        remedy=remedy,
+    )
 
 
 def _is_judged(load: Loaded) -> bool:
@@ -252,21 +307,11 @@ def _wrapped_load(evidence: Evidence, load: Loaded, worlds: Cond, source: _Sourc
         weights.parallel_layers(one.weights.model) for other, sources in loads if other in visits for one in sources
     )
     unwrap = unwrapping.choose(evidence, load.place.site, [visit.model for visit in visits])
-    remedy: editing.Remedy = (
-        editing.fix_of("unsafe", unwrap.around(load.place.module, load.expression)),
-        "Load into the inner model. The weights will then be loaded; checkpoints on disk stay as they are.",
-    )
+    remedy: editing.Remedy = editing.fix_of("unsafe", unwrap.around(load.place.module, load.expression)), _LOAD_INWARD
     if gets_prefixed:
         remedy = None, "This line also loads prefixed keys. Save and load through the inner model everywhere."
-    return telling.finding(
-        MANUAL,
-        load.place.site,
-        worlds,
-        message=f"{quote(load.expression)} is wrapped and expects keys with `module.`, but gets bare ones",
-        symptom=_symptom(load),
-        trace=[telling.step(source.weights.site, "the keys are taken from a bare model"), *_wrap_steps(load.model)],
-        remedy=remedy,
-    )
+    origin = telling.step(source.weights.site, "the keys are taken from a bare model")
+    return _bare_keys_finding(load, worlds, [origin], remedy)
 
 
 def _wrap_steps(model: Value) -> list[Step]:
