@@ -10,7 +10,7 @@ from ddpfix.flow.facts import Access, Effect
 from ddpfix.flow.modules import last_name
 from ddpfix.flow.naming import Sense
 from ddpfix.flow.state import Run
-from ddpfix.flow.values import NONE, Const, Container, Kind, Object, Seq, Value, computed, data
+from ddpfix.flow.values import NONE, Const, Container, Kind, Object, Seq, Value, computed, data, text_of
 
 
 def assign(run: Run, target: ast.expr, value: Value) -> None:
@@ -53,7 +53,9 @@ def _store_item(run: Run, target: ast.Subscript, value: Value) -> None:
         value = scopes.christen(run, key.value, run.passing(value, target, f"stored under {key.value!r}"))
 
     def store(option: Value) -> Value:
-        if isinstance(option, Object) and option.kind is not Kind.ENVIRON:
+        if isinstance(option, Object) and option.kind is Kind.ENVIRON:
+            outside.set_variables(run, [text_of(key)])
+        elif isinstance(option, Object):
             option.is_edited |= not isinstance(key, Const)
             containers.store(run, option, key, value, target)
         return NONE

@@ -34,6 +34,7 @@ from ddpfix.flow.values import (
     Kind,
     Object,
     Partial,
+    TupleClass,
     Value,
     Weight,
     data,
@@ -58,6 +59,8 @@ def call(run: Run, callee: Value, arguments: Arguments) -> Value:
         return gradients.forward(run, callee, arguments)
     if isinstance(callee, Choice):
         return run.each(callee, lambda option: call(run, option, arguments))
+    if isinstance(callee, TupleClass):
+        return _named_tuple(run, callee, arguments)
     if not isinstance(callee, Object):
         return data()
     if callee.cls and isinstance(method := callee.cls.member("__call__") or callee.cls.member("forward"), Function):
@@ -91,6 +94,15 @@ def instantiate(run: Run, cls: Class, arguments: Arguments) -> Value:
     elif not cls.is_record:
         for name, value in arguments.keywords.items():
             run.replace(made, name, value)
+    return made
+
+
+def _named_tuple(run: Run, cls: TupleClass, arguments: Arguments) -> Object:
+    made = Object("tuple")
+    made.kind, made.born, made.marks = Kind.INSTANCE, run.path, arguments.marks
+    for index, name in enumerate(cls.names):
+        run.replace(made, name, run.passing(arguments.get(index, name) or data(), arguments.node, f"stored in .{name}"))
+        made.fields[index] = made.fields[name]
     return made
 
 

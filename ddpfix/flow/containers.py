@@ -217,6 +217,8 @@ def items_of(run: Run, value: Value) -> Items:
 def unpack(run: Run, value: Value, count: int) -> list[Value]:
     if isinstance(value, Seq) and value.closed and len(value.fields) == count:
         return list(value.fields.values())
+    if type(value) is Object and value.kind is Kind.INSTANCE and all(index in value.fields for index in range(count)):
+        return [value.fields[index] for index in range(count)]  # a named tuple
     if isinstance(value, Choice) and any(isinstance(option, Seq) for option in possible(value)):
         alts = [alt for alt in run.feasible(value) if not is_missing(alt.value)]
         rows = [[Alt(alt.when, part) for part in unpack(run, alt.value, count)] for alt in alts]

@@ -77,6 +77,10 @@ def _compare(run: Run, node: ast.Compare) -> Cond:
     holds, left = ALWAYS, evaluate(run, node.left)
     for op, operand in zip(node.ops, node.comparators, strict=True):
         right = evaluate(run, operand)
+        if left.marks and right.marks and isinstance(op, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
+            gradients.note_match(run, node, left, right)
+            if isinstance(op, ast.Eq | ast.NotEq):  # `part in name` holds with the prefix too
+                gradients.note_match(run, node, right, left)
         holds, left = run.logic.both(holds, operators.compare(run, op, left, right)), right
     return holds
 
@@ -141,6 +145,8 @@ def _subscript(run: Run, node: ast.Subscript) -> Value:
     use = uses.note(run, Access.ITEM, "__getitem__", node, node.value, holder)
     if inside := gradients.from_inside(run, use):
         return inside
+    if key.marks:
+        gradients.note_match(run, node, key, holder)
     if isinstance(node.slice, ast.Slice):
         return checkpoints.bare_key(run, node) or (
             containers.open_sequence(run, containers.items_of(run, holder).typical)
@@ -183,13 +189,15 @@ def _arguments(run: Run, node: ast.Call) -> Arguments:
             made.keywords[keyword.arg] = value
             written.append((keyword.value, value))
         else:
-            _spread_keywords(run, made, value)
+            _spread_keywords(run, made, value, keyword.value)
     made.written = tuple(written)
     return made
 
 
-def _spread_keywords(run: Run, arguments: Arguments, mapping: Value) -> None:
+def _spread_keywords(run: Run, arguments: Arguments, mapping: Value, node: ast.expr) -> None:
     mapping = run.narrow(mapping)
+    if any(loaders.is_kind(option, *loaders.SAMPLERS) for option in possible(mapping)):
+        attributes.get(run, mapping, "keys", node)
     if not (isinstance(mapping, Dict) and mapping.closed):
         arguments.is_open, arguments.spilt = True, arguments.spilt | mapping.marks
     if isinstance(mapping, Dict):

@@ -162,6 +162,7 @@ class Effect(Enum):
     FREEZE = auto()
     CHANGE = auto()  # layers or parameters may be replaced
     OVERWRITE = auto()  # the values of weights are set
+    MATCH = auto()  # it was compared with names that have the wrapper's prefix
     ESCAPE = auto()  # it went where the analysis does not follow
 
 

@@ -44,6 +44,8 @@ class Frame(Object):
         self.yields: list[Value] = []
         self.declared: dict[str, Frame] = {}
         self.stars: list[Value] = []
+        self.first_rank_tests: list[ast.If] = []
+        """The tests that the first rank passes and a single process fails, as `rank == 0` where its rank is -1."""
         self.callbacks: list[tuple[Function, Cond]] = []
 
     @property

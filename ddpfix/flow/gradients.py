@@ -60,6 +60,12 @@ def sink(run: Run, node: ast.AST, effect: Effect, marks: frozenset[Mark]) -> Non
         run.record(Sink(run.place(node), effect, marks))
 
 
+def note_match(run: Run, node: ast.AST, name: Value, pattern: Value) -> None:
+    """Something was compared with a name, or searched for it."""
+    if any(mark.origin is Origin.NAMES for mark in name.marks):
+        sink(run, node, Effect.MATCH, pattern.marks)
+
+
 def note_call(run: Run, name: str, receiver: Value | None, arguments: Arguments) -> None:
     """Judge by its name what a call that is not followed does to the marked values in it."""
     marks = arguments.marks | receiver.marks if receiver else arguments.marks
@@ -70,6 +76,8 @@ def note_call(run: Run, name: str, receiver: Value | None, arguments: Arguments)
         sink(run, arguments.node, Effect.BACKWARD, marks)
     elif not marks:
         return
+    elif name in ("startswith", "get") and receiver and (first := arguments.get(0)):
+        note_match(run, arguments.node, *((first, receiver) if name == "get" else (receiver, first)))
     elif _FREEZES.search(name):
         sink(run, arguments.node, Effect.FREEZE, marks)
     elif _DRAWS.search(name):
@@ -162,8 +170,14 @@ def _is_step(method: str) -> bool:
     return method in ("training_step", "train_step", "forward_train")
 
 
-def parameters(model: Value) -> Value:
-    return data("parameters", frozenset(Mark(Origin.PARAMETERS, None, core) for core in _objects(model)) | model.marks)
+def parameters(model: Value, method: str) -> Value:
+    marks = frozenset(Mark(Origin.PARAMETERS, None, core) for core in _objects(model))
+    return data("parameters", marks | model.marks | names_marks(model, method))
+
+
+def names_marks(model: Value, method: str) -> frozenset[Mark]:
+    is_prefixed = method.startswith("named_") and any(layer.wrapper.kind != "compiled" for layer in layers(model))
+    return frozenset({Mark(Origin.NAMES)}) if is_prefixed else NO_MARKS
 
 
 def _objects(model: Value) -> list[Object]:

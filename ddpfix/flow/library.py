@@ -30,6 +30,7 @@ from ddpfix.flow.values import (
     Kind,
     Object,
     Partial,
+    TupleClass,
     Value,
     Weights,
     Wrapped,
@@ -270,6 +271,9 @@ def _plumbing(run: Run, role: Role, dotted: str, arguments: Arguments) -> Value 
         return Partial(arguments.positional[0], tuple(arguments.positional[1:]), arguments.keywords)
     if role is Role.GETENV and (name := text_of(arguments.get(0, "key"))):
         return outside.variable(run, name, arguments.get(1, "default") or NONE)
+    if role is Role.TUPLE_CLASS and (names := arguments.get(1, "field_names")):
+        listed = map(text_of, containers.items_of(run, names).exact or [names])
+        return TupleClass(tuple(" ".join(filter(None, listed)).replace(",", " ").split()))
     if role is Role.DICT:
         return builtin.call(run, "dict", arguments)
     if role is Role.NAMESPACE:

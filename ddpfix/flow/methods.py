@@ -113,7 +113,7 @@ def _call_module_method(run: Run, method: ast.Attribute, model: Value, arguments
             core.fields.setdefault("parameters", data())
     if name == "requires_grad_":
         gradients.sink(run, method, Effect.FREEZE, model.marks)
-    return model if name in RETURNS_SELF else gradients.parameters(model)
+    return model if name in RETURNS_SELF else gradients.parameters(model, name)
 
 
 def _call_on(run: Run, receiver: Value, method: ast.Attribute, arguments: Arguments) -> Value:
@@ -145,7 +145,7 @@ def _call_on_wrapper(run: Run, wrapped: Wrapped, method: ast.Attribute, argument
         wrapped.takes_any_name |= text_of(arguments.get(0)) is None and "hook" not in name
         if written := text_of(arguments.get(0)):
             run.replace(wrapped, written, data())
-    result = data(name, arguments.marks)
+    result = data(name, arguments.marks | gradients.names_marks(wrapped, name))
     result.is_launch_like = name.startswith(("named_", "_get_name"))
     return result
 
@@ -164,8 +164,8 @@ def _call_on_object(run: Run, receiver: Object, method: ast.Attribute, arguments
         return options.call_method(run, receiver, name, arguments)
     if receiver.kind is Kind.PROCESS:
         return library.call_process_method(run, receiver, name, arguments)
-    if receiver.kind is Kind.ENVIRON and name in ("get", "setdefault") and (key := text_of(arguments.get(0))):
-        return outside.variable(run, key, arguments.get(1, "default") or NONE)
+    if receiver.kind is Kind.ENVIRON:
+        return _call_on_environment(run, name, arguments)
     if receiver.kind in loaders.SAMPLERS:
         attributes.get(run, receiver, name, method)
     if isinstance(receiver, Checkpoint | Weights) and name in ("pop", "update", "clear") and not arguments.get(0):
@@ -177,6 +177,17 @@ def _call_on_object(run: Run, receiver: Object, method: ast.Attribute, arguments
     if receiver.cls and receiver.cls.stores(name):  # a field that holds something callable
         return calls.call(run, attributes.get(run, receiver, name, method), arguments)
     return unknowns.call(run, name, arguments, receiver)
+
+
+def _call_on_environment(run: Run, name: str, arguments: Arguments) -> Value:
+    first = arguments.get(0)
+    if name in ("update", "setdefault"):
+        outside.set_variables(
+            run, [*arguments.keywords, *(first.fields if isinstance(first, Dict) else [text_of(first)])]
+        )
+    if name in ("get", "setdefault") and (key := text_of(first)):
+        return outside.variable(run, key, arguments.get(1, "default") or NONE)
+    return unknowns.call(run, name, arguments, run.environment)
 
 
 def _call_super(run: Run, proxy: Super, method: ast.Attribute, arguments: Arguments) -> Value:

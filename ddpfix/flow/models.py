@@ -121,6 +121,14 @@ def reached_methods(cls: Class, name: str) -> Iterator[Function]:
                 pending += fresh
 
 
+def names_used(cls: Class, name: str, context: type[ast.expr_context] = ast.expr_context) -> set[str]:
+    """The attributes of the model that a method reads or stores, also by running the model."""
+    uses = [use for method in reached_methods(cls, name) for use in _uses_of_self(method)]
+    found = {attribute.attr for attribute, _ in uses if attribute and isinstance(attribute.ctx, context)}
+    calls_itself = any(isinstance(parent, ast.Call) and _is_self(parent.func) for _, parent in uses)
+    return found | names_used(cls, "forward", context) if calls_itself and name != "forward" else found
+
+
 def _uses_of_self(method: Function) -> Iterator[tuple[ast.Attribute | None, ast.AST]]:
     """Each `self.name` with the node around it, and None for each `self` that stands alone."""
     for parent in ast.walk(method.node):

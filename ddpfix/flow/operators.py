@@ -9,7 +9,7 @@ from typing import Any
 
 from ddpfix.flow import class_tests, containers, naming, outside
 from ddpfix.flow.classes import Class
-from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, Cond, Sort
+from ddpfix.flow.conditions import ALWAYS, NEVER, ONE_PROCESS, Cond, Sort
 from ddpfix.flow.facts import Division
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
@@ -33,6 +33,7 @@ from ddpfix.flow.values import (
     possible,
     text_of,
 )
+from ddpfix.libraries.torch import WORLD_GROUP
 
 _ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -85,6 +86,8 @@ def noneness(run: Run, value: Value) -> Cond:
         if None not in value.answers and "true" in value.answers:
             value.answers[None] = run.logic.without(ask(run, value, None), value.answers["true"])
         return ask(run, value, None)
+    if isinstance(value, External) and value.dotted.endswith(WORLD_GROUP):
+        return ONE_PROCESS
     return ALWAYS if is_none(value) else NEVER
 
 
@@ -204,7 +207,7 @@ def _contains(run: Run, container: Value, item: Value) -> Cond:
     if not isinstance(container, Object):
         return run.logic.atom(Sort.DATA)
     if container.kind is Kind.ENVIRON and name in outside.LAUNCHER_VARIABLES:
-        return DDP
+        return outside.has_variable(run, name)
     if isinstance(container, Container) and isinstance(item, Const):
         if item.value in container.fields:
             return is_bound(run, container.fields[item.value])

@@ -8,6 +8,9 @@ from ddpfix.flow.conditions import ALWAYS, NEVER
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import ALWAYS_ON, NONE, Const, Kind, Object, Value, Weight, data, is_none, text_of
 
+_SWITCH = Const(False)
+"""The default of an option that can only be turned on."""
+
 
 def parser() -> Object:
     made = Object("parser")
@@ -20,7 +23,9 @@ def call_method(run: Run, parser: Object, name: str, arguments: Arguments) -> Va
     if name == "add_argument":
         _add_argument(defaults, arguments)
     elif name == "set_defaults":
-        defaults.update({key: data() for key in arguments.keywords if defaults.get(key) is ALWAYS_ON})
+        for key, value in arguments.keywords.items():
+            if defaults.get(key) in (ALWAYS_ON, _SWITCH):
+                defaults[key] = ALWAYS_ON if isinstance(value, Const) and value.value is True else data()
     elif name in ("add_argument_group", "add_mutually_exclusive_group", "add_subparsers", "add_parser"):
         return parser
     elif name == "error":
@@ -38,8 +43,8 @@ def _add_argument(defaults: dict[str, Value], arguments: Arguments) -> None:
     name = text_of(arguments.keywords.get("dest")) or spelling.lstrip("-").replace("-", "_")
     default = arguments.keywords.get("default", NONE)
     is_switch = text_of(arguments.keywords.get("action")) == "store_true"
-    if is_switch and isinstance(default, Const) and default.value is True and name not in defaults:
-        default = ALWAYS_ON
+    if is_switch and isinstance(default, Const) and name not in defaults:
+        default = ALWAYS_ON if default.value is True else _SWITCH
     elif name in defaults:
         default = data()
     defaults[name] = default

@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from ddpfix.flow import naming
-from ddpfix.flow.conditions import DDP, FIRST_PROCESS, MAIN_RANK, ONE_PROCESS, OTHER_RANK, SINGLE
+from ddpfix.flow.conditions import ALWAYS, DDP, FIRST_PROCESS, MAIN_RANK, NEVER, ONE_PROCESS, OTHER_RANK, SINGLE, Cond
 from ddpfix.flow.naming import Sense
 from ddpfix.flow.state import Run
-from ddpfix.flow.values import ALWAYS_ON, Alt, AtLeast, Checkpoint, Const, Kind, Object, Value, Weight, marked
+from ddpfix.flow.values import (
+    ALWAYS_ON,
+    FALSE,
+    TRUE,
+    Alt,
+    AtLeast,
+    Checkpoint,
+    Const,
+    Kind,
+    Object,
+    Value,
+    Weight,
+    marked,
+)
 
 ANOTHER_RANK = AtLeast(1)
 SEVERAL = AtLeast(2)
@@ -105,10 +118,25 @@ def field_of(run: Run, holder: Object, key: Hashable) -> Value:
     return found
 
 
+def set_variables(run: Run, names: Iterable[Hashable]) -> None:
+    """The program writes to the environment. Giving itself a launcher's variables makes it a launch of its own."""
+    for name in names:
+        if name in LAUNCHER_VARIABLES:
+            run.write(run.environment, name, TRUE, lambda: FALSE)
+
+
+def has_variable(run: Run, name: str) -> Cond:
+    """Where one of a launcher's variables is set."""
+    is_own = run.where(run.environment.fields.get(name, FALSE), lambda option: ALWAYS if option is TRUE else NEVER)
+    return run.logic.either(DDP, is_own)
+
+
 def variable(run: Run, name: str, default: Value | None) -> Value:
     """Read the environment. Without a default, a launcher's variable makes the program distributed-only."""
     if name not in LAUNCHER_VARIABLES:
         return field_of(run, run.environment, f"${name}")
+    if not run.can(run.logic.negate(has_variable(run, name))) and run.can(ONE_PROCESS):
+        default = ONE if name in _SIZE_VARIABLES else Const("0")
     if default is None and not run.fail(ONE_PROCESS, "KeyError"):
         run.rule_out(ONE_PROCESS)
     if default is None or not (isinstance(default, Const) or default.weight):

@@ -37,8 +37,8 @@ _BYTE_MARKERS = [re.compile(marker.encode()) for marker in _MARKERS]
 _TEXT_MARKERS = [re.compile(marker) for marker in (*_MARKERS, "device_count", r"world_size\(?\)? *[=<>]")]
 # A function with one of these words is interpreted when it is called, but does not make its callers relevant.
 _LOCAL_WORDS = words("""
-    ArgumentParser backward DataLoader dataloader_params distributed elastic_launch global load_state_dict main_proc
-    rank set_epoch world_size
+    ArgumentParser backward DataLoader dataloader_params distributed elastic_launch exit global load_state_dict
+    main_proc rank set_epoch world_size
 """)
 _MAKES = re.compile(r"(DataParallel|DDP\w*|ccelerator\.prepare\w*|auto_model|\.prepare_model|DistributedSampler)\(")
 _MAKES_OR_STARTS = re.compile(rf"{_MAKES.pattern}|init_process_group\(")
@@ -55,6 +55,8 @@ class Relevance:
     def __init__(self, codebase: Codebase) -> None:
         self.wanted: list[str] = []
         """Further texts that make a function worth running."""
+        self.shared: set[tuple[str, str]] = set()
+        """The modules' variables that functions have stored something of weight in, as `(module, name)`."""
         self._codebase = codebase
         self._extra = [name.rpartition(".")[2] + "(" for name in codebase.project.config.wrappers]
         self._marked_lines: dict[Module, list[int]] = {}
@@ -196,6 +198,8 @@ class Relevance:
         ):
             return True
         used = module.words(node)
+        if any(holder in used and name in used for holder, name in self.shared):
+            return True
         if "module" in used and any(type(value) is Checkpoint for value in arguments):
             return True
         if not used.isdisjoint(_LOCAL_WORDS) or any(not used.isdisjoint(scope.hot) for scope in _scopes(function)):

@@ -77,6 +77,8 @@ def bind(run: Run, name: str, value: Value, node: ast.AST) -> None:
     if frame is run.frame and not frame.nesting:
         run.replace(frame, name, value)
         return
+    if frame is not run.frame and value.weight is Weight.CARGO:
+        run.relevance.shared.add((frame.module.path.stem, name))
     if type(frame.fields.get(name)) in _LAZY:
         _settle(run, frame, name)
     run.write(frame, name, value, lambda: Unbound(run.site(node), run.path))
@@ -187,6 +189,8 @@ def member(run: Run, key: str, name: str) -> Value:
 def store_member(run: Run, key: str, name: str, value: Value) -> None:
     if scope := _scope_at(run, key):
         member(run, key, name)
+        if value.weight is Weight.CARGO:
+            run.relevance.shared.add((scope.module.path.stem, name))
         run.write(scope, name, value, data)
 
 

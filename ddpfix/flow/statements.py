@@ -56,6 +56,8 @@ def _if(run: Run, node: ast.If) -> None:
         return run_block(run, node.body if yes == entry else node.orelse)
     if logic.worlds[entry] & DDP == DDP and {MAIN_RANK, OTHER_RANK} & {logic.worlds[yes] & DDP, logic.worlds[no] & DDP}:
         run.parting = run.site(node.test)
+        if logic.worlds[yes] == MAIN_RANK and logic.worlds[entry] == ALWAYS:
+            run.frame.first_rank_tests.append(node)
     if end := run_branch(run, yes, node.body):
         _assume_filled(run, node)
     ends = end, run_branch(run, no, node.orelse)
@@ -133,11 +135,10 @@ def _claims(test: ast.expr) -> list[ast.expr]:
     """What an `assert` says. `a + b + c == 0` says of each of these options that it is off."""
     if not (isinstance(test, ast.Compare) and isinstance(test.left, ast.BinOp) and ast.unparse(test).endswith(" == 0")):
         return [test]
-    terms, rest = [], test.left
-    while isinstance(rest, ast.BinOp) and isinstance(rest.op, ast.Add):
-        terms.append(rest.right)
-        rest = rest.left
-    return [ast.UnaryOp(ast.Not(), term) for term in (rest, *terms)] if terms else [test]
+    terms: list[ast.expr] = [test.left]
+    while isinstance(first := terms[0], ast.BinOp) and isinstance(first.op, ast.Add):
+        terms[:1] = first.left, first.right
+    return [ast.UnaryOp(ast.Not(), term) for term in terms] if len(terms) > 1 else [test]
 
 
 def run_try(run: Run, node: ast.Try) -> None:
@@ -201,6 +202,9 @@ def _delete(run: Run, node: ast.Delete) -> None:
 
 def _function(run: Run, node: Def) -> None:
     function = Function(node, run.frame)
+    for default in (*node.args.defaults, *node.args.kw_defaults) if run.frame.import_episode is None else ():
+        if isinstance(default, ast.Call | ast.Attribute | ast.Subscript | ast.BinOp):
+            function.defaults[default] = expressions.evaluate(run, default)
     scopes.define(run, node.name, function, node)
     if node.decorator_list and run.frame.function:  # a decorator may register it, as ignite's `trainer.on` does
         run.frame.callbacks.append((function, run.path))
@@ -210,6 +214,9 @@ def _class(run: Run, node: ast.ClassDef) -> None:
     cls = Class(node, run.frame, partial(scopes.evaluate_in, run))
     if any(last_name(base) == node.name and isinstance(base, ast.Name) for base in node.bases):
         cls.resolve_bases()  # while the name still means the base
+    for line in node.body if run.frame.import_episode is None else ():
+        if isinstance(line, ast.Assign) and run.relevance.is_marked(run.frame.module, line):
+            expressions.evaluate(run, line.value)  # other members can wait until they are needed
     scopes.define(run, node.name, cls, node)
     for decorator in node.decorator_list:
         # A registry of models is left unknown: we would see only those in the files that happen to be parsed.

@@ -29,6 +29,7 @@ class Origin(Enum):
     FORWARD = auto()  # computed by a DDP wrapper's forward
     BYPASS = auto()  # computed by its model, called directly
     PARAMETERS = auto()  # a model's parameters, or an optimizer of them
+    NAMES = auto()  # comes of a wrapper's `named_parameters()` or its kin, whose names start with `module`
     READ = auto()  # comes of an attribute that the wrapper lacks, had the read gone through
     COMPUTED = auto()  # comes of arithmetic on that, so it is no layer
     CALLED = auto()  # comes of calling such an attribute with gradients on
@@ -233,6 +234,13 @@ class External(Value):
     """A name outside the project."""
 
     dotted: str
+
+
+@dataclass(frozen=True)
+class TupleClass(Value):
+    """What `collections.namedtuple` makes."""
+
+    names: tuple[str, ...]
 
 
 @dataclass(frozen=True)

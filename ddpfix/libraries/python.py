@@ -7,6 +7,7 @@ LIBRARY = Library(
         "argparse:ArgumentParser": Role.PARSER,
         "argparse:Namespace": Role.NAMESPACE,
         "types:SimpleNamespace": Role.NAMESPACE,
+        "collections:namedtuple": Role.TUPLE_CLASS,
         "collections:OrderedDict": Role.DICT,
         **each("copy", "copy deepcopy", Role.COPY),
         "dataclasses:replace": Role.COPY,

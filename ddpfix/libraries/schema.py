@@ -60,6 +60,7 @@ class Role(Enum):
     GETENV = auto()
     ENVIRON = auto()
     NAMESPACE = auto()
+    TUPLE_CLASS = auto()
     DICT = auto()
     EXIT = auto()
 

@@ -17,6 +17,9 @@ MODULE_NAMES = words("""
 """)
 RETURNS_SELF = words("bfloat16 cpu cuda double eval float half requires_grad_ share_memory to to_empty train xpu")
 
+WORLD_GROUP = ("distributed.group.WORLD", "distributed.GroupMember.WORLD")
+"""The ends of the names of the default group, which is None until that is started."""
+
 DP = Wrapper(
     "DataParallel",
     "dp",

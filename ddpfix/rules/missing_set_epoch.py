@@ -12,7 +12,7 @@ from ddpfix.flow import loaders, naming
 from ddpfix.flow.conditions import DDP, NEVER, OTHER_RANK, Cond
 from ddpfix.flow.facts import Effect, EpochSet, LoaderLoop, Sink
 from ddpfix.flow.frames import Loop
-from ddpfix.flow.modules import Module, Site, last_name, span_of
+from ddpfix.flow.modules import Module, Site, last_name, span_of, statements
 from ddpfix.flow.values import Const, Kind, Object, is_missing, possible
 from ddpfix.rules.support import editing, telling
 from ddpfix.rules.support.editing import Remedy
@@ -160,9 +160,8 @@ def _remedy(passing: LoaderLoop, epochs: Loop) -> Remedy:
     place, node = passing.place, epochs.node
     spot: tuple[ast.stmt, str] | None = None
     frame = epochs.frame
-    if isinstance(node, ast.For) and isinstance(node.target, ast.Name) and frame in passing.spellings:
-        is_made_inside = passing.sampler.made_in is epochs
-        spot = None if is_made_inside or not _counts(node) else (node.body[0], node.target.id)
+    if (counter := _counter(node)) and frame in passing.spellings and passing.sampler.made_in is not epochs:
+        spot = node.body[0], counter
     if spot is None and "epoch" in place.frame.fields and place.frame in passing.spellings:
         frame, spot = place.frame, (place.module.statement_of(place.node), "epoch")
     if spot is None:
@@ -175,5 +174,12 @@ def _remedy(passing: LoaderLoop, epochs: Loop) -> Remedy:
     return editing.fix_of("unsafe", edits), f"{advice} The order of the data, and so the results, will change."
 
 
-def _counts(loop: ast.For) -> bool:
-    return "range" in ast.unparse(loop.iter) or last_name(loop.target) == "epoch"
+def _counter(loop: ast.For | ast.While) -> str | None:
+    """The variable that counts a loop's passes."""
+    if isinstance(loop, ast.While):
+        counter = loop.test.left if isinstance(loop.test, ast.Compare) else None
+        raised = (line.target for line in statements(loop.body) if isinstance(line, ast.AugAssign))
+        is_counted = counter and "epoch" in last_name(counter) and ast.unparse(counter) in map(ast.unparse, raised)
+        return ast.unparse(counter) if counter and is_counted else None
+    counts = "range" in ast.unparse(loop.iter) or last_name(loop.target) == "epoch"
+    return loop.target.id if counts and isinstance(loop.target, ast.Name) else None

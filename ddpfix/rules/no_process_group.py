@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from codemods.edits import HOLE, Guard
 from ddpfix.findings import FileEdit, Finding, Manual
 from ddpfix.flow import operators, outside
-from ddpfix.flow.conditions import DDP, NEVER, ONE_PROCESS, Atom, Cond
+from ddpfix.flow.conditions import DDP, NEVER, ONE_PROCESS, Atom, Cond, Sort
 from ddpfix.flow.facts import Division, GroupCall
 from ddpfix.flow.modules import Site, span_of
 from ddpfix.libraries.schema import Role
@@ -104,6 +104,11 @@ def _remedy(evidence: Evidence, visits: Sequence[GroupCall]) -> Remedy:
     call, (module, node) = visits[0], visits[0].place.site
     if any(visit.place.episode.starts and not evidence.logic.worlds[visit.place.started] & DDP for visit in visits):
         return None, "This runs before the group is started, so it fails on several GPUs too. Move it below the start."
+    if any(_may_lack_it_in_ddp(evidence, visit) for visit in visits):
+        return None, (
+            "An option can leave several processes without a group too, and a guard would let each train alone. Start "
+            "the group whenever there are several, and then guard this."
+        )
     test, imports = _is_initialized(call.place.site)
     if call.role in _FALLBACKS:
         edits = editing.rewrite(call.place.site, f"{HOLE} if {test} else {_FALLBACKS[call.role]}", node)
@@ -115,10 +120,20 @@ def _remedy(evidence: Evidence, visits: Sequence[GroupCall]) -> Remedy:
     statement = module.statement_of(node)
     if impure := effects.impure_part(evidence, call.place.frame, statement, [node]):
         return None, f"A guard would also skip {telling.quote(impure)}. Compute that first, then guard the call."
+    if "broadcast" in call.name and any(map(_is_never_filled_alone, visits)):
+        return None, f"A single process skips the rank test that fills this. Let it in there, then guard by `{test}`."
     if "reduce" in call.name and any(_is_divided_wrongly(evidence, visit) for visit in visits):
         return None, f"Guard this by `{test}`, together with the division after it: its divisor may not be 1."
     edits = editing.edits_in(module, Guard(span_of(statement), test))
     return editing.fix_of("safe", edits + imports), "Skip the call without a group: one process has no one to meet."
+
+
+def _may_lack_it_in_ddp(evidence: Evidence, call: GroupCall) -> bool:
+    """Whether the start hangs on an option that does not look like a choice of the launch."""
+    logic, place = evidence.logic, call.place
+    launch_like = {index for index in logic.support(place.started) if logic.atoms[index].sort is not Sort.OPTION}
+    unstarted = logic.without(logic.both(place.path, DDP), logic.for_some(place.started, launch_like))
+    return bool(place.episode.starts) and unstarted != NEVER
 
 
 def _is_initialized(site: Site) -> tuple[str, list[FileEdit]]:
@@ -127,6 +142,11 @@ def _is_initialized(site: Site) -> tuple[str, list[FileEdit]]:
         return f"{ast.unparse(callee.value)}.is_initialized()", []
     name, imports = editing.imported(site.module, "torch.distributed", "is_initialized")
     return f"{name}()", imports
+
+
+def _is_never_filled_alone(call: GroupCall) -> bool:
+    sent = {name for argument in vars(call.place.node)["args"][:1] for name in editing.names_in(argument)}
+    return any(sent & editing.names_in(line) for test in call.place.frame.first_rank_tests for line in test.body)
 
 
 def _is_divided_wrongly(evidence: Evidence, call: GroupCall) -> bool:

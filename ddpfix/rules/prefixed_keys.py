@@ -59,9 +59,9 @@ print(torch.nn.Linear(4, 2).load_state_dict(weights, strict=False))
 
 _STRIPS = re.compile(r"""['"]\^?(_orig_mod\.)?module\\?\.?['"]|\[7:\]|prefix""")
 _ADDS = re.compile(
-    r"""['"]module\.['"] *\+|['"]module\.(\{|%)|\(['"]module\.['"]?,|, *['"]module\.['"]\)|add_\w*prefix"""
+    r"""['"]module\.['"] *\+|['"]module\.(\{|%)|(?<!replace)\(['"]module\.['"]?,|, *['"]module\.['"]\)"""
+    r"|add_\w*prefix"
 )
-_ASKS = re.compile(r"""startswith\(['"]module|['"]module\.?['"] in """)
 _READS_OWN_KEYS = re.compile(r"\.state_dict\(\)(?!,)|named_parameters\(")
 _LOAD_INWARD = "Load into the inner model. The weights will then be loaded; checkpoints on disk stay as they are."
 _FILE_NAME = re.compile(r"([\w*{}%.-]+)\.(pth|pt|ckpt|bin|tar|safetensors|pkl)$")
@@ -96,7 +96,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
                     yield _prefixed_save(evidence, source, worlds, load, loads)
         elif wrapped and not any(map(_may_be_wrapped, sources)) and not _mentions(_ADDS, load):
             worlds = evidence.witness_wrapper(load.place, weights.wrapped_alts(load.model))
-            if worlds and load.place.node not in reported:
+            if worlds and load.place.node not in reported and not _is_chosen_by_its_keys(load):
                 reported.add(load.place.node)
                 yield _wrapped_load(evidence, load, worlds, sources[0], loads)
     for visits in by_node(load for load in evidence.facts(Loaded) if load.place.node not in reported):
@@ -121,7 +121,8 @@ def _strips_for_a_wrapper(evidence: Evidence, load: Loaded) -> Cond:
 
 def _stripped_load(evidence: Evidence, visits: Sequence[Loaded], load: Loaded, worlds: Cond) -> Finding:
     remedy: editing.Remedy = None, "Load the stripped keys into the inner model."
-    if all(_stripped(visit) for visit in visits) and (len(alts_of(load.source)) == 1 or _mentions(_ASKS, load)):
+    is_always_bare = len(alts_of(load.source)) == 1 or _mentions(weights.ASKS_FOR_PREFIX, load)
+    if is_always_bare and all(map(_stripped, visits)):
         unwrap = unwrapping.choose(evidence, load.place.site, [visit.model for visit in visits])
         remedy = editing.fix_of("unsafe", unwrap.around(load.place.module, load.expression)), _LOAD_INWARD
     strips = [telling.step(held.site, "`module.` is cut off the keys") for _, held in _stripped(load) if held.site]
@@ -138,6 +139,11 @@ def _bare_keys_finding(load: Loaded, worlds: Cond, origin: list[Step], remedy: e
         trace=[*origin, *_wrap_steps(load.model)],
         remedy=remedy,
     )
+
+
+def _is_chosen_by_its_keys(load: Loaded) -> bool:
+    tests = (above.test for above in load.place.module.ancestors(load.place.node) if isinstance(above, ast.If))
+    return any(weights.ASKS_FOR_PREFIX.search(ast.unparse(test)) for test in tests)
 
 
 def _is_judged(load: Loaded) -> bool:
@@ -298,7 +304,7 @@ def _has_other_readers(evidence: Evidence, loads: Sequence[_Match]) -> bool:
     """Loads into a wrapper that we could not tie to a save, and loaders that cut a prefix off blindly."""
     matched = {load.place.node for load, _ in loads}
     unmatched = (load for load in evidence.facts(Loaded) if load.place.node not in matched)
-    return any(weights.parallel_layers(load.model) for load in unmatched) or bool(evidence.codebase.containing("[7:]"))
+    return any(weights.parallel_layers(load.model) for load in unmatched) or evidence.once(weights.cuts_prefix_blindly)
 
 
 def _wrapped_load(evidence: Evidence, load: Loaded, worlds: Cond, source: _Source, loads: Sequence[_Match]) -> Finding:

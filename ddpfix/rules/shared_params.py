@@ -136,8 +136,10 @@ def _parting_calls(first: Place, second: Place, params: Object) -> tuple[Site, S
     frames = [[frame for frame, _ in place.stack()][::-1] for place in (first, second)]
     for ours, theirs in zip(*frames, strict=False):
         if ours is not theirs:
-            if not (ours.caller and ours.arguments and theirs.arguments) or ours.call is theirs.call:
+            if not (ours.caller and ours.arguments and theirs.arguments):
                 return None
+            if ours.call is theirs.call and list(ours.arguments) == list(theirs.arguments):
+                return None  # the same loader is made again, and its old sampler still fits
             one, other = ours.arguments.expression_of(params), theirs.arguments.expression_of(params)
             # The first call must have made a loader, or the second is only the one that the sampler was meant for.
             made_one = any(
@@ -151,16 +153,17 @@ def _parting_calls(first: Place, second: Place, params: Object) -> tuple[Site, S
 def _remedy(evidence: Evidence, clashes: list[_Clash]) -> Remedy:
     params, first = clashes[0].params, clashes[0].first
     spelling = ast.unparse(first.node)
-    if any(
-        f"{spelling}{read}" in first.module.text
-        for read in ('["sampler"]', "['sampler']", '.get("sampler', ".get('sampler")
-    ):
+    changes = [change for change in evidence.facts(DictChanged) if change.target is params]
+    text = first.module.text
+    for factory in filter(None, (change.place.frame.function for change in changes)):
+        text = text.replace(factory.module.lines_of(factory.node), "")
+    if any(f"{spelling}{read}" in text for read in ('["sampler"]', "['sampler']", '.get("sampler', ".get('sampler")):
         return None, "Give each factory its own dict, and take the sampler from the loader instead of from the dict."
     template = f"dict({HOLE})" if isinstance(params, Dict) else f"{HOLE}.copy()"
     sites = [first, *(clash.second for clash in clashes)]
     edits = [edit for site in sites for edit in editing.rewrite(site, template, site.node)]
     working = ONE_PROCESS & ~clashes[0].worlds
-    if any(c.target is params and evidence.logic.worlds[c.place.path] & working for c in evidence.facts(DictChanged)):
+    if any(evidence.logic.worlds[change.place.path] & working for change in changes):
         return editing.fix_of(
             "unsafe", edits
         ), "Pass copies. The second factory will no longer see what the first changed."

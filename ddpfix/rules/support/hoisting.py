@@ -22,6 +22,8 @@ from ddpfix.rules.support.evidence import Evidence
 _PURE_FUNCTIONS = words("abs bool dict float int len list max min round sorted str sum tuple")
 _PURE_METHODS = words("item max min tolist")
 _KEEP_ATTRIBUTES = RETURNS_SELF | words("convert_sync_batchnorm convert_syncbn_model deepcopy")
+# What those calls run of the model's own code, if its class overrides them.
+_CALLED_IN_PASSING = RETURNS_SELF | words("_apply __deepcopy__ __getstate__ __setstate__")
 _BYSTANDERS = words("""
     barrier debug device device_count format get_rank get_world_size getenv info init_process_group is_available
     is_initialized print range set_device warning
@@ -71,6 +73,8 @@ def _is_plain_attribute(evidence: Evidence, uses: Sequence[Use]) -> bool:
     for core in (core for use in uses for core in cores(use.subject)):
         cls = core.cls if isinstance(core, Object) else None
         if cls is None or models.nature(cls, name) not in (Nature.DATA, Nature.UNSURE):
+            return False
+        if any(name in models.names_used(cls, hook) for hook in _CALLED_IN_PASSING):
             return False
         made_by = [vars(store)["value"] for _, store in cls.stores(name)]
         if models.nature(cls, name) is Nature.UNSURE and not all(isinstance(value, ast.Attribute) for value in made_by):

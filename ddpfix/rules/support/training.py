@@ -12,7 +12,7 @@ from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import DDP
 from ddpfix.flow.facts import Access, Effect, Place, Sink, Use
 from ddpfix.flow.models import Nature
-from ddpfix.flow.modules import Site
+from ddpfix.flow.modules import Site, last_name
 from ddpfix.flow.values import Mark, Object, Origin, cores
 from ddpfix.libraries.schema import words
 from ddpfix.rules.support import editing
@@ -37,6 +37,11 @@ MOVE_ABOVE = "DDP counts its parameters when it wraps, so changing them later le
 _FREEZES = MOVE_ABOVE + "Freeze or unfreeze above the wrap."
 _CHANGES = MOVE_ABOVE + "This may add, replace or train some: if so, move it above the wrap or into forward()."
 _ONE_RANK = "It may set the weights differently on each rank. Do it above the wrap, which copies the first rank's."
+_PREFIXED_NAMES = (
+    "It is matched against names from the wrapper, which start with `module.`, so nothing would match. Take the names "
+    "from the inner model too."
+)
+_STALE = "It uses `{0}` of the inner model, while the program sets `{0}` on the wrapper. Keep that in one place first."
 _UNSEEN = (
     "The result goes where ddpfix cannot follow. If no gradient flows through it, read it from the inner model; "
     "if one does, move the work into the model's forward(), or the ranks will drift apart."
@@ -46,12 +51,16 @@ _UNSEEN = (
 def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
     """Why it is not safe to send these visits of one place to the inner model; None if it is."""
     use = uses[0]
+    sinks = evidence.once(_sinks_by_node).get(use.place.node, [])
+    effects = {sink.effect for sink in sinks}
+    if Effect.MATCH in effects:
+        return _PREFIXED_NAMES
+    if stale := _name_kept_on_the_wrapper(evidence, uses):
+        return _STALE.format(stale)
     if use.access is Access.LENGTH or all(layer.wrapper.kind == "dp" for visit in uses for _, layer in visit.blocked):
         return None  # DataParallel copies the model afresh in each step, and has no ranks to keep in step
     if _is_only_looked_at(use):
         return None
-    sinks = evidence.once(_sinks_by_node).get(use.place.node, [])
-    effects = {sink.effect for sink in sinks}
     classes = _classes(evidence, uses)
     nature = max((models.nature(cls, use.name) for cls in classes), default=Nature.ABSENT)
     is_call = use.access is Access.METHOD or (use.access is Access.READ and nature is Nature.METHOD)
@@ -61,14 +70,8 @@ def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
     if Effect.FREEZE in effects and touches:
         return _FREEZES
     if nature is Nature.METHOD:
-        if any(models.may_rebuild(cls, use.name) for cls in classes):
-            return _CHANGES
-        differs = any(_differs_between_ranks(evidence, visit.place) for visit in uses)
-        if differs and any(models.meets_other_ranks(cls, use.name) for cls in classes):
-            return "It makes a collective call, and only some ranks get here. Call it on every rank."
-        writes = [line for cls in classes for line in models.weight_writes(cls, use.name)]
-        if writes and (differs or any(models.RANDOM.search(line) or ".apply(" in line for line in writes)):
-            return _ONE_RANK
+        if harm := next(filter(None, (_harm_of_method(evidence, uses, cls) for cls in classes)), None):
+            return harm
         if all(_builds_no_graph(cls, use.name) for cls in classes):
             return None
         keeps = any(models.stores_state(cls, use.name) for cls in classes) or _is_for_its_effect(use)
@@ -92,6 +95,42 @@ def obstacle(evidence: Evidence, uses: Sequence[Use]) -> str | None:
     has_unseen_callers = is_call and function is not None and function.node in evidence.run.unfollowed
     is_lost = has_unseen_callers or Effect.ESCAPE in effects or not all(visit.place.episode.is_whole for visit in uses)
     return _UNSEEN if is_lost else None
+
+
+def _harm_of_method(evidence: Evidence, uses: Sequence[Use], cls: Class) -> str | None:
+    """How running a method could leave the ranks with different models, apart from any graph that it builds."""
+    name, call = uses[0].name, editing.call_around(uses[0].place.site)
+    if models.may_rebuild(cls, name):
+        return _CHANGES
+    differs = any(_differs_between_ranks(evidence, visit.place) for visit in uses)
+    if differs and models.meets_other_ranks(cls, name):
+        return "It makes a collective call, and only some ranks get here. Call it on every rank."
+    given = [*call.args, *(keyword.value for keyword in call.keywords)] if call else []
+    may_get_data = not all(isinstance(argument, ast.Constant) for argument in given)
+    for line in models.weight_writes(cls, name):
+        if differs or models.RANDOM.search(line) or ".apply(" in line or (may_get_data and "load_" not in line):
+            return _ONE_RANK
+    settings = models.names_used(cls, name, ast.Store) - models.names_used(cls, "forward", ast.Store)
+    if differs and _is_a_statement(uses[0]) and settings & models.names_used(cls, "forward", ast.Load):
+        return "It changes what forward() reads, and only some ranks get here. Call it on every rank."
+    return None
+
+
+def _name_kept_on_the_wrapper(evidence: Evidence, uses: Sequence[Use]) -> str | None:
+    """A name that a method uses on the inner model, while the program keeps its value on the wrapper."""
+    name, sites = uses[0].name, {layer.site for use in uses for _, layer in use.blocked}
+    for write in evidence.once(_writes_on_wrappers):
+        if any(layer.site in sites for _, layer in write.blocked):
+            is_copied_up = last_name(vars(write.place.module.statement_of(write.place.node)).get("value")) == write.name
+            context = ast.Store if is_copied_up else ast.expr_context
+            if any(write.name in models.names_used(cls, name, context) for cls in _classes(evidence, uses)):
+                return write.name
+    return None
+
+
+def _writes_on_wrappers(evidence: Evidence) -> list[Use]:
+    writes = (use for use in evidence.facts(Use) if use.access is Access.WRITE)
+    return [use for use in writes if any(evidence.logic.meet(alt.when, use.place.path) for alt, _ in use.blocked)]
 
 
 def _sinks_by_node(evidence: Evidence) -> dict[ast.AST | None, list[Sink]]:

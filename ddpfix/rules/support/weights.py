@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Sequence
 
 from ddpfix.flow.conditions import Cond
@@ -10,6 +11,9 @@ from ddpfix.flow.facts import Loaded, Use
 from ddpfix.flow.modules import holds, last_name, span_of
 from ddpfix.flow.values import Alt, Value, Weights, Wrapped, alts_of, layers, possible
 from ddpfix.rules.support.evidence import Evidence
+
+ASKS_FOR_PREFIX = re.compile(r"""startswith\(['"]module|['"]module\.?['"] (not )?in |[=!]= *['"]module\.?['"]""")
+_LINES_AROUND = 6
 
 
 def parallel_layers(model: Value) -> list[Wrapped]:
@@ -31,6 +35,8 @@ def never_saved(evidence: Evidence, crashes: Sequence[Use]) -> list[list[Use]]:
     """
     if any(_loads_a_file_into_a_wrapper(evidence, load) for load in evidence.facts(Loaded)):
         return []
+    if not crashes or bool(evidence.once(cuts_prefix_blindly)):
+        return []
     found: dict[ast.AST, list[Use]] = {}
     for use in evidence.facts(Use):
         if use.name == "state_dict" and parallel_layers(use.subject):
@@ -40,6 +46,17 @@ def never_saved(evidence: Evidence, crashes: Sequence[Use]) -> list[list[Use]]:
         for visits in found.values()
         if all(any(_always_prevents(evidence, crash, visit) for crash in crashes) for visit in visits)
     ]
+
+
+def cuts_prefix_blindly(evidence: Evidence) -> bool:
+    """Whether some loader cuts the length of `module.` off each key without looking, which would ruin bare keys."""
+    for cut in ("[7:]", '[len("module.', "[len('module."):
+        for module in evidence.codebase.modules_containing(cut):
+            for number in (number for number, line in enumerate(module.lines) if cut in line):
+                around = "\n".join(module.lines[max(number - _LINES_AROUND, 0) : number + _LINES_AROUND])
+                if re.search(r"\.(items|keys)\(\)|state_dict", around) and not ASKS_FOR_PREFIX.search(around):
+                    return True
+    return False
 
 
 def _loads_a_file_into_a_wrapper(evidence: Evidence, load: Loaded) -> bool:
