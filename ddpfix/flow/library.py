@@ -16,7 +16,7 @@ from ddpfix.flow import (
 )
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.conditions import ALWAYS, DDP, DP, FIRST_PROCESS, ONE_PROCESS, SINGLE, Cond
-from ddpfix.flow.facts import GroupCall, ParamsGiven, Spawn
+from ddpfix.flow.facts import GroupCall, Spawn
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
     FALSE,
@@ -41,7 +41,7 @@ from ddpfix.flow.values import (
     text_of,
 )
 from ddpfix.libraries import torch
-from ddpfix.libraries.schema import SERVICES, Preparer, Role, Wrapper
+from ddpfix.libraries.schema import SERVICES, LoaderFactory, Preparer, Role, Wrapper
 
 _LARGEST_START = 40
 _GROUP_ROLES = (Role.GROUP_RANK, Role.GROUP_SIZE, Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE, Role.NEEDS_GROUP)
@@ -92,6 +92,8 @@ def call(run: Run, dotted: str, arguments: Arguments) -> Value:
         return wrapping.construct(run, meaning, arguments)
     if isinstance(meaning, Preparer):
         return wrapping.prepare(run, meaning, dotted, arguments)
+    if isinstance(meaning, LoaderFactory):
+        loaders.note_params(run, arguments.keywords.get(meaning.keyword), arguments)
     if isinstance(meaning, Role):
         if meaning in _GROUP_ROLES:
             _note_group_call(run, meaning, name, arguments)
@@ -254,9 +256,6 @@ def _on_data(run: Run, role: Role, dotted: str, arguments: Arguments) -> Value |
         if bar.inner_items:
             bar.weight, bar.marks = bar.inner_items.weight, bar.inner_items.marks
         return bar
-    params = arguments.keywords.get("dataloader_params")
-    if role is Role.KEEPS_SAMPLER and isinstance(params, Object) and (expression := arguments.expression_of(params)):
-        run.record(ParamsGiven(run.place(arguments.node), params, expression))
     return None
 
 

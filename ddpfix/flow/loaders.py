@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ddpfix.flow import operators, spellings
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.conditions import ALWAYS, NEVER, Cond
-from ddpfix.flow.facts import GroupCall, LoaderLoop, LoaderMade
+from ddpfix.flow.facts import GroupCall, LoaderLoop, LoaderMade, ParamsGiven
 from ddpfix.flow.frames import Frame
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import FALSE, NONE, TRUE, Kind, Object, Unbound, Value, Weight, alts_of, data, is_none, possible
@@ -81,6 +81,12 @@ def shuffles(run: Run, sampler: Value) -> Cond:
 def prepared(value: Value) -> Value:
     """What accelerate returns for an argument that is no model. Its loaders set their own epochs."""
     return Object("loader") if any(is_kind(option, Kind.LOADER) for option in possible(value)) else value
+
+
+def note_params(run: Run, params: Value | None, arguments: Arguments) -> None:
+    """Record the dict that a library's loader factory will leave its sampler in."""
+    if isinstance(params, Object) and (expression := arguments.expression_of(params)):
+        run.record(ParamsGiven(run.place(arguments.node), params, expression))
 
 
 def note_loop(run: Run, node: ast.AST, iterable: Value) -> None:

@@ -14,6 +14,7 @@ from ddpfix.flow.classes import Class
 from ddpfix.flow.codebase import Codebase
 from ddpfix.flow.modules import DEFS, Module, last_name, statements, targets
 from ddpfix.flow.values import Checkpoint, Function, Object, Value, Weight, possible
+from ddpfix.libraries import FACTORY_KEYWORDS
 from ddpfix.libraries.schema import words
 
 # Each pattern starts with a literal, which `re` finds fast; what must stand before it is checked by looking behind.
@@ -36,9 +37,8 @@ _MARKERS = (
 _BYTE_MARKERS = [re.compile(marker.encode()) for marker in _MARKERS]
 _TEXT_MARKERS = [re.compile(marker) for marker in (*_MARKERS, "device_count", r"world_size\(?\)? *[=<>]")]
 # A function with one of these words is interpreted when it is called, but does not make its callers relevant.
-_LOCAL_WORDS = words("""
-    ArgumentParser backward DataLoader dataloader_params distributed elastic_launch exit global load_state_dict
-    main_proc rank set_epoch world_size
+_LOCAL_WORDS = FACTORY_KEYWORDS | words("""
+    ArgumentParser backward DataLoader distributed elastic_launch exit global load_state_dict rank set_epoch world_size
 """)
 _MAKES = re.compile(r"(DataParallel|DDP\w*|ccelerator\.prepare\w*|auto_model|\.prepare_model|DistributedSampler)\(")
 _MAKES_OR_STARTS = re.compile(rf"{_MAKES.pattern}|init_process_group\(")
@@ -71,7 +71,7 @@ class Relevance:
 
     def marked_files(self) -> list[Path]:
         """The files that wrap, test a rank or call `torch.distributed`."""
-        extra = [word.encode() for word in (*self._extra, "dataloader_params=")]
+        extra = [word.encode() for word in (*self._extra, *(f"{keyword}=" for keyword in FACTORY_KEYWORDS))]
         return [
             path
             for path, raw in self._codebase.contents

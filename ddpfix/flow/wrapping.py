@@ -37,6 +37,7 @@ from ddpfix.libraries.torch import COMPILED, MODULE_NAMES
 _PROTOCOLS = ("__getitem__", "__len__", "__iter__")
 _MODEL_WORDS = re.compile(r"model|net|coder|transformer|generator|discr|critic|policy|backbone|student|vae|wrapper")
 _NOT_MODEL_WORDS = re.compile(r"optim|(^|_)opt(_|$)|sched|load|(^|_)dl(_|$)|data|iter|scaler|tokeni[sz]er")
+_DICT_CLASSES = re.compile(r"[Dd]ict|[BM]unch|Box$")
 _PATCHED = re.compile(rb"^\s*[\w.]*(DataParallel|DDP)\.__getattr__ =", re.MULTILINE)
 _SHARDING = re.compile(r"shard|fsdp|zero|pipe|engine|tensor|criterion|loss", re.IGNORECASE)
 
@@ -157,7 +158,7 @@ def _is_model(value: Value, name: str, leads: bool) -> bool:
     found = [core for core in cores(value) if type(core) is Object]
     if any(core.is_model or (core.cls and core.cls.is_module) or core.maker.startswith("torch.nn.") for core in found):
         return True
-    if any(core.was_indexed or re.search("[Dd]ict|Munch", core.label) for core in found):
+    if any(core.was_indexed or _DICT_CLASSES.search(core.label) for core in found):
         return False
     if any(core.cls and core.cls.is_fully_known for core in found) or _NOT_MODEL_WORDS.search(name.lower()):
         return False

@@ -16,11 +16,12 @@ from ddpfix.libraries import (
     torch,
     transformers,
 )
-from ddpfix.libraries.schema import Meaning
+from ddpfix.libraries.schema import LoaderFactory, Meaning
 
 _FILES = (accelerate, apex, ignite, left_alone, openmmlab, python, ray, super_gradients, torch, transformers)
 _MEANINGS = {key: meaning for file in _FILES for key, meaning in file.LIBRARY.names.items()}
 _PROPERTIES = {key for file in _FILES for key in file.LIBRARY.properties}
+FACTORY_KEYWORDS = frozenset(meaning.keyword for meaning in _MEANINGS.values() if isinstance(meaning, LoaderFactory))
 
 
 @cache

@@ -49,7 +49,6 @@ class Role(Enum):
     PLAIN_SAMPLER = auto()
     BATCH_SAMPLER = auto()
     DISTRIBUTED_SAMPLER = auto()
-    KEEPS_SAMPLER = auto()  # a loader factory that leaves its sampler in the caller's `dataloader_params`
     SAME_ITEMS = auto()  # iterates over its first argument
 
     # Plumbing
@@ -107,7 +106,14 @@ class TrainerBase:
     preparer: Preparer
 
 
-Meaning = Role | Wrapper | Preparer | TrainerBase
+@dataclass(frozen=True, eq=False)
+class LoaderFactory:
+    """A function that leaves its sampler in the dict that it is given under this keyword."""
+
+    keyword: str
+
+
+Meaning = Role | Wrapper | Preparer | TrainerBase | LoaderFactory
 
 
 @dataclass(frozen=True)

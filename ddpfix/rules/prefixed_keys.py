@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ddpfix.findings import FileEdit, Finding, Manual, Step
 from ddpfix.flow.conditions import NEVER, Cond
 from ddpfix.flow.facts import Loaded, Place, Saved, Use
-from ddpfix.flow.modules import Site
+from ddpfix.flow.modules import Site, holds
 from ddpfix.flow.values import (
     Alt,
     Checkpoint,
@@ -142,8 +142,12 @@ def _bare_keys_finding(load: Loaded, worlds: Cond, origin: list[Step], remedy: e
 
 
 def _is_chosen_by_its_keys(load: Loaded) -> bool:
-    tests = (above.test for above in load.place.module.ancestors(load.place.node) if isinstance(above, ast.If))
-    return any(weights.ASKS_FOR_PREFIX.search(ast.unparse(test)) for test in tests)
+    """Whether it stands in the arm that is taken for prefixed keys."""
+    module, node = load.place.site
+    for above in module.ancestors(node):
+        if isinstance(above, ast.If) and weights.ASKS_FOR_PREFIX.search(test := ast.unparse(above.test)):
+            return any(holds(line, node) for line in (above.orelse if "not " in test else above.body))
+    return False
 
 
 def _is_judged(load: Loaded) -> bool:
