@@ -20,7 +20,7 @@ from codemods.style import Statement
 
 class BlockEditor(cst.CSTTransformer):
     def __init__(self, parsed: Parsed, edits: Iterable[Edit]) -> None:
-        self._style = parsed.style
+        self._style, self._default_indent = parsed.style, parsed.module.default_indent
         self._conditions: dict[cst.CSTNode, list[str]] = defaultdict(list)
         self._codes: dict[cst.CSTNode, list[str]] = defaultdict(list)
         self._anchors: dict[cst.CSTNode, cst.CSTNode] = {}
@@ -42,13 +42,14 @@ class BlockEditor(cst.CSTTransformer):
         header, comments = split_off_comments(updated_node.header)
         first, *others = updated_node.body
         statements = [first.with_changes(leading_lines=comments), *others]
-        body, footer = self._edit(original_node.body, statements, updated_node.footer, None)
+        body, footer = self._edit(original_node.body, statements, updated_node.footer, self._style.indent)
         return updated_node.with_changes(header=header, body=body, footer=footer)
 
     def leave_IndentedBlock(self, original_node: cst.IndentedBlock, updated_node: cst.IndentedBlock) -> cst.BaseSuite:
         if not self._concerns(original_node.body):
             return updated_node
-        body, footer = self._edit(original_node.body, updated_node.body, updated_node.footer, updated_node.indent)
+        indent = updated_node.indent or self._default_indent
+        body, footer = self._edit(original_node.body, updated_node.body, updated_node.footer, indent)
         return updated_node.with_changes(body=body, footer=footer)
 
     def leave_SimpleStatementSuite(
@@ -59,7 +60,7 @@ class BlockEditor(cst.CSTTransformer):
             return updated_node
         original = cst.SimpleStatementLine(original_node.body)
         line = cst.SimpleStatementLine(updated_node.body, trailing_whitespace=updated_node.trailing_whitespace)
-        return cst.IndentedBlock(self._edit([original], [line], [], None)[0])
+        return cst.IndentedBlock(self._edit([original], [line], [], self._style.indent)[0], indent=self._style.indent)
 
     def _concerns(self, body: Sequence[cst.CSTNode]) -> bool:
         return any(not self._targets.isdisjoint(_parts(statement)) for statement in body)
@@ -69,9 +70,9 @@ class BlockEditor(cst.CSTTransformer):
         originals: Sequence[cst.CSTNode],
         statements: Sequence[cst.CSTNode],
         footer: Sequence[cst.EmptyLine],
-        indent: str | None,
+        indent: str,
     ) -> tuple[list[Statement], Lines]:
-        style = replace(self._style, indent=indent or self._style.indent)
+        style = replace(self._style, indent=indent)
         block = [entry for pair in zip(originals, statements, strict=True) for entry in self._entries(*pair)]
         for entry in block:
             if entry.original is not None:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 HOLE = "__kept__"
 FENCE = "# %%"
-"""Starts a comment that opens a notebook's cell. No edit moves one, and no guard reaches across one."""
+"""Starts a comment that divides a file. No edit moves one, and no guard reaches across one."""
+CELL_MARK = f"{FENCE} <ddpfix cell>"
+"""The fence that opens a notebook's cell. Space above it would be the end of the cell before."""
 
 
 class Span(NamedTuple):
@@ -64,7 +66,7 @@ class AddImport:
 
 @dataclass(frozen=True)
 class AddHelper:
-    """Define a function below the imports at the top of the file."""
+    """Define a function or a variable below the imports at the top of the file."""
 
     code: str
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import libcst as cst
 
-from codemods.edits import FENCE
+from codemods.edits import CELL_MARK, FENCE
 from codemods.style import Statement
 
 BLANK = cst.EmptyLine(indent=False)
@@ -54,6 +54,14 @@ def split_off_blanks(lines: Sequence[cst.EmptyLine]) -> tuple[Lines, Lines]:
     """The blank lines at the start, and the rest."""
     count = next((index for index, line in enumerate(lines) if line.comment), len(lines))
     return list(lines[:count]), list(lines[count:])
+
+
+def spaced(statement: Statement, blanks: int) -> Statement:
+    """With at least so many blank lines above it, unless it opens a notebook's cell."""
+    have, rest = split_off_blanks(statement.leading_lines)
+    if rest and rest[0].comment and rest[0].comment.value == CELL_MARK:
+        return statement
+    return statement.with_changes(leading_lines=[*[BLANK] * (blanks - len(have)), *have, *rest])
 
 
 def land_above(anchor: Entry, newcomers: Sequence[Entry], block: list[Entry], *, apart: bool) -> None:

@@ -9,7 +9,7 @@ from libcst.metadata import CodePosition, MetadataWrapper, PositionProvider
 
 from codemods.edits import Span
 from codemods.errors import EditError
-from codemods.lines import align
+from codemods.oddities import Oddities
 from codemods.style import Style
 
 
@@ -21,13 +21,7 @@ class Parsed:
             raise EditError(f"libcst cannot parse the file: {str(error).splitlines()[0]}") from None
         self.places = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
         self.style = Style.of(self.module, self.places)
-        # libcst drops a few oddities, such as a form feed before a statement. Its positions are in what it prints.
-        self._typed, self._printed = text.split("\n"), self.module.code.split("\n")
-        self._printed_line = {
-            typed: printed
-            for stretch in align(self._typed, self._printed)
-            for typed, printed in zip(stretch.old[::-1], stretch.new[::-1], strict=False)
-        }
+        self._oddities = Oddities(text, self.module.code)
 
     def expression_at(self, span: Span) -> cst.BaseExpression:
         place = self._position(span.line, span.column), self._position(span.end_line, span.end_column)
@@ -44,28 +38,10 @@ class Parsed:
 
     def print(self, module: cst.Module) -> str:
         """The code of an edited module, with the oddities put back."""
-        lines = module.code.split("\n")
-        if self._typed == self._printed:
-            return "\n".join(lines)
-        typed_line = {printed: typed for typed, printed in self._printed_line.items()}
-        for kind, old, new in align(self._printed, lines):
-            for before, after in zip(old, new, strict=False):
-                typed = self._typed[typed_line[before]] if before in typed_line else self._printed[before]
-                if kind == "equal":
-                    lines[after] = typed
-                elif "\f" in typed and "\f" not in self._printed[before]:
-                    lines[after] = typed[: typed.rindex("\f") + 1] + lines[after]
-        return "\n".join(lines)
+        return self._oddities.put_back(module.code)
 
     def _position(self, line: int, byte_column: int) -> CodePosition:
-        if line - 1 not in self._printed_line:
-            raise EditError(f"line {line} cannot be edited")
-        index = self._printed_line[line - 1]
-        typed, printed = self._typed[line - 1], self._printed[index]
-        column = len(typed.encode()[:byte_column].decode(errors="ignore"))
-        if typed[:column] != printed[:column]:
-            column += len(printed) - len(typed)
-        return CodePosition(index + 1, column)
+        return CodePosition(*self._oddities.printed_position(line, byte_column))
 
     @cached_property
     def _expressions(self) -> dict[tuple[CodePosition, CodePosition], cst.BaseExpression]:

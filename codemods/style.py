@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import cast
 
@@ -22,10 +22,12 @@ class Style:
     long_quote: str
 
     @classmethod
-    def of(cls, module: cst.Module, nodes: Iterable[cst.CSTNode]) -> Style:
+    def of(cls, module: cst.Module, nodes: Collection[cst.CSTNode]) -> Style:
+        """The commonest of each in the file."""
+        indents = Counter(node.indent or module.default_indent for node in nodes if isinstance(node, cst.IndentedBlock))
         quotes = Counter(node.quote for node in nodes if isinstance(node, cst.SimpleString | cst.FormattedString))
         return cls(
-            module.default_indent,
+            max(indents, key=indents.__getitem__, default=module.default_indent),
             "'" if quotes["'"] > quotes['"'] else '"',
             "'''" if quotes["'''"] > quotes['"""'] else '"""',
         )
@@ -34,7 +36,7 @@ class Style:
         """Parse code that has double quotes and indents of four spaces."""
         code = re.sub(r"(?m)^(?:    )+", lambda indent: self.indent * (len(indent[0]) // 4), code.strip("\n"))
         try:
-            module = cst.parse_module(code + "\n").visit(_Requote(self))
+            module = cst.parse_module(code + "\n").visit(_Restyle(self))
         except cst.ParserSyntaxError:
             raise EditError(f"the new code is not Python: {code!r}") from None
         return [
@@ -43,14 +45,17 @@ class Style:
 
     def expression(self, code: str) -> cst.BaseExpression:
         try:
-            return cast(cst.BaseExpression, cst.parse_expression(code).visit(_Requote(self)))
+            return cast(cst.BaseExpression, cst.parse_expression(code).visit(_Restyle(self)))
         except cst.ParserSyntaxError:
             raise EditError(f"the new code is not an expression: {code!r}") from None
 
 
-class _Requote(cst.CSTTransformer):
+class _Restyle(cst.CSTTransformer):
     def __init__(self, style: Style) -> None:
         self._style = style
+
+    def leave_IndentedBlock(self, original_node: cst.IndentedBlock, updated_node: cst.IndentedBlock) -> cst.BaseSuite:
+        return updated_node.with_changes(indent=self._style.indent)
 
     def visit_FormattedString(self, node: cst.FormattedString) -> bool:
         return False  # the strings inside must go on differing from the one around them

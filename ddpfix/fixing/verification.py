@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from codemods.edits import Edit, Guard, Hoist, Rewrite, spans_of
+from codemods.edits import AddImport, Edit, Guard, Hoist, Rewrite, spans_of
 from ddpfix.fixing.editing import FixFailed, edited_texts, edits_by_file
 from ddpfix.fixing.survey import Progress, Survey
 from ddpfix.fixing.tracking import Fault, origins
@@ -51,15 +51,23 @@ def _complaint(tree: ast.Module | None) -> str | None:
 
 
 def _require_rest_unchanged(original: Project, edited: Project, path: Path, edits: list[Edit]) -> None:
-    """Every line of code that no edit names is still there, to the byte and in order, and so is every comment."""
+    """Every line of code that no edit names is still there, to the byte and in order, and so is every comment.
+
+    Blank lines stay too, unless a statement moves away from between them.
+    """
     old, new = original.text(path), edited.text(path)
     named = _lines_named(edits, original.tree(path) or ast.Module([], []))
-    remaining = iter(new.split("\n"))
-    for number, line in enumerate(old.split("\n"), 1):
-        if number not in named and line.strip()[:1] not in ("", "#") and line not in remaining:
+    free_starts = ("#", "") if any(isinstance(edit, Hoist) for edit in edits) else ("#",)
+    remaining = iter(_lines(new))
+    for number, line in enumerate(_lines(old), 1):
+        if number not in named and line.lstrip()[:1] not in free_starts and line not in remaining:
             raise FixFailed(f"it would also change line {number} of {path.name}")
     if lost := _comments(old) - _comments(new):
         raise FixFailed(f"it would lose the comment {next(iter(lost))!r}")
+
+
+def _lines(text: str) -> list[str]:
+    return [line if line.strip() else "" for line in text.split("\n")]
 
 
 def _lines_named(edits: list[Edit], tree: ast.Module) -> set[int]:
@@ -76,6 +84,9 @@ def _lines_named(edits: list[Edit], tree: ast.Module) -> set[int]:
                 lines.update(range(span.line, span.end_line + 1))
             case Guard(span) | Hoist(span):
                 lines.update(range(first_decorators.get(span.line, span.line), span.end_line + 1))
+            case AddImport(code):
+                imports = (node for node in tree.body if isinstance(node, ast.ImportFrom))
+                lines.update(node.lineno for node in imports if code.startswith(f"from {node.module} import "))
     return lines
 
 

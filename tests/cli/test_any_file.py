@@ -21,6 +21,7 @@ STYLES = {
     "two spaces": lambda text: text.replace("    ", "  ").encode(),
     "single quotes": lambda text: text.replace('"', "'").replace("'''", '"""').encode(),
     "no last newline": lambda text: text.rstrip().encode(),
+    "space at the end": lambda text: f"{text}\n\n    \n".encode(),
     "form feeds": lambda text: (
         text.replace("\nmodel = N", "\n\f\n\fmodel = N").replace("\nprint", "\n\fprint").encode()
     ),

@@ -16,6 +16,9 @@ HELPER = "def u(m):\n    return m\n"
         ("import a\n", "if a:\n    import b\n    x = m\n"),
         ("import a\n", "a.step()\n" * 9 + "import late\nx = m\n"),
         ("import a\n", "# About x\nx = m\n"),
+        ("# isort: off\nimport a\n# import b\n# isort: on\n", "x = m\n"),
+        ("# %%\nimport a\n", "# %% The model\nx = m\n"),
+        ("import a\nif a: import b\n", "x = m\n"),
     ],
 )
 def test_a_helper_goes_below_the_imports_and_above_its_use(code, above, below):
@@ -50,8 +53,22 @@ def test_a_helper_takes_the_files_quotes_and_indent(code):
         ("import torch\n\nx = 1\n", "from kit import u", "import torch\n\nfrom kit import u\n\nx = 1\n"),
         ("def f(): pass\n", "from kit import u", "from kit import u\n\n\ndef f(): pass\n"),
         ("import copy\n", "import copy", "import copy\n"),
+        ("from kit import a, z  # noqa\n", "from kit import u", "from kit import a, u, z  # noqa\n"),
+        ("from kit import z, a\n", "from kit import u", "from kit import z, a, u\n"),
+        ("from kit import *\n", "from kit import u", "from kit import *\nfrom kit import u\n"),
+        ("from kit import (\n    a,\n)\n", "from kit import u", "from kit import (\n    a,\n)\nfrom kit import u\n"),
+        (f"from kit import {'a' * 70}\n", "from kit import u", f"from kit import {'a' * 70}\nfrom kit import u\n"),
         ("from __future__ import annotations\n", "import abc", "from __future__ import annotations\n\nimport abc\n"),
     ],
 )
 def test_an_import_goes_among_its_kin(code, before, new, after):
     assert code(before).edited(AddImport(new)) == after
+
+
+def test_a_helper_takes_the_commonest_indent_and_not_the_first(code):
+    source = code("if a:\n  pass\nif b:\n    pass\nif c:\n    pass\n")
+    assert source.edited(AddHelper(HELPER)).startswith(HELPER)
+
+
+def test_a_variable_is_set_apart_by_one_line(code):
+    assert code("import a\nx = 1\n").edited(AddHelper("u = None")) == "import a\n\nu = None\n\nx = 1\n"

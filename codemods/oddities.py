@@ -1,0 +1,81 @@
+"""What libcst drops when it prints a file again, and how that is put back.
+
+It loses a form feed before a statement, the space in `except Error :` and in `f"{x!r }"`, and at the end of a file the
+lines above one that is indented.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+
+from codemods.errors import EditError
+from codemods.lines import align, unchanged_lines
+
+
+class Oddities:
+    """The differences between a text as it was typed, and as libcst prints it."""
+
+    def __init__(self, typed: str, printed: str) -> None:
+        self._typed, self._printed = typed.split("\n"), printed.split("\n")
+        self._printed_index = {
+            before: after
+            for stretch in align(self._typed, self._printed)
+            for before, after in zip(stretch.old[::-1], stretch.new[::-1], strict=False)
+        }
+
+    def printed_position(self, line: int, byte_column: int) -> tuple[int, int]:
+        """libcst's line and column, which are in what it prints, for those of `ast`."""
+        if line - 1 not in self._printed_index:
+            raise EditError(f"line {line} cannot be edited")
+        index, typed = self._printed_index[line - 1], self._typed[line - 1]
+        column = len(typed.encode()[:byte_column].decode(errors="ignore"))
+        for start, dropped in _dropped(typed, self._printed[index]).items():
+            if start < column:
+                column -= len(dropped)
+        return index + 1, column
+
+    def put_back(self, edited: str) -> str:
+        """`edited` is what libcst prints after some edits."""
+        if self._typed == self._printed:
+            return edited
+        lines = edited.split("\n")
+        typed_indices = self._typed_indices()
+        for kind, old, new in align(self._printed, lines):
+            for offset, index in enumerate(old if new else ()):
+                typed = [self._typed[at] for at in typed_indices.get(index, ())] or [self._printed[index]]
+                if kind == "equal":
+                    lines[new[offset]] = "\n".join(typed)
+                elif dropped := _dropped(typed[-1], self._printed[index]):
+                    _put_into_changed(self._printed[index], dropped, lines, new[min(offset, len(new) - 1) :])
+        return "\n".join(lines)
+
+    def _typed_indices(self) -> dict[int, range]:
+        """For each printed line, its typed one, after those above it that were dropped whole."""
+        found, start = {}, 0
+        for typed, printed in sorted(self._printed_index.items()):
+            found[printed], start = range(start, typed + 1), typed + 1
+        return found
+
+
+def _dropped(typed: str, printed: str) -> dict[int, str]:
+    """What `printed` lacks, by the column of `printed` that it stood before."""
+    dropped: dict[int, str] = {}
+    column = 0
+    for character in typed if typed != printed else "":
+        if printed[column : column + 1] == character:
+            column += 1
+        else:
+            dropped[column] = dropped.get(column, "") + character
+    return dropped if column == len(printed) else {}
+
+
+def _put_into_changed(printed: str, dropped: dict[int, str], lines: list[str], candidates: Sequence[int]) -> None:
+    """A form feed stays at the head of what the line became. Other space stays between the same two characters."""
+    heir = max(candidates, key=lambda index: SequenceMatcher(None, printed, lines[index]).ratio())
+    moved = dict(unchanged_lines(printed, lines[heir]))
+    for column, text in reversed(dropped.items()):
+        if "\f" in text:
+            lines[candidates[0]] = text[: text.rindex("\f") + 1] + lines[candidates[0]]
+        elif column in moved and moved.get(column - 1) == moved[column] - 1:
+            lines[heir] = lines[heir][: moved[column]] + text + lines[heir][moved[column] :]
