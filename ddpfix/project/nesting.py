@@ -31,12 +31,26 @@ def is_too_deep(tree: ast.Module, lines: list[str]) -> bool:
             return True
         return starts[node.end_lineno or node.lineno] - starts[node.lineno - 1] >= levels
 
-    level: list[ast.AST] = [tree]
-    for levels_left in range(MAX_DEPTH, 0, -1):
-        level = [child for node in level for child in ast.iter_child_nodes(node) if has_room(child, levels_left)]
-        if not level:
-            return False
-    return any(next(ast.iter_child_nodes(node), None) for node in level)
+    pending: list[tuple[ast.AST, int]] = [(tree, MAX_DEPTH)]
+    while pending:
+        node, levels_left = pending.pop()
+        levels_left -= _links_in(node)
+        if levels_left < 0:
+            return True
+        pending += [
+            (child, levels_left - 1) for child in ast.iter_child_nodes(node) if has_room(child, levels_left - 1)
+        ]
+    return False
+
+
+def _links_in(node: ast.AST) -> int:
+    """The levels that libcst makes of a chain that is flat in `ast`."""
+    match node:
+        case ast.BoolOp(values=links):
+            return len(links)
+        case ast.alias(name=dotted) | ast.ImportFrom(module=str(dotted)):
+            return dotted.count(".")
+    return 0
 
 
 @contextmanager

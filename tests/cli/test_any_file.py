@@ -54,6 +54,8 @@ REFUSED = {
     "long sum": ("a.py", "a = " + "+".join(["1"] * 20_000), "nested"),
     "long sum, analysed": ("a.py", READS + "a = " + "+".join(["1"] * 20_000), "nested"),
     "sum just past the limit": ("a.py", READS + "a = " + "+".join(["1"] * 1010), "the limit is 1,000 levels"),
+    "long chain of or": ("a.py", READS + "a = " + " or ".join("a" * 20_000), "the limit is 1,000 levels"),
+    "long dotted import": ("a.py", READS + "import " + ".".join("a" * 20_000), "the limit is 1,000 levels"),
     "long sum after new syntax": ("a.py", "type A = int\na = " + "+".join(["1"] * 200_000), "nested"),
     "nested f-strings": ("a.py", 'f"{' * 5000 + "1" + '}"' * 5000, "nested"),
     "huge": ("a.py", "a = 1\n" * 400_000, "the limit is 2 MB"),
