@@ -6,15 +6,17 @@ import re
 
 from ddpfix.project.lexing import skeleton
 
-_PYTHON_CELL_MAGICS = frozenset({"capture", "debug", "prun", "time", "timeit"})
+_PYTHON_CELL_MAGICS = frozenset({"capture", "debug", "prun", "time"})
+"""Not `timeit`: what its cell defines is gone afterwards."""
 _CELL_MAGIC = re.compile(r"(?:[ \t]*(?:#.*)?\n)*[ \t]*%%(\w+)")
 _MAGIC = re.compile(
     r"""[ \t]*(?:
         [%!?]                                                   # %time, !ls, ?name
-      | [\w.,() \t]+=[ \t]*[%!]                                 # files = !ls
-      | [\w.*]+\?\??[ \t]*$                                     # name?
-      | (?:cat|cd|conda|cp|env|ls|mkdir|mv|pip|rm|run)[ \t]+    # magics work without their sign too
-        (?!(?:and|or|if|in|is|not)\b)(?:[\w~$'"]|[-./]+[\w/]|\.\.)
+      | [\w.,() \t]+(?:\[[^]=\#]*\][ \t]*)*=[ \t]*[%!]          # files = !ls
+      | [\w.*[\]]+\?\??[ \t]*$                                  # name?
+      | (?:cat|cd|conda|cp|env|ls|mkdir|mv|pip|rm|run           # magics work without their sign too
+          |autoreload|load_ext|matplotlib|time|timeit)[ \t]+
+        (?!(?:and|or|if|in|is|not)\b)(?:[\w~$'"]|[-./]+[\w/]|\.\.|[./][ \t]*$)
     )""",
     re.VERBOSE,
 )

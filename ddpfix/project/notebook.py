@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from codemods.edits import FENCE
+from codemods.edits import CELL_MARK, FENCE
 from ddpfix.project import json_spans
 from ddpfix.project.errors import Refused
 from ddpfix.project.lexing import skeleton
@@ -22,7 +22,6 @@ from ddpfix.project.source import MAX_CODE_BYTES, Place, Source, plain_line_ends
 
 MAX_NOTEBOOK_BYTES = 64_000_000
 
-_CELL_MARK = f"{FENCE} <ddpfix cell>"
 _MAGIC_MARK = f"{FENCE} <ddpfix magic>"
 _STAND_IN = re.compile(rf"^([ \t]*)(pass  )?{re.escape(_MAGIC_MARK)}$", re.MULTILINE)
 
@@ -32,8 +31,10 @@ class Cell(NamedTuple):
     """Among all cells, Markdown too, from 1."""
     typed: str
     code: str
-    """`typed` with plain line ends, and stand-ins for the magics."""
+    """`typed` with plain line ends, without its margin, and with stand-ins for the magics."""
     magics: list[str]
+    margin: str
+    """The indentation of the whole cell, which IPython takes off."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,13 @@ class Notebook(Source):
     def is_authors(self, line: int) -> bool:
         return line not in self._mark_lines and line < len(self.lines)
 
+    def margin(self, line: int) -> int:
+        return len(self.cells[self._cell_index(line)].margin)
+
     def place(self, line: int) -> Place:
         if not self.cells:
             return super().place(line)
-        index = max(bisect_right(self._mark_lines, line) - 1, 0)
+        index = self._cell_index(line)
         within = max(line - self._mark_lines[index], 1)
         document, span = self._document, self._source_spans[index]
         pieces = list(json_spans.items(document, span.start)) if document[span.start] == "[" else []
@@ -58,19 +62,22 @@ class Notebook(Source):
         return Place(within, self.cells[index].number, document.count("\n", 0, offset) + 1)
 
     def encode(self, text: str) -> bytes:
-        before, *codes = (code.removesuffix("\n") for code in text.split(_CELL_MARK + "\n"))
+        before, *codes = (code.removesuffix("\n") for code in text.split(CELL_MARK + "\n"))
         if before or len(codes) != len(self.cells) or any(map(_starts_indented, codes)):
             raise Refused("the edit does not keep to the notebook's cells")
         document = self._document
         for cell, code, span in reversed(list(zip(self.cells, codes, self._source_spans, strict=True))):
             if code != cell.code:
-                typed = with_line_ends_of(cell.typed, _with_magics(code, cell))
+                typed = with_line_ends_of(cell.typed, _with_margin(_with_magics(code, cell), cell.margin))
                 document = document[: span.start] + _respell(document, span, typed) + document[span.stop :]
         return document.encode()
 
+    def _cell_index(self, line: int) -> int:
+        return max(bisect_right(self._mark_lines, line) - 1, 0)
+
     @cached_property
     def _mark_lines(self) -> list[int]:
-        return [number for number, line in enumerate(self.text.split("\n"), 1) if line == _CELL_MARK]
+        return [number for number, line in enumerate(self.text.split("\n"), 1) if line == CELL_MARK]
 
     @cached_property
     def _document(self) -> str:
@@ -94,7 +101,7 @@ def read_notebook(data: bytes) -> Notebook:
     if sum(len(typed or "") for typed in sources.values()) > MAX_CODE_BYTES:
         raise Refused(f"has more code than the limit of {MAX_CODE_BYTES // 10**6} MB")
     cells = [_cell(number, typed) for number, typed in sources.items() if typed]
-    return Notebook(data, "".join(f"{_CELL_MARK}\n{cell.code}\n" for cell in cells), cells)
+    return Notebook(data, "".join(f"{CELL_MARK}\n{cell.code}\n" for cell in cells), cells)
 
 
 def _is_python(metadata: Any) -> bool:
@@ -121,16 +128,32 @@ def _code_of(cell: Any) -> str | None:
 
 def _cell(number: int, typed: str) -> Cell:
     lines = plain_line_ends(typed).split("\n")
-    if _MAGIC_MARK in typed or _CELL_MARK in typed:
+    if _MAGIC_MARK in typed or CELL_MARK in typed:
         raise Refused(f"cell {number} has a comment that ddpfix uses as a mark of its own")
+    margin = _margin_of(lines)
+    lines = [line[len(margin) :] if line.strip() else line for line in lines] if margin else lines
     indices = sorted(magic_lines(lines))
     magics = [lines[index] for index in indices]
     for index in indices:
         code_above = skeleton("\n".join(lines[:index])).rstrip() if lines[index].startswith((" ", "\t")) else ""
-        indent = lines[index].removesuffix(lines[index].lstrip(" \t")) if code_above else ""
+        indent = _indent_of(lines[index]) if code_above else ""
         # A magic may be all that its block holds.
         lines[index] = indent + ("pass  " if code_above.endswith(":") else "") + _MAGIC_MARK
-    return Cell(number, typed, "\n".join(lines), magics)
+    return Cell(number, typed, "\n".join(lines), magics, margin)
+
+
+def _indent_of(line: str) -> str:
+    return line.removesuffix(line.lstrip(" \t"))
+
+
+def _margin_of(lines: list[str]) -> str:
+    filled = [line for line in lines if line.strip()]
+    margin = _indent_of(filled[0]) if filled else ""
+    return margin if all(line.startswith(margin) for line in filled) else ""
+
+
+def _with_margin(code: str, margin: str) -> str:
+    return "\n".join(margin + line if line.strip() else line for line in code.split("\n"))
 
 
 def _starts_indented(code: str) -> bool:

@@ -43,6 +43,10 @@ class Source:
     def place(self, line: int) -> Place:
         return Place(line, None, line)
 
+    def margin(self, line: int) -> int:
+        """How many characters at the start of this one of `lines` are not in `text`."""
+        return 0
+
     def is_authors(self, line: int) -> bool:
         """Whether this line of `text` is in the file, rather than a mark between cells."""
         return True

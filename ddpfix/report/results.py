@@ -58,8 +58,8 @@ class Found(NamedTuple):
 
     def _locate(self, line: int, byte_column: int) -> Location:
         source = self.project.source(self.finding.path)
-        before = source.lines[line - 1].encode(errors="replace")[:byte_column].decode(errors="ignore")
-        return Location(relative(self.finding.path), source.place(line), len(before) + 1)
+        before = source.lines[line - 1].encode(errors="replace")[: source.margin(line) + byte_column]
+        return Location(relative(self.finding.path), source.place(line), len(before.decode(errors="ignore")) + 1)
 
     def _locate_step(self, step: Step) -> Location:
         return Location(relative(step.path), self.project.source(step.path).place(step.line))

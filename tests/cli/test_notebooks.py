@@ -1,4 +1,5 @@
 import json
+from textwrap import indent
 
 import pytest
 from cli.programs import WRAP, notebook
@@ -67,3 +68,23 @@ def test_a_notebook_in_another_language_is_passed_over(workspace):
     content = {"cells": [{"cell_type": "code", "source": "a <- b$c"}], "metadata": {"kernelspec": {"language": "R"}}}
     workspace.write({"a.ipynb": json.dumps(content)})
     assert workspace.report() == {"findings": [], "errors": []}
+
+
+def test_a_cell_that_is_indented_as_a_whole_stays_so(workspace):
+    imports = indent(IMPORTS, "  ")
+    workspace.write({"a.ipynb": notebook(imports, BUILD, "    %pwd\n\n    print(model.stride)")})
+    (finding,) = workspace.report()["findings"]
+    assert [finding[key] for key in ("cell", "line", "column")] == [4, 3, 11]
+    assert workspace.run("apply").returncode == 0
+    first, _, last = sources(workspace.read("a.ipynb"))
+    assert first.startswith(imports + "\n\n\n  def unwrap(model):\n      ")
+    assert last == "    %pwd\n\n    print(unwrap(model).stride)"
+
+
+def test_the_helper_is_not_put_where_ipython_would_forget_it(workspace):
+    timed = "%%timeit\nimport os"
+    workspace.write({"a.ipynb": notebook(IMPORTS + "\n%matplotlib inline", timed, BUILD, "print(model.stride)")})
+    assert workspace.run("apply").returncode == 0
+    first, second, *_ = sources(workspace.read("a.ipynb"))
+    assert first.endswith("    return model\n\n\n%matplotlib inline")
+    assert second == timed
