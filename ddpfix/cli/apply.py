@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -17,7 +18,7 @@ from ddpfix.report import summary
 from ddpfix.report.console import make_console
 from ddpfix.report.fixes import views_of
 from ddpfix.report.inert import inert_code
-from ddpfix.report.patch import as_patch
+from ddpfix.report.patch import as_patch, base_of
 from ddpfix.report.progress import ProgressBar
 from ddpfix.report.results import Found, Results
 from ddpfix.report.terminal import show_block, show_findings, show_sentence
@@ -45,23 +46,29 @@ def apply(dry_run: bool, unsafe: bool, interactive: bool, output_format: str, **
     request, results = Request(**options), Results()
     console = make_console(stderr=output_format == "diff")
     repairs = _repair(request.surveys(), console if interactive else None, unsafe=unsafe)
+    write_errors: dict[Path, str] = {}
     for repair in repairs:
-        results.errors |= save(repair, dry_run=dry_run)
+        write_errors |= save(repair, dry_run=dry_run)
         results.add(repair.before if dry_run else repair.after, repair.left(written=not dry_run))
         for finding, reason in repair.failures():
             where = Found(finding, repair.before.project).start
             tell("warning", f"{where}: dropped a fix that failed its checks, which is ddpfix's fault: {reason}")
+    results.errors |= write_errors
     request.tell_of_trouble(results)
 
-    rerun = "ddpfix apply" + " --unsafe" * unsafe + " -i" * interactive + request.as_arguments if dry_run else None
-    mended, files = sum(len(repair.mended()) for repair in repairs), sum(len(repair.texts()) for repair in repairs)
-    last_line = summary.of_apply(results, request.as_arguments, mended=mended, files=files, rerun=rerun)
+    outcome = summary.Outcome(
+        command="ddpfix apply" + " --unsafe" * unsafe + " -i" * interactive + request.as_arguments,
+        mended=sum(len(repair.mended()) for repair in repairs),
+        files=sum(len(repair.texts()) for repair in repairs),
+        unwritable=len(write_errors),
+        dry_run=dry_run,
+    )
     with writing_to(sys.stdout):
         if output_format == "diff":
             _print_patch(repairs)
         else:
             _show(console, [] if interactive else repairs, results, "would fix" if dry_run else "fixed")
-        show_sentence(console, last_line)
+        show_sentence(console, summary.of_apply(results, request.as_arguments, outcome))
     raise Finished(results.status)
 
 
@@ -77,7 +84,11 @@ def _repair(surveys: list[Survey], asking_on: Console | None, *, unsafe: bool) -
 
 
 def _print_patch(repairs: list[Repair]) -> None:
-    patch = as_patch(file for repair in repairs for group in repair.replacements() for file in group)
+    files = [file for repair in repairs for group in repair.replacements() for file in group]
+    base = base_of(files, [repair.before.project.root for repair in repairs])
+    if base != Path.cwd():
+        tell("note", f"the patch reaches outside the working directory, so apply it in {base}")
+    patch = as_patch(files, base)
     if sys.stdout.isatty():  # then a person reads it, and an escape in the source must not act
         for line in patch.decode(errors="backslashreplace").removesuffix("\n").split("\n") if patch else ():
             print(inert_code(line.removesuffix("\r")))

@@ -19,7 +19,7 @@ from ddpfix.project.errors import cause_of
 _INTERRUPTED = 130
 
 
-def main() -> NoReturn:
+def run() -> NoReturn:
     _prepare_streams()
     try:
         status = ddpfix.main(prog_name="ddpfix", standalone_mode=False)

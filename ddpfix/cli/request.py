@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,9 +15,9 @@ import click
 from ddpfix.cli.output import tell
 from ddpfix.fixing import Survey
 from ddpfix.project import Config, InputError, Project
-from ddpfix.project.config import require_known
+from ddpfix.project.config import require_known, unknown_name
 from ddpfix.report.progress import ProgressBar
-from ddpfix.report.results import Results
+from ddpfix.report.results import Location, Results, relative
 from ddpfix.rules import NAMES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -53,11 +53,22 @@ class Request:
 
     def surveys(self) -> list[Survey]:
         gc.disable()  # the trees live to the end, so searching them for garbage is time lost
-        projects = Project.load(self.paths or ["."], NAMES)
-        for name in self.paths or ["."]:
-            self._warn_if_empty(name, projects)
+        try:
+            os.getcwd()
+        except FileNotFoundError:
+            raise InputError("the working directory no longer exists") from None
+        names = self.paths or (".",)
+        projects = Project.load(names, NAMES)
+        for project in projects:
+            if project.config.unwrap:
+                from ddpfix.project.helper import require_helper
+
+                require_helper(project, project.config.unwrap)
         with ProgressBar("Analysing") as progress:
-            return [Survey.take(project, self._rules(project.config), progress) for project in projects]
+            surveys = [Survey.take(project, self._rules(project.config), progress) for project in projects]
+        for warning in _warnings(names, surveys):
+            tell("warning", warning)
+        return surveys
 
     def tell_of_trouble(self, results: Results) -> None:
         for limit in results.limits if self.verbose else ():
@@ -70,7 +81,8 @@ class Request:
         """For the command that the summary suggests: each word after a space."""
         options = {"--select": self.select, "--ignore": self.ignore}
         words = [word for flag, names in options.items() if names for word in (flag, ",".join(names))]
-        paths = self.paths if len(self.paths) <= 3 else ["PATH..."]
+        paths = [f"./{path}" if path.startswith("-") else path for path in self.paths]
+        paths = paths if len(paths) <= 3 else ["PATH..."]
         return "".join(f" {shlex.quote(word)}" for word in (*words, *paths))
 
     def _rules(self, config: Config) -> list[str]:
@@ -78,13 +90,35 @@ class Request:
         configured = set(NAMES if config.select is None else config.select) - set(config.ignore)
         return [name for name in NAMES if name in (self.select or configured) and name not in self.ignore]
 
-    def _warn_if_empty(self, name: str, projects: list[Project]) -> None:
-        if not os.path.isdir(name):
-            return
-        folder = Path(os.path.abspath(name))
-        for project in projects:
-            if folder.is_relative_to(project.root) and not any(
-                path.is_relative_to(folder) or path.is_relative_to(folder.resolve()) for path in project.files
-            ):
-                tell("warning", f"no Python files or notebooks in {name}")
-                return
+
+def _warnings(names: Sequence[str], surveys: Sequence[Survey]) -> Iterator[str]:
+    """Where a run does less than the user seems to expect. `names` are the paths as they were typed."""
+    for name in names:
+        yield from _nothing_to_check(name, [survey.project for survey in surveys])
+    if not all(survey.rules for survey in surveys):
+        yield "every rule is left out, so only the syntax is checked"
+    for survey in surveys:
+        yield from _misspelled_rules(survey)
+
+
+def _nothing_to_check(name: str, projects: list[Project]) -> Iterator[str]:
+    target = Path(os.path.abspath(name))
+    spellings = target, target.resolve()
+    files = list(spellings)
+    if target.is_dir():
+        prefixes = tuple(os.path.join(spelling, "") for spelling in spellings)
+        files = [path for project in projects for path in project.chosen if str(path).startswith(prefixes)]
+    if not files:
+        yield f"no Python files or notebooks in {name}"
+    elif all(any(path in project.excluded for project in projects) for path in files):
+        yield f"{name} is left out by tool.ddpfix.exclude"
+
+
+def _misspelled_rules(survey: Survey) -> Iterator[str]:
+    """Only in the files that have findings, where a comment may have failed to silence one."""
+    project = survey.project
+    for path in dict.fromkeys(finding.path for finding in survey.findings):
+        for line, rule in project.suppressions(path).named_rules():
+            if rule not in NAMES:
+                where = Location(relative(path), project.source(path).place(line))
+                yield f"{where}: {unknown_name('rule', rule, NAMES, ' in a comment')}"

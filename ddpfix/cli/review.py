@@ -11,6 +11,7 @@ from rich.text import Text
 
 from ddpfix.fixing import Repair, Survey, Unit, edited_texts, units_of
 from ddpfix.report.fixes import FixView
+from ddpfix.report.progress import ProgressBar
 from ddpfix.report.results import Found
 from ddpfix.report.terminal import show_block, show_sentence
 
@@ -27,7 +28,8 @@ class Review:
     def repair(self, survey: Survey, *, unsafe: bool) -> Repair:
         """Ask about each fix that passes its checks, and make those that are accepted."""
         whole = Repair.start(survey)
-        offered = whole.make(units_of(survey.findings, unsafe=unsafe))
+        with ProgressBar("Verifying") as progress:
+            offered = whole.make(units_of(survey.findings, unsafe=unsafe), progress)
         accepted: list[Unit] = []
         for number, unit in enumerate(offered, 1):
             answer = self._standing_answer
@@ -41,7 +43,8 @@ class Review:
         if accepted == offered:
             return whole
         part = Repair(survey, survey, dropped=whole.dropped)
-        part.make(accepted)
+        with ProgressBar("Verifying") as progress:
+            part.make(accepted, progress)
         return part
 
     def _show(self, survey: Survey, accepted: list[Unit], unit: Unit) -> None:

@@ -35,14 +35,18 @@ def read_config(root: Path, rules: Collection[str] | None = None) -> Config:
 
 
 def require_known(kind: str, names: Iterable[str], known: Collection[str], where: str = "") -> None:
-    """Refuse the first name that is not known, and offer the nearest that is."""
     for name in names:
         if name not in known:
-            from difflib import get_close_matches
+            raise InputError(unknown_name(kind, name, known, where))
 
-            nearest = get_close_matches(name.lower(), known, n=1, cutoff=0.4)
-            hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from {', '.join(known)}."
-            raise InputError(f"unknown {kind} '{name}'{where}. {hint}")
+
+def unknown_name(kind: str, name: str, known: Collection[str], where: str = "") -> str:
+    """A complaint that offers the nearest name that is known."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(name.lower(), known, n=1, cutoff=0.4)
+    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from {', '.join(known)}."
+    return f"unknown {kind} '{name}'{where}. {hint}"
 
 
 def _read_table(path: Path) -> dict[str, Any]:

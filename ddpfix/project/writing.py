@@ -57,7 +57,7 @@ def replace_together(group: Sequence[Replacement]) -> None:
 
 @contextmanager
 def _staged(path: Path, data: bytes) -> Iterator[str]:
-    """A temporary file beside the one that `path` leads to, with its mode and owner."""
+    """A temporary file beside the one that `path` leads to, with its permissions and owner."""
     with _blaming(path):
         descriptor, name = tempfile.mkstemp(prefix=".ddpfix-", suffix=".tmp", dir=path.resolve().parent)
     try:
@@ -70,7 +70,8 @@ def _staged(path: Path, data: bytes) -> Iterator[str]:
                 with suppress(PermissionError):  # only the superuser may give a file away
                     os.chown(name, -1, path.stat().st_gid)
                     os.chown(name, path.stat().st_uid, -1)
-            shutil.copymode(path, name)
+            shutil.copystat(path, name)  # the mode, and extended attributes such as an access control list
+            os.utime(name)
         yield name
     finally:
         with suppress(FileNotFoundError):

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TextIO
 
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
@@ -15,6 +16,8 @@ from ddpfix.report.inert import inert, inert_code
 
 _UNLIMITED = 100_000
 _PROSE_WIDTH = 120
+_USUAL_WIDTH = 80
+_NARROWEST_PAGE = 20
 _NARROWEST_COLUMN = 36
 _ASCII = str.maketrans({"│": "|", "─": "-", "╭": "-", "╰": "`", "━": "^", "┆": ":", "├": "|", "▶": ">"})
 
@@ -26,7 +29,6 @@ class _Console(Console):
 
 def make_console(*, stderr: bool = False) -> Console:
     """A console that takes text as text, and does not wrap what goes to a file or a pipe."""
-    stream = sys.stderr if stderr else sys.stdout
     return _Console(
         stderr=stderr,
         markup=False,
@@ -34,8 +36,19 @@ def make_console(*, stderr: bool = False) -> Console:
         highlight=False,
         theme=Theme({"markdown.code": "cyan"}),
         color_system=None if os.environ.get("NO_COLOR") else "auto",
-        width=None if stream.isatty() or os.environ.get("COLUMNS") else _UNLIMITED,
+        width=_width_of(sys.stderr if stderr else sys.stdout),
     )
+
+
+def _width_of(stream: TextIO) -> int:
+    """A width of 0, which containers often give, means that it is not known. rich would print nothing at all."""
+    columns = os.environ.get("COLUMNS", "")
+    if columns.isdecimal() and int(columns):
+        return max(int(columns), _NARROWEST_PAGE)
+    try:
+        return max(os.get_terminal_size(stream.fileno()).columns or _USUAL_WIDTH, _NARROWEST_PAGE)
+    except OSError:
+        return _USUAL_WIDTH if stream.isatty() else _UNLIMITED
 
 
 @dataclass(frozen=True)

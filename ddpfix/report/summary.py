@@ -2,30 +2,49 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from ddpfix.report.results import Results
 from ddpfix.report.wording import count
 
 
+class Outcome(NamedTuple):
+    """What `apply` did, or would do."""
+
+    command: str
+    """The one that was run, but never a dry run."""
+    mended: int
+    files: int
+    unwritable: int
+    dry_run: bool
+
+
 def of_check(results: Results, arguments: str) -> str:
     """`arguments` are the paths and options for the next command, each after a space."""
+    return f"{_tally(results)} {_next_step(results, arguments)}" if results.found else _tally(results)
+
+
+def of_apply(results: Results, arguments: str, outcome: Outcome) -> str:
+    if outcome.mended:
+        verb = "Would fix" if outcome.dry_run else "Fixed"
+        left = f", {len(results.found):,} left" if results.found else ""
+        done = f"{verb} {count(outcome.mended, 'finding')} in {count(outcome.files, 'file')}{left}{_errors(results)}."
+    else:
+        done = ("Nothing was changed. " if results.found or results.errors else "") + _tally(results)
+    if outcome.unwritable:
+        return f"{done} Run `{outcome.command}` once {'it' if outcome.unwritable == 1 else 'they'} can be written."
+    if outcome.mended and outcome.dry_run:
+        return f"{done} Run `{outcome.command}` to write the changes."
+    if results.found:
+        return f"{done} {_next_step(results, arguments)}"
+    return f"{done} Try each launch with `ddpfix smoke SCRIPT`." if outcome.mended else done
+
+
+def _tally(results: Results) -> str:
     if not results.found:
         return f"No findings in {count(results.files, 'file')}{_errors(results)}."
     files = len({found.finding.path for found in results.found})
-    tally = f"{count(len(results.found), 'finding')} in {count(files, 'file')}"
-    return f"{tally}{_errors(results)}. {_next_step(results, arguments)}"
-
-
-def of_apply(results: Results, arguments: str, *, mended: int, files: int, rerun: str | None) -> str:
-    """`rerun` is the command that makes a dry run real; None after a real run."""
-    if not mended:
-        return ("Nothing was changed. " if results.found or results.errors else "") + of_check(results, arguments)
-    done = f"{'Would fix' if rerun else 'Fixed'} {count(mended, 'finding')} in {count(files, 'file')}"
-    if results.found:
-        done += f", {len(results.found):,} left"
-    if rerun:
-        return f"{done}{_errors(results)}. Run `{rerun}` to write the changes."
-    next_step = _next_step(results, arguments) if results.found else "Try each launch with `ddpfix smoke SCRIPT`."
-    return f"{done}{_errors(results)}. {next_step}"
+    return f"{count(len(results.found), 'finding')} in {count(files, 'file')}{_errors(results)}."
 
 
 def _errors(results: Results) -> str:

@@ -66,6 +66,15 @@ def test_git_applies_the_patch_to_the_same_effect(workspace, name, text):
     assert patched == workspace.read(name) != text
 
 
+def test_a_patch_that_reaches_above_the_working_directory_says_where_to_apply_it(workspace):
+    workspace.write({"train.py": READS, "tools/show.py": READS})
+    workspace.git("init")
+    done = workspace.run("apply", "--dry-run", "--format", "diff", "..", cwd=workspace.root / "tools")
+    assert f"apply it in {workspace.root.resolve()}\n" in done.stderr
+    workspace.git("apply", input=done.stdout.encode())
+    assert workspace.found() == []
+
+
 def test_without_fixes_the_patch_is_empty(workspace):
     workspace.write({"train.py": PROBES})
     done = workspace.run("apply", "--dry-run", "--format", "diff")
@@ -142,7 +151,7 @@ def test_a_read_only_file_is_left_and_the_others_are_done(workspace, flags):
     os.chmod(workspace.root / "a.py", 0o444)
     done = workspace.run("apply", *flags)
     assert (done.returncode, done.stderr) == (2, "error: a.py: cannot be written: it is read-only\n")
-    assert "1 finding in 1 file, 1 left" in done.stdout
+    assert "1 finding in 1 file, 1 left; 1 file with errors. Run `ddpfix apply` once it can be written." in done.stdout
     assert workspace.read("a.py") == READS
     assert (workspace.read("b.py") == READS) == bool(flags)
 

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -58,7 +59,9 @@ def test_paths_are_relative_to_the_working_directory(workspace):
 def test_the_users_modules_are_never_imported(workspace):
     trap = "raise SystemExit('imported')\n"
     workspace.write({"train.py": READS + trap, "codemods/__init__.py": trap, "click.py": trap})
-    assert workspace.run("apply").returncode == 0
+    assert workspace.run("apply", "--dry-run").returncode == 0
+    on_the_path = os.pathsep.join(filter(None, [".", os.environ.get("PYTHONPATH")]))
+    assert workspace.run("apply", env={"PYTHONPATH": on_the_path}).returncode == 0
 
 
 @pytest.mark.parametrize("words", [["check"], ["--help"]])
@@ -79,6 +82,20 @@ def test_wrong_usage_exits_2(workspace, words):
     done = workspace.run(*words)
     assert (done.returncode, done.stdout) == (2, "")
     assert "Usage:" in done.stderr
+
+
+def test_a_misspelled_command_gets_the_nearest(workspace):
+    assert "unknown command 'chek'. Did you mean 'check'?" in workspace.run("chek").stderr
+
+
+def test_help_has_a_short_flag(workspace):
+    assert workspace.run("apply", "-h").stdout.startswith("Usage: ddpfix apply")
+
+
+def test_the_suggested_command_works_on_a_name_like_an_option(workspace):
+    workspace.write({"-a.py": READS})
+    suggestion = workspace.run("check", "--", "-a.py").stdout.split("`")[-2]
+    assert workspace.run(*suggestion.split()[1:]).returncode == 0
 
 
 def test_explain_lists_every_rule(workspace):

@@ -92,3 +92,36 @@ def test_a_configured_wrapper_is_known(workspace):
     assert workspace.found() == []
     workspace.write({"pyproject.toml": '[tool.ddpfix]\nwrappers = ["cluster.spread"]\n'})
     assert workspace.found() == [("train.py", READ)]
+
+
+@pytest.mark.parametrize(
+    ("helper", "complaint"),
+    [
+        ("kit.tools:pele", "kit.tools has no 'pele'"),
+        ("kit.tool:peel", "there is no module kit.tool"),
+        ("kit:peel", None),
+        ("accelerate.utils:extract_model_from_parallel", None),
+    ],
+)
+def test_a_helper_that_the_project_lacks_is_refused(workspace, helper, complaint):
+    kit = {"__init__.py": "from .tools import *", "tools.py": "def peel(model): ...", "accelerate/__init__.py": ""}
+    workspace.write({f"src/kit/{name}": text for name, text in kit.items()})
+    workspace.write({"train.py": READS, "pyproject.toml": f'[tool.ddpfix]\nunwrap = "{helper}"\n'})
+    done = workspace.run("apply")
+    assert (done.returncode, workspace.read("train.py") == READS) == ((2, True) if complaint else (0, False))
+    assert (complaint or "") in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("config", "words", "warning"),
+    [
+        ('exclude = ["src"]', ["src/train.py"], "src/train.py is left out by tool.ddpfix.exclude"),
+        ('exclude = ["train.py"]', ["src"], "src is left out by tool.ddpfix.exclude"),
+        ("select = []", [], "every rule is left out, so only the syntax is checked"),
+        ("", [], f"src/train.py:1: unknown rule 'wraped-attribute' in a comment. Did you mean '{READ}'?"),
+    ],
+)
+def test_a_run_that_does_less_than_it_seems_says_so(workspace, config, words, warning):
+    misspelled = "# ddpfix: ignore-file[wraped-attribute]\n" + READS
+    workspace.write({"src/train.py": misspelled, "pyproject.toml": f"[tool.ddpfix]\n{config}\n"})
+    assert workspace.run("check", *words).stderr == f"warning: {warning}\n"

@@ -1,4 +1,5 @@
 import os
+import sys
 
 from cli.programs import ACROSS_FILES, READS
 
@@ -68,3 +69,11 @@ def test_each_project_has_its_own_configuration(workspace):
     quiet = '[tool.ddpfix]\nignore = ["wrapped-attribute"]\n'
     workspace.write({"a/train.py": READS, "a/pyproject.toml": quiet, "b/train.py": READS, "b/pyproject.toml": ""})
     assert paths(workspace, "a", "b") == ["b/train.py"]
+
+
+def test_a_working_directory_that_is_gone_is_named(workspace):
+    gone = workspace.root / "gone"
+    gone.mkdir()
+    workspace.command = (sys.executable, "-c", "import os, ddpfix.cli; os.rmdir(os.getcwd()); ddpfix.cli.main()")
+    done = workspace.run("check", cwd=gone)
+    assert (done.returncode, done.stderr) == (2, "error: the working directory no longer exists\n")

@@ -98,3 +98,10 @@ def test_a_file_name_that_is_not_utf8_is_shown_escaped(workspace):
     assert r"\udcff.py" in workspace.run("check").stdout
     assert "%FF.py" in workspace.run("check", "--format", "sarif").stdout
     assert workspace.run("apply").returncode == 0
+
+
+@pytest.mark.parametrize("columns", ["0", "1", "wide"])
+def test_a_useless_width_loses_no_output(workspace, in_terminal, columns):
+    workspace.write({"train.py": READS})
+    assert "train.py" in workspace.run("check", env={"COLUMNS": columns}).stdout
+    assert "train.py" in in_terminal("check", COLUMNS=columns)

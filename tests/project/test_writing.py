@@ -47,3 +47,15 @@ def test_an_interrupt_between_files_leaves_every_original(group, tmp_path, monke
     with pytest.raises(KeyboardInterrupt):
         replace_together(group)
     assert contents(tmp_path) == dict.fromkeys("abc", b"old")
+
+
+def test_extended_attributes_stay_and_the_time_is_new(group):
+    path = group[0].path
+    os.utime(path, (0, 0))
+    try:
+        os.setxattr(path, "user.origin", b"lab")
+    except (AttributeError, OSError):
+        pytest.skip("no extended attributes here")
+    replace_together(group)
+    assert os.getxattr(path, "user.origin") == b"lab"
+    assert path.stat().st_mtime > 0
