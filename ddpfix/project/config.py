@@ -44,7 +44,7 @@ def unknown_name(kind: str, name: str, known: Collection[str], where: str = "") 
     """A complaint that offers the nearest name that is known."""
     from difflib import get_close_matches
 
-    nearest = get_close_matches(name.lower(), known, n=1, cutoff=0.4)
+    nearest = get_close_matches(name.lower(), known, n=1)
     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from {', '.join(known)}."
     return f"unknown {kind} '{name}'{where}. {hint}"
 

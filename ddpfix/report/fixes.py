@@ -17,6 +17,8 @@ from ddpfix.report.diff import DiffView
 from ddpfix.report.finding import headline
 from ddpfix.report.results import Found
 
+_MOST_PLACES = 5
+
 
 @dataclass(frozen=True)
 class FixView:
@@ -37,7 +39,9 @@ class FixView:
             finding = group[0].finding
             is_unsafe = finding.fix is not None and finding.fix.safety == "unsafe"
             yield from headline(canvas, self.verdict, "bold yellow" if is_unsafe else "bold green", group[0])
-            places = Text(", ").join(canvas.text(str(found.start), "blue") for found in group)
+            places = Text(", ").join(canvas.text(str(found.start), "blue") for found in group[:_MOST_PLACES])
+            if group[_MOST_PLACES:]:
+                places.append(f" and {len(group) - _MOST_PLACES:,} more")
             launches = Text(", ".join(finding.launches), "magenta")
             yield from canvas.hanging(Text("  "), Text.assemble(places, (" in ", "dim"), launches))
             warning = Text("Unsafe. " if is_unsafe else "", "bold yellow")

@@ -34,6 +34,11 @@ def test_a_dry_run_shows_the_same_diff_and_writes_nothing(workspace):
     assert "Run `ddpfix apply train.py`" in dry.stdout
 
 
+def test_many_fixes_of_one_kind_get_a_short_list_of_places(workspace):
+    workspace.write({"train.py": WRAP + "print(model.stride)\n" * 30})
+    assert workspace.run("apply").stdout.splitlines()[1].endswith("train.py:19:7 and 25 more in dp")
+
+
 def test_an_unsafe_fix_needs_the_flag(workspace):
     workspace.write({"train.py": PROBES})
     done = workspace.run("apply")

@@ -86,6 +86,7 @@ def test_wrong_usage_exits_2(workspace, words):
 
 def test_a_misspelled_command_gets_the_nearest(workspace):
     assert "unknown command 'chek'. Did you mean 'check'?" in workspace.run("chek").stderr
+    assert "unknown command 'train.py'. Choose from check, apply" in workspace.run("train.py").stderr
 
 
 def test_help_has_a_short_flag(workspace):
