@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from ddpfix.flow.modules import Module
+from ddpfix.flow.modules import Module, statements
 from ddpfix.project import Project
 
 # Both start with a literal, which `re` finds fast.
@@ -95,6 +96,27 @@ class Codebase:
         return next((key for key in nearby if key in self._folders and not key.startswith(above + tail)), None) or next(
             (key for key in nearby[2:] if key in self._files and "." in dotted), None
         )
+
+    def loaded_with(self, importer: Path, dotted: str) -> set[Path]:
+        """The project's module that a file would import by this name, and those that it imports in turn."""
+        found: set[Path] = set()
+        pending = [self.resolve(importer, dotted)]
+        while pending:
+            key = pending.pop()
+            path = self._files.get(key or "")
+            if key and path and path not in found and (module := self.module(path)):
+                found.add(path)
+                pending += self._imported_by(module)
+                if not importer.is_relative_to(package := key.rpartition("/")[0]):  # else that is loaded already
+                    pending.append(package)
+        return found
+
+    def _imported_by(self, module: Module) -> Iterator[str | None]:
+        for line in statements(module.tree.body):
+            if isinstance(line, ast.Import):
+                yield from (self.resolve(module.path, alias.name) for alias in line.names)
+            elif isinstance(line, ast.ImportFrom) and (key := self.resolve(module.path, line.module or "", line.level)):
+                yield from (key, *(f"{key}/{alias.name}" for alias in line.names))
 
     def containing(self, text: str) -> list[Path]:
         """The files in which this text occurs."""

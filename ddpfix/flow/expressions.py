@@ -255,8 +255,8 @@ def _dictionary(run: Run, node: ast.Dict) -> Value:
 def _formatted(run: Run, node: ast.JoinedStr) -> Value:
     parts = [evaluate(run, part.value if isinstance(part, ast.FormattedValue) else part) for part in node.values]
     texts = [str(part.value) if isinstance(part, Const) else "*" for part in parts]
-    is_plain = not any(isinstance(part, ast.FormattedValue) and part.format_spec for part in node.values)
-    return Const("".join(texts)) if is_plain and "*" not in texts else data("".join(texts)[-60:])
+    specs = [evaluate(run, spec) for part in node.values if (spec := vars(part).get("format_spec"))]
+    return Const("".join(texts)) if not specs and "*" not in texts else data("".join(texts)[-60:])
 
 
 def _named(run: Run, node: ast.NamedExpr) -> Value:

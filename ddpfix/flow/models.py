@@ -158,7 +158,7 @@ def _only_measures(method: Function, attribute: ast.Attribute | None) -> bool:
     """As in `next(self.parameters()).device`, or a sum of `numel()`."""
     if attribute is None or attribute.attr != "parameters":
         return False
-    line = method.module.lines[attribute.lineno - 1]
+    line = ast.unparse(method.module.statement_of(attribute)).partition("\n")[0]
     return "numel()" in line or (
         "next(self.parameters())" in line and bool(_MEASURES.search(method.module.lines_of(method.node)))
     )

@@ -23,7 +23,7 @@ _MARKERS = (
     r"distributed(?:(?<=torch\.distributed)|(?<=import distributed)|(?<=\.distributed)\b|(?<=if distributed))",
     r"dist\.(?<!\wdist\.)(?:all_|barrier|broadcast|destroy|gather|get_|init_|is_|new_g|reduce|scatter)",
     r"rank(?:(?<=get_rank)|(?<=local_rank)|(?<=global_rank)|(?<![a-z]rank)(?<!lora_rank)"
-    r"(?:['\"]\]|\(\))? *(?:[=!]=|[<>]|in |not in |:\n))",
+    r"(?:['\"]\]|\(\))? *(?:[=!]=|[<>]|in |not in |: *[#\r\n]))",
     r"RANK(?<![A-Z]RANK)\b",
     r"_SIZE(?<=WORLD_SIZE)",
     r"_ma(?:(?<=is_ma)(?:in|ster)|in_process(?!_first))",
@@ -42,7 +42,7 @@ _LOCAL_WORDS = FACTORY_KEYWORDS | words("""
 """)
 _MAKES = re.compile(r"(DataParallel|DDP\w*|ccelerator\.prepare\w*|auto_model|\.prepare_model|DistributedSampler)\(")
 _MAKES_OR_STARTS = re.compile(rf"{_MAKES.pattern}|init_process_group\(")
-_KEEPS_ONE_RANKS_OBJECT = re.compile(r"(rank|main|master|worker).*(:\n\s+self\.\w+ = |else None)")
+_KEEPS_ONE_RANKS_OBJECT = re.compile(r"(rank|main|master|worker).*(: *(#.*)?\n(\s*#.*\n)*\s+self\.\w+ = |else None)")
 _TRAINER_HOOK = re.compile(rb"def (compute_loss|training_step)\(")
 _COMMON_METHODS = frozenset({"__init__", "forward", "get", "update", "load", "save", "log", "add", "reset", "step"})
 _MOST_NAMESAKES = 3

@@ -87,6 +87,14 @@ def test_the_configured_helper_is_imported(workspace):
     assert workspace.read("train.py") == imported.replace("model.stride", "peel(model).stride")
 
 
+def test_the_configured_helper_is_not_imported_in_a_circle(workspace):
+    helper = 'import train\n\n\ndef peel(model):\n    return getattr(model, "module", model)\n'
+    workspace.write({"train.py": READS, "tools.py": helper, "pyproject.toml": '[tool.ddpfix]\nunwrap = "tools:peel"\n'})
+    assert workspace.run("apply").returncode == 0
+    assert "def unwrap(" in workspace.read("train.py")
+    assert "tools" not in workspace.read("train.py")
+
+
 def test_a_configured_wrapper_is_known(workspace):
     workspace.write({"train.py": "import cluster\n" + READS.replace("nn.DataParallel", "cluster.spread")})
     assert workspace.found() == []

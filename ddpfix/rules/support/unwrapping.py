@@ -53,12 +53,14 @@ def choose(evidence: Evidence, site: Site, models: Sequence[Value], accelerator:
     if configured := evidence.codebase.project.config.unwrap:
         source, _, name = configured.partition(":")
         is_home = evidence.codebase.key_of(module.path).endswith("/" + source.replace(".", "/"))
-        return Unwrap(name, []) if is_home else Unwrap(*editing.imported(module, source, name))
+        helper = Unwrap(name, []) if is_home else Unwrap(*editing.imported(module, source, name))
+        if not helper.support or module.path not in evidence.codebase.loaded_with(module.path, source):
+            return helper  # else the new import would close a circle
     wrappers = [layer for model in models for layer in layers(model)]
     if accelerator and all(layer.prepared_by for layer in wrappers) and not evidence.once(uses_other_backends):
         return Unwrap(f"{accelerator}.unwrap_model", [])
-    for name, helper in _helpers_in_scope(evidence, site):
-        if all(_unwraps(evidence, helper, option) for model in models for option in possible(model)):
+    for name, function in _helpers_in_scope(evidence, site):
+        if all(_unwraps(evidence, function, option) for model in models for option in possible(model)):
             return Unwrap(name, [])
     # A star import would carry the helper into other files, so its name must be free there too.
     importers = evidence.codebase.modules_containing(f"{module.path.stem} import *")
