@@ -139,11 +139,12 @@ def _entry(outcome: Outcome, findings: Sequence[Finding]) -> dict[str, object]:
         for position in verdict.positions
     )
     explained = (f"ddpfix check finds {finding.rule}: {finding.message}" for finding in findings)
+    hints = [f"hint: {verdict.hint}"] if verdict.hint else []
     return {
         "launch": outcome.launch,
         "result": verdict.result,
         "rank": verdict.rank,
         "path": verdict.place and relative(Path(verdict.place.path)),
         "line": verdict.place and verdict.place.line,
-        "message": "; ".join([verdict.message, *positions, *explained]),
+        "message": "; ".join([verdict.message, *positions, *explained, *hints]),
     }

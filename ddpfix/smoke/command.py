@@ -8,8 +8,6 @@ import socket
 from ddpfix.findings import Launch
 from ddpfix.smoke.stage import settings, trackers
 
-LOOPBACK = "127.0.0.1"
-
 # Left over from a launcher or a cluster's job, these would make `single` take itself for a rank.
 _INHERITED = ("RANK", "LOCAL_RANK", "GROUP_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "PYTHON_EXEC")
 _INHERITED_PREFIXES = ("MASTER_", "TORCHELASTIC_", "PET_", "SLURM_", "OMPI_", "PMI_", "MV2_")
@@ -23,7 +21,7 @@ def command(python: str, launch: Launch, ranks: int) -> list[str]:
     options = {
         "nnodes": 1,
         "nproc_per_node": ranks,
-        "master_addr": LOOPBACK,
+        "master_addr": settings.LOOPBACK,
         "master_port": _free_port(),
         "monitor_interval": 0.1,
     }
@@ -53,5 +51,5 @@ def environment(launch: settings.Settings) -> dict[str, str]:
 
 def _free_port() -> int:
     with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
+        probe.bind((settings.LOOPBACK, 0))
         return int(probe.getsockname()[1])

@@ -21,7 +21,8 @@ class History:
         self.stray_errors: list[tuple[Process | None, Error]] = []
         """Those that ended only a thread, a helper or the launcher."""
         self.torch_error = ""
-        self.shortened = False
+        self.shortened: set[tuple[int | None, int | None]] = set()
+        """The samples and the batch size of each DataLoader that was cut short."""
         self.data_parallel_gpus = 0
         self._first_pid = 0
 
@@ -94,7 +95,7 @@ class History:
             case "torch_unusable", _:
                 self.torch_error = event["message"]
             case "shortened", _:
-                self.shortened = True
+                self.shortened.add((event["samples"], event["batch_size"]))
             case "data_parallel", _:
                 self.data_parallel_gpus = event["gpus"]
             case "receives_from_anyone", _:

@@ -1,10 +1,10 @@
 """A program that runs one launch, and leaves nothing of it behind.
 
-    keeper.py SCRATCH JOURNAL COMMAND...
+    keeper.py SCRATCH JOURNAL FENCE COMMAND...
 
 It reads the command's environment from standard input, as a line of JSON. When that input closes, it kills every
 process beneath it and deletes SCRATCH. That happens however ddpfix ends, even by SIGKILL. It has a session of its own,
-so that Ctrl-C does not interrupt the cleaning.
+so that Ctrl-C does not interrupt the cleaning. FENCE is the descriptor of the command's Landlock rules, or -1.
 """
 
 from __future__ import annotations
@@ -22,19 +22,22 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
+_LANDLOCK_RESTRICT_SELF = 446
 _POLL_S = 0.02
 _KILLING_S = 10
 
 
-def keep(scratch: str, journal: str, command: list[str]) -> None:
+def keep(scratch: str, journal: str, fence: int, command: list[str]) -> None:
     if sys.platform == "linux":  # Orphans, daemons among them, then become children of this process.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     first = None
     try:
         environment = json.loads(sys.stdin.buffer.readline())
-        first = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True)
+        first = subprocess.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True, preexec_fn=lambda: _enter(fence)
+        )
         _write(journal, event="launched", pid=first.pid)
         while not select.select([sys.stdin], [], [], _POLL_S)[0]:
             for pid, status in _reap():
@@ -46,6 +49,13 @@ def keep(scratch: str, journal: str, command: list[str]) -> None:
             with suppress(OSError):
                 os.killpg(first.pid, signal.SIGKILL)
         _delete(scratch)
+
+
+def _enter(fence: int) -> None:
+    if fence >= 0:
+        libc = ctypes.CDLL(None)
+        libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+        libc.syscall(_LANDLOCK_RESTRICT_SELF, fence, 0)
 
 
 def _write(journal: str, **event: object) -> None:
@@ -105,4 +115,4 @@ def _delete(scratch: str) -> None:
 
 
 if __name__ == "__main__":
-    keep(sys.argv[1], sys.argv[2], sys.argv[3:])
+    keep(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4:])

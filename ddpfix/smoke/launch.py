@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from ddpfix.findings import Launch
 from ddpfix.project import InputError
-from ddpfix.smoke import verdict
+from ddpfix.smoke import doubts, fence, verdict
 from ddpfix.smoke.command import command, environment
 from ddpfix.smoke.history import History
 from ddpfix.smoke.interpreter import Interpreter
@@ -23,7 +23,7 @@ from ddpfix.smoke.outcome import Outcome, Verdict
 from ddpfix.smoke.plan import Plan
 from ddpfix.smoke.process import Process
 from ddpfix.smoke.stacks import Stacks
-from ddpfix.smoke.stage.settings import Settings
+from ddpfix.smoke.stage.settings import SYSTEM_FOLDERS, Settings
 
 _POLL_S = 0.02
 _LONGEST_TEMPORARY = 45
@@ -34,24 +34,29 @@ _SETTLING_S = 2
 def rehearse(plan: Plan, launch: Launch, python: Interpreter, logs: Path, progress: Callable[[str], None]) -> Outcome:
     """`progress` hears again and again what the launch is doing."""
     started = time.monotonic()
-    settings = Settings(
-        script=plan.script,
-        is_module=plan.is_module,
-        arguments=list(plan.arguments),
-        gpus=plan.gpus(launch),
-        batches=plan.batches,
-        start_folder=os.getcwd(),
-        scratch=_new_scratch(),
-        logs=str(logs / launch),
-        libraries=python.libraries,
-        own_code=python.own_code,
-    )
-    history = History()
-    with _kept(command(python.executable, launch, plan.ranks), settings) as keeper:
-        _follow(history, keeper, settings, started + plan.timeout, progress)
-        if history.torch_error:
-            raise InputError(f"torch cannot be used in {python.executable}: {history.torch_error}")
-        judged = verdict.judge(history, plan, launch, Stacks(settings))
+    scratch, history = _new_scratch(), History()
+    # The libraries' folders take their bytecode.
+    with fence.ruleset([scratch, str(logs), *SYSTEM_FOLDERS, *python.libraries]) as rules:
+        settings = Settings(
+            script=plan.script,
+            is_module=plan.is_module,
+            arguments=list(plan.arguments),
+            gpus=plan.gpus(launch),
+            batches=plan.batches,
+            start_folder=os.getcwd(),
+            scratch=scratch,
+            logs=str(logs / launch),
+            libraries=python.libraries,
+            own_code=python.own_code,
+            is_fenced=rules is not None,
+        )
+        with _kept(command(python.executable, launch, plan.ranks), settings, rules) as keeper:
+            _follow(history, keeper, settings, started + plan.timeout, progress)
+            if history.torch_error:
+                raise InputError(f"torch cannot be used in {python.executable}: {history.torch_error}")
+            judged = verdict.judge(history, plan, launch, Stacks(settings))
+    if judged.result == "crash" and settings.is_fenced:
+        judged = doubts.reconsider_refusals(judged, sorted(logs.glob(f"{launch}*.log")))
     return Outcome(launch, judged, time.monotonic() - started, _log_for(judged, history, settings))
 
 
@@ -63,17 +68,19 @@ def _new_scratch() -> str:
 
 
 @contextmanager
-def _kept(program: list[str], settings: Settings) -> Iterator[subprocess.Popen[bytes]]:
+def _kept(program: list[str], settings: Settings, rules: int | None) -> Iterator[subprocess.Popen[bytes]]:
     keeper_source = str(Path(__file__).with_name("keeper.py"))
+    arguments = [settings.scratch, settings.journal, str(-1 if rules is None else rules), *program]
     os.mkdir(settings.temporary)
     Path(settings.journal).touch()
     with open(settings.log_file(), "ab") as log:
         keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", keeper_source, settings.scratch, settings.journal, *program],
+            [sys.executable, "-I", "-S", keeper_source, *arguments],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             start_new_session=True,
+            pass_fds=() if rules is None else (rules,),
         )
     assert keeper.stdin
     try:

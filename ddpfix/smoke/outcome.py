@@ -32,6 +32,10 @@ class Verdict:
     hint: str = ""
 
 
+def lacking(feature: str, rank: int | None, place: Place | None) -> Verdict:
+    return Verdict("unsupported", f"the script needs {feature}, which a rehearsal lacks", rank, place)
+
+
 @dataclass(frozen=True)
 class Outcome:
     launch: Launch

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import re
 import signal
-from dataclasses import replace
 
 from ddpfix.findings import Launch
+from ddpfix.smoke import doubts
 from ddpfix.smoke.channels import Call, Stall
 from ddpfix.smoke.drift import Drift
 from ddpfix.smoke.history import History
-from ddpfix.smoke.outcome import Position, Verdict
+from ddpfix.smoke.outcome import Position, Verdict, lacking
 from ddpfix.smoke.plan import Plan
 from ddpfix.smoke.process import Error, Process
 from ddpfix.smoke.stacks import Stacks
-
-_NO_RANK = r"KeyError: '(LOCAL_RANK|RANK|WORLD_SIZE)'|environment variable \w+ expected"
-_ERRORS_OF_A_SHORT_PASS = ("ZeroDivisionError", "IndexError", "StopIteration", "AssertionError", "ValueError")
 
 
 def judge(history: History, plan: Plan, launch: Launch, stacks: Stacks) -> Verdict:
@@ -31,25 +27,12 @@ def judge(history: History, plan: Plan, launch: Launch, stacks: Stacks) -> Verdi
             verdict = _ended(history, launch)
         case None:
             verdict = _out_of_time(history, plan, stacks)
-    return (
-        replace(verdict, hint=_hint(verdict.message, history, plan, launch)) if verdict.result == "crash" else verdict
-    )
-
-
-def _hint(message: str, history: History, plan: Plan, launch: Launch) -> str:
-    """For a crash that may come of how the rehearsal was asked for."""
-    if launch != "ddp" and re.search(_NO_RANK, message):
-        return "If the script is written for torchrun alone, rehearse it with `--launch ddp`."
-    if launch == "ddp" and any(process.parent in history.processes for process in history.ranks):
-        return "If the script starts its own ranks, rehearse it with `--launch single,dp`."
-    if history.shortened and message.startswith(_ERRORS_OF_A_SHORT_PASS):
-        return f"Passes over a DataLoader were cut to `--batches {plan.batches}`. The script may need more."
-    return ""
+    return doubts.reconsider(verdict, history, plan, launch) if verdict.result == "crash" else verdict
 
 
 def _raised(error: Error, rank: int | None) -> Verdict:
     if error.missing:
-        return Verdict("unsupported", f"the script needs {error.missing}, which a rehearsal lacks", rank, error.place)
+        return lacking(error.missing, rank, error.place)
     return Verdict("crash", error.message, rank, error.place)
 
 

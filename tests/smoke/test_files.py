@@ -4,7 +4,14 @@ import os
 import shutil
 import subprocess
 
+import pytest
+
+from ddpfix.smoke import fence
+
 TREES = 150
+
+with fence.ruleset([]) as rules:
+    needs_landlock = pytest.mark.skipif(rules is None, reason="this kernel cannot fence a launch in")
 
 
 def plant(folder):
@@ -73,6 +80,43 @@ def test_a_shell_that_cannot_see_a_written_file_is_not_the_scripts_fault(theatre
     launch = theatre.run("--launch", "single", "pack.py").only
     assert launch["result"] == "unsupported"
     assert "metrics.csv" in launch["message"]
+
+
+@needs_landlock
+def test_other_programs_and_native_code_cannot_harm_real_files(theatre):
+    plant(theatre.root / "out")
+    before = fingerprint(theatre.root / "out")
+    theatre.write(
+        "clean.py",
+        """
+        import ctypes, os, subprocess, sys
+        os.system("rm -rf out; mv out/runs old; echo new > out/log.txt; cp clean.py out/last.pt; touch out/new")
+        subprocess.run([sys.executable, "-I", "-c", "import os; os.truncate('out/last.pt', 0)"])
+        ctypes.CDLL(None).fopen(b"out/best.pt", b"w")
+        subprocess.run('echo own > "$TMPDIR/note" 2> /dev/null', shell=True, check=True)
+        """,
+    )
+    assert theatre.run("--launch", "single", "clean.py").results == ["ok"]
+    assert fingerprint(theatre.root / "out") == before
+
+
+@needs_landlock
+@pytest.mark.parametrize(
+    ("source", "result", "words"),
+    [
+        ("os.system('rm -r out'); os.mkdir('out')", "unsupported", "another program to change the real files"),
+        ("subprocess.run(['rm', '-r', 'out'], check=True)", "unsupported", "rm: "),
+        ("subprocess.run('rm -r out', shell=True, check=True, capture_output=True)", "unsupported", "rm: "),
+        ("os.system('rm -r out'); open('typo.yaml')", "crash", "hint: A rehearsal keeps other programs"),
+        ("subprocess.run(['./out/log.txt'])", "crash", "PermissionError"),
+    ],
+)
+def test_a_refused_write_is_not_the_scripts_fault(theatre, source, result, words):
+    plant(theatre.root / "out")
+    theatre.write("clean.py", f"import os, subprocess\n{source}")
+    launch = theatre.run("--launch", "single", "clean.py", env={"LC_ALL": "C"}).only
+    assert (launch["result"], launch["line"]) == (result, 2)
+    assert words in launch["message"]
 
 
 def test_only_the_logs_are_left(theatre):

@@ -256,6 +256,7 @@ def test_waiting_for_a_rank_that_still_works_is_no_hang(theatre, on_two_ranks):
         ("import torch\ntorch.cuda.current_blas_handle()", "torch.cuda.current_blas_handle"),
         ("import torch\nassert not torch.ones(1).cuda().cpu().neg().is_cuda", "which device a tensor is on"),
         ("import os\nimport flash_attn", "flash_attn"),
+        ("import os\ninput('Overwrite?')", "`input()`"),
     ],
 )
 def test_unsupported_names_what_is_lacking(theatre, source, named):
@@ -264,3 +265,27 @@ def test_unsupported_names_what_is_lacking(theatre, source, named):
     assert where(run.only) == ("unsupported", 0, "train.py", 2)
     assert named in run.only["message"]
     assert run.status == 2
+
+
+@pytest.mark.parametrize(
+    ("last_line", "result", "words"),
+    [
+        ("guesses == labels", "unsupported", "a whole pass over a DataLoader"),
+        ("assert len(guesses) == len(loader.dataset)", "unsupported", "a whole pass over a DataLoader"),
+        ("guesses == labels[:5]", "crash", "hint: Passes over a DataLoader were cut"),
+    ],
+)
+def test_a_script_that_counts_on_a_whole_pass(theatre, last_line, result, words):
+    theatre.write(
+        "train.py",
+        f"""
+        import torch
+        labels = torch.arange(100)
+        loader = torch.utils.data.DataLoader(labels, batch_size=4)
+        guesses = torch.cat(list(loader))
+        {last_line}
+        """,
+    )
+    launch = theatre.run("--launch", "single", "train.py").only
+    assert (launch["result"], launch["line"]) == (result, 5)
+    assert words in launch["message"]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 import traceback
 from types import FrameType
 
-from . import places, syntax
+from . import places, settings, syntax
 from .files import layers
 
 _GPU_PACKAGES = {
@@ -26,6 +27,7 @@ _NO_CPU_KERNEL = (
     r"|`fused=True` requires|[Ee]xpected (a )?(cuda|CUDA) (device|tensor)|\.is_cuda\(\)|No viable backend"
 )
 _NOT_IN_GLOO = r"(?i)gloo.{0,40}(does not support|unsupported)|Cannot use ReduceOp\.\w+ with Gloo|Invalid scalar type"
+_REFUSED = r"Permission denied(?! \(publickey|: ')"
 _ASKS_FOR_DEVICE = r"\.is_cuda\b|\w\.get_device\(|(?<!torch)(?<!args)(?<!self)\.device\b|\.is_pinned\("
 
 
@@ -52,6 +54,10 @@ def missing_feature(error: BaseException) -> str | None:
         test = syntax.deciding_source(frame.f_code.co_filename, line)
         if re.search(_ASKS_FOR_DEVICE, test):
             return f"to know which device a tensor is on (`{' '.join(test.split())}`)"
+    if settings.current().is_fenced and (refusal := _refused_write(error)):
+        return f"native code or another program to change the real files ({refusal})"
+    if isinstance(error, EOFError) and text == "EOF when reading a line":
+        return "a person to answer `input()`"
     if path := _file_out_of_reach(text):
         return f"native code or another program to see {path}, which the rehearsal holds apart from the real files"
     return missing_feature(error.__cause__) if error.__cause__ else None
@@ -72,6 +78,13 @@ def _library_call(frames: list[FrameType]) -> str | None:
     if name.startswith("_") and isinstance(owner, type) and owner is not type(None):
         return f"{owner.__module__}.{owner.__name__}"
     return f"{called.f_globals.get('__name__')}.{name}"
+
+
+def _refused_write(error: BaseException) -> str | None:
+    """Python's own writes never meet the fence, so a refusal in its words, with the path last, is a real one."""
+    said = [str(error), getattr(error, "stderr", None), getattr(error, "output", None)]
+    lines = "\n".join(os.fsdecode(each) for each in said if isinstance(each, (str, bytes))).splitlines()
+    return next((line.strip()[:200] for line in lines if re.search(_REFUSED, line)), None)
 
 
 def _file_out_of_reach(text: str) -> str | None:

@@ -38,20 +38,32 @@ def _length(length: Function, loader: Any) -> int:
     # In `step % (len(loader) // 10)`, a short length would divide by zero.
     if full <= batches or (places.in_users_code(asker) and syntax.floor_divides_a_length(asker)):
         return full
-    _note_shortening()
+    _note_shortening(getattr(loader, "dataset", None), getattr(loader, "batch_sampler", None))
     return batches
 
 
 def _next_batch(next_batch: Function, iterator: Any) -> Any:
     if iterator._num_yielded >= settings.current().batches and _caller_can_stop():
-        _note_shortening()
+        _note_shortening(iterator._dataset, iterator._index_sampler)
         raise StopIteration
     return next_batch(iterator)
 
 
+def _note_shortening(dataset: Any, batch_sampler: Any) -> None:
+    batch_size = getattr(batch_sampler, "batch_size", None)
+    _write_once(_length_if_any(dataset), batch_size if isinstance(batch_size, int) else None)
+
+
 @lru_cache(maxsize=None)
-def _note_shortening() -> None:
-    journal.write("shortened")
+def _write_once(samples: int | None, batch_size: int | None) -> None:
+    journal.write("shortened", samples=samples, batch_size=batch_size)
+
+
+def _length_if_any(sized: Any) -> int | None:
+    try:
+        return len(sized)
+    except Exception:  # The script itself may never ask.
+        return None
 
 
 def _caller_can_stop() -> bool:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 VARIABLE = "DDPFIX_SMOKE"
 BOOT = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "boot")
+LOOPBACK = "127.0.0.1"
+SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
 NO_REAL_GPUS = "none-for-ddpfix"
 """A value of CUDA_VISIBLE_DEVICES that names no device, and that no script would set."""
 STACK_SIGNAL = signal.SIGURG
@@ -31,6 +33,8 @@ class Settings(NamedTuple):
     """Folders of code that is not the user's."""
     own_code: str
     """The script, or the top package of the module: the user's even when installed among the libraries."""
+    is_fenced: bool
+    """Whether the kernel refuses the writes that get past the copy-on-write view."""
 
     @property
     def journal(self) -> str:

@@ -23,7 +23,7 @@ SCRATCH = settings.current().scratch
 UPPER = SCRATCH + "/upper"
 NOWHERE = SCRATCH + "/nowhere"
 """A folder that does not exist."""
-_DIRECT = (SCRATCH + "/", "/proc/", "/sys/", "/dev/")
+_DIRECT = (SCRATCH + "/", *settings.SYSTEM_FOLDERS)
 _LIBRARIES = tuple(folder + "/" for folder in settings.current().libraries)
 _MOST_LINKS = 40
 

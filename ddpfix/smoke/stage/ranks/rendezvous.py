@@ -18,8 +18,6 @@ from .. import settings
 from ..files import disk
 from ..patching import Function, when_imported, wrap
 
-LOOPBACK = "127.0.0.1"
-
 _held_ports: list[int] = []
 
 
@@ -84,10 +82,10 @@ def _keep_on_loopback(init: Function, store: Any, host_name: str, port: int, *ar
     """For a script that makes a TCPStore itself."""
     is_master = args[1] if len(args) > 1 else options.get("is_master")
     if is_master and "master_listen_fd" in (inspect.getdoc(init) or "") and "master_listen_fd" not in options:
-        listener = socket.create_server((LOOPBACK, port))
+        listener = socket.create_server((settings.LOOPBACK, port))
         port = listener.getsockname()[1]
         options["master_listen_fd"] = listener.detach()
-    init(store, LOOPBACK, port, *args, **options)
+    init(store, settings.LOOPBACK, port, *args, **options)
 
 
 def _give_launcher_a_private_store(module: Any) -> None:
