@@ -36,6 +36,7 @@ def environment(launch: settings.Settings) -> dict[str, str]:
     }
     kept.pop("ACCELERATE_DEBUG_MODE", None)  # It checks which device each tensor is on.
     return {
+        "OMP_WAIT_POLICY": "PASSIVE",  # On shared cores, threads that spin while they wait starve those that work.
         **kept,
         **trackers.offline_variables(launch.temporary),
         settings.VARIABLE: launch.encode(),

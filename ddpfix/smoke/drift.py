@@ -13,14 +13,14 @@ Event = dict[str, Any]
 class Drift(NamedTuple):
     parameter: str
     ranks: tuple[int, int]
-    step: int
+    when: str
     place: Place | None
     cause: str
 
 
 class Comparison:
     def __init__(self) -> None:
-        self.steps_compared = 0
+        self.steps_compared = self.backwards_compared = 0
         self._unmatched: dict[tuple[Any, ...], dict[int, Event]] = {}
         self._last_step: dict[tuple[Any, ...], Event] = {}
 
@@ -37,13 +37,16 @@ class Comparison:
             return None
         del self._unmatched[moment]
         self.steps_compared += is_step
-        step = event if is_step else self._last_step.get(model)
-        if step is None:
+        self.backwards_compared += not is_step
+        # With no step seen, the script may update its parameters by hand, or through copies of them.
+        blamed = event if is_step else self._last_step.get(model, event)
+        if blamed["moment"] == "backward" and blamed["count"] == 1:
             return None
+        when = f"{'after optimizer step' if blamed['moment'] == 'step' else 'at backward pass'} {blamed['count']}"
         first, *others = sorted(by_rank)
         for name, checksum in by_rank[first]["checksums"].items():
             for other in others:
                 if by_rank[other]["checksums"].get(name) != checksum:
                     cause = next((each["cause"] for each in by_rank.values() if each["cause"]), "")
-                    return Drift(name, (first, other), step["count"], place_from(step["place"]), cause)
+                    return Drift(name, (first, other), when, place_from(blamed["place"]), cause)
         return None

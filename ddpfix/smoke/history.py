@@ -23,6 +23,8 @@ class History:
         self.torch_error = ""
         self.shortened: set[tuple[int | None, int | None]] = set()
         """The samples and the batch size of each DataLoader that was cut short."""
+        self.uneven_lengths: dict[int, int] = {}
+        """By rank, the batches of the last loader that was longer on some of them."""
         self.data_parallel_gpus = 0
         self._first_pid = 0
 
@@ -96,6 +98,8 @@ class History:
                 self.torch_error = event["message"]
             case "shortened", _:
                 self.shortened.add((event["samples"], event["batch_size"]))
+            case "uneven", _:
+                self.uneven_lengths = dict(event["lengths"])
             case "data_parallel", _:
                 self.data_parallel_gpus = event["gpus"]
             case "receives_from_anyone", _:

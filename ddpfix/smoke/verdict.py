@@ -14,6 +14,8 @@ from ddpfix.smoke.plan import Plan
 from ddpfix.smoke.process import Error, Process
 from ddpfix.smoke.stacks import Stacks
 
+_NOTHING_SHOWN = {"single": "ran to its end", "dp": "DataParallel was not used", "ddp": "no process group was started"}
+
 
 def judge(history: History, plan: Plan, launch: Launch, stacks: Stacks) -> Verdict:
     match history.fault:
@@ -79,7 +81,9 @@ def _stalled(stall: Stall, history: History, stacks: Stacks) -> Verdict:
         key=lambda position: position.rank,
     )
     first = min(stall.calls, key=lambda call: call.process.rank or 0)
-    return Verdict("hang", stall.cause, first.process.rank, first.place, tuple(positions))
+    lengths = ", ".join(f"{length} on rank {rank}" for rank, length in history.uneven_lengths.items())
+    hint = f"The ranks' DataLoaders differ in their number of batches: {lengths}." if lengths else ""
+    return Verdict("hang", stall.cause, first.process.rank, first.place, tuple(positions), hint)
 
 
 def _waiting(call: Call, in_detail: bool = False) -> Position:
@@ -96,7 +100,7 @@ def _position(process: Process, history: History, stacks: Stacks) -> Position:
 
 def _drifted(drift: Drift) -> Verdict:
     first, other = drift.ranks
-    message = f"`{drift.parameter}` differs between ranks {first} and {other} after optimizer step {drift.step}"
+    message = f"`{drift.parameter}` differs between ranks {first} and {other} {drift.when}"
     return Verdict("drift", message + f": {drift.cause}" * bool(drift.cause), other, drift.place)
 
 
@@ -121,13 +125,13 @@ def _ended(history: History, launch: Launch) -> Verdict:
 def _what_was_shown(history: History, launch: Launch) -> str:
     if steps := history.comparison.steps_compared:
         return f"the ranks' parameters were equal after {steps} optimizer step{'s' * (steps > 1)}"
+    if passes := history.comparison.backwards_compared:
+        return f"the ranks' parameters were equal at {passes} backward pass{'es' * (passes > 1)}; no step was seen"
     if history.channels.were_used:
         return "the ranks' collectives matched; no DDP model was trained"
     if history.data_parallel_gpus > 1:
         return f"DataParallel ran on {history.data_parallel_gpus} GPUs"
-    return {"single": "ran to its end", "dp": "DataParallel was not used", "ddp": "no process group was started"}[
-        launch
-    ]
+    return _NOTHING_SHOWN[launch]
 
 
 def _out_of_time(history: History, plan: Plan, stacks: Stacks) -> Verdict:

@@ -184,6 +184,7 @@ def test_hang_when_a_rank_never_joins(on_two_ranks):
     ("body", "words"),
     [
         ("dist.all_reduce(torch.ones(1 + rank))", "rank 1 waits in all_reduce (8 bytes)"),
+        ("dist.all_gather([torch.ones(1 + rank)] * 2, torch.ones(1 + rank))", "all_gather (8 + 8 bytes)"),
         ("dist.recv(torch.ones(1), 1 - rank)", "rank 0 waits in recv"),
         ("dist.barrier([dist.new_group(), dist.new_group()][rank])", "wait for each other"),
         ("rank == 0 and nn.SyncBatchNorm(1)(torch.ones(2, 1))", "rank 0 waits in SyncBatchNorm's forward"),
@@ -216,6 +217,27 @@ def test_hang_in_a_backward_that_one_rank_skips(theatre, on_two_ranks):
     assert "all_reduce of gradients" in run.only["message"]
 
 
+def test_hang_of_loaders_that_differ_past_the_cut(theatre, on_two_ranks):
+    run = on_two_ranks(
+        DDP,
+        """
+        for _ in torch.utils.data.DataLoader(range(100 + rank)):
+            model(batch).sum().backward()
+        dist.barrier()
+        """,
+    )
+    assert run.results == ["hang"]
+    assert (
+        f"rank 1 waits in DDP's forward (broadcast of buffers) at train.py:{theatre.line_of('train.py', 'backward')}"
+        in run.only["message"]
+    )
+    assert "100 on rank 0, 101 on rank 1" in run.only["message"]
+
+
+def test_a_rank_finds_its_tensors_on_the_only_gpu_that_it_names(on_two_ranks):
+    assert on_two_ranks("\nassert (torch.ones(1).to(rank) + 1).device.index == rank\n").results == ["ok"]
+
+
 def test_drift_names_the_first_parameter(theatre, on_two_ranks):
     run = on_two_ranks(DDP, "\nbare[0](batch).sum().backward()\noptimizer.step()\n", start=TORCHRUN)
     assert where(run.only) == ("drift", 1, "train.py", theatre.line_of("train.py", "optimizer.step"))
@@ -234,6 +256,19 @@ def test_drift_when_only_one_rank_steps(theatre, on_two_ranks):
         """,
     )
     assert where(run.only) == ("drift", 1, "train.py", theatre.line_of("train.py", "optimizer.step"))
+
+
+def test_drift_without_an_optimizer(theatre, on_two_ranks):
+    run = on_two_ranks(
+        DDP,
+        """
+        for _ in range(2):
+            model(batch).sum().backward()
+            bare[0].bias.data -= 0.1 * rank
+        """,
+    )
+    assert where(run.only) == ("drift", 1, "train.py", theatre.line_of("train.py", "backward"))
+    assert run.only["message"] == "`0.bias` differs between ranks 0 and 1 at backward pass 2"
 
 
 def test_timeout_says_where_the_script_is(theatre):
@@ -257,6 +292,10 @@ def test_waiting_for_a_rank_that_still_works_is_no_hang(theatre, on_two_ranks):
         ("import torch\nassert not torch.ones(1).cuda().cpu().neg().is_cuda", "which device a tensor is on"),
         ("import os\nimport flash_attn", "flash_attn"),
         ("import os\ninput('Overwrite?')", "`input()`"),
+        (
+            "import torch\nwith torch.autocast('cuda'): assert (torch.eye(1) @ torch.eye(1)).dtype == torch.half",
+            "autocast",
+        ),
     ],
 )
 def test_unsupported_names_what_is_lacking(theatre, source, named):

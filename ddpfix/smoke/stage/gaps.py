@@ -28,7 +28,10 @@ _NO_CPU_KERNEL = (
 )
 _NOT_IN_GLOO = r"(?i)gloo.{0,40}(does not support|unsupported)|Cannot use ReduceOp\.\w+ with Gloo|Invalid scalar type"
 _REFUSED = r"Permission denied(?! \(publickey|: ')"
-_ASKS_FOR_DEVICE = r"\.is_cuda\b|\w\.get_device\(|(?<!torch)(?<!args)(?<!self)\.device\b|\.is_pinned\("
+_ASKS_FOR_DEVICE = r"\.is_cuda\b|\w\.get_device\(|(?<!torch)(?<!args)(?<!self)\.device\b|\.(is_pinned|type)\(\)"
+_ASKS_FOR_HALF = r"\.dtype\b.*\b(b?float16|half)\b"
+
+autocast_was_skipped = False
 
 
 class Unsupported(NotImplementedError):
@@ -54,6 +57,8 @@ def missing_feature(error: BaseException) -> str | None:
         test = syntax.deciding_source(frame.f_code.co_filename, line)
         if re.search(_ASKS_FOR_DEVICE, test):
             return f"to know which device a tensor is on (`{' '.join(test.split())}`)"
+        if autocast_was_skipped and re.search(_ASKS_FOR_HALF, test):
+            return f"autocast to compute in half precision (`{' '.join(test.split())}`)"
     if settings.current().is_fenced and (refusal := _refused_write(error)):
         return f"native code or another program to change the real files ({refusal})"
     if isinstance(error, EOFError) and text == "EOF when reading a line":

@@ -11,12 +11,14 @@ from torch.utils.data import dataloader
 
 from . import journal, places, settings, syntax
 from .patching import Function, wrap
+from .ranks import calls, uneven
 
 
 def install() -> None:
     for name in ("__next__", "next"):
         wrap(dataloader._BaseDataLoaderIter, name, _next_batch)
     wrap(dataloader.DataLoader, "__len__", _length)
+    wrap(dataloader._BaseDataLoaderIter, "__len__", _length)
     _shorten_subclasses(dataloader.DataLoader)
 
 
@@ -36,14 +38,21 @@ def _length(length: Function, loader: Any) -> int:
     batches = settings.current().batches
     asker = next(frame for frame in places.outer_frames() if frame.f_code.co_name != "__len__")
     # In `step % (len(loader) // 10)`, a short length would divide by zero.
-    if full <= batches or (places.in_users_code(asker) and syntax.floor_divides_a_length(asker)):
+    if full <= batches or (places.in_users_code(asker) and syntax.takes_a_share_of_a_length(asker)):
         return full
     _note_shortening(getattr(loader, "dataset", None), getattr(loader, "batch_sampler", None))
     return batches
 
 
 def _next_batch(next_batch: Function, iterator: Any) -> Any:
-    if iterator._num_yielded >= settings.current().batches and _caller_can_stop():
+    taken, batches = iterator._num_yielded, settings.current().batches
+    if taken == 0 and calls.world:
+        length = _length_if_any(iterator._index_sampler)
+        iterator._ddpfix_pass = None if length is None else uneven.Pass(calls.world, length)
+    in_group = getattr(iterator, "_ddpfix_pass", None)
+    if in_group and taken:
+        in_group.end_batch()
+    if taken >= batches and _caller_can_stop() and not (taken == batches and in_group and in_group.outlasts_another()):
         _note_shortening(iterator._dataset, iterator._index_sampler)
         raise StopIteration
     return next_batch(iterator)

@@ -47,11 +47,35 @@ def expects_stop_iteration(frame: FrameType) -> bool:
     return False
 
 
-def floor_divides_a_length(frame: FrameType) -> bool:
-    return any(
-        isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv) and "id='len'" in ast.dump(node.left)
-        for node in _around(frame)
-    )
+def takes_a_share_of_a_length(frame: FrameType) -> bool:
+    """As in `len(x) // 10`, `int(len(x) / 10)` or `round(0.1 * len(x))`."""
+    return any(map(_is_share, _around(frame)))
+
+
+def _is_share(node: ast.AST) -> bool:
+    is_rounded = False
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("int", "round") and len(node.args) == 1:
+        node, is_rounded = node.args[0], True
+    if not isinstance(node, ast.BinOp):
+        return False
+    if is_rounded and isinstance(node.op, ast.Mult):
+        factors = (getattr(side, "value", None) for side in (node.left, node.right))
+        return _has_len(node) and any(isinstance(factor, float) and factor < 1 for factor in factors)
+    return _has_len(node.left) and (isinstance(node.op, ast.FloorDiv) or (is_rounded and isinstance(node.op, ast.Div)))
+
+
+def _has_len(node: ast.AST) -> bool:
+    return "id='len'" in ast.dump(node)
+
+
+def loop_headed_by(frame: FrameType) -> ast.For | None:
+    loops = (node for node in _around(frame) if isinstance(node, ast.For))
+    return next((loop for loop in loops if frame.f_lineno == loop.lineno or _covers(loop.iter, frame.f_lineno)), None)
+
+
+def may_stop_early(loop: ast.For) -> bool:
+    is_limited = any(f"'{name}'" in ast.dump(loop.iter) for name in ("zip", "islice", "takewhile"))
+    return is_limited or any(isinstance(node, (ast.Break, ast.Return)) for node in ast.walk(loop))
 
 
 def recovers(frame: FrameType) -> bool:

@@ -6,6 +6,7 @@ import os
 import pickle
 import threading
 
+import numpy as np
 import torch
 from checks import raises, run_all
 from torch import nn
@@ -21,6 +22,7 @@ def check_queries():
     assert torch.cuda.get_device_name(1) == torch.cuda.get_device_properties("cuda:1").name
     assert torch.cuda.get_device_capability() >= (8, 0) and torch.cuda.is_bf16_supported()
     assert torch.version.cuda and torch.backends.cudnn.version() and torch.distributed.is_nccl_available()
+    assert torch.backends.cudnn.is_available()
     torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
 
 
@@ -81,6 +83,19 @@ def check_tensors_on_the_host():
     assert not torch.load(io.BytesIO(saved.getvalue()), map_location="cpu")["model"]["bias"].is_cuda
 
 
+def check_a_move_leaves_an_array_alone():
+    array = np.ones(2)
+    torch.from_numpy(array).to(np.int64(0)).add_(1)
+    assert array.tolist() == [1, 1]
+
+
+def check_attention_with_fused_kernels_only():
+    if MODERN:
+        x = torch.ones(1, 1, 2, 8).cuda()
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+            assert nn.functional.scaled_dot_product_attention(x, x, x).shape == x.shape
+
+
 def check_default_device():
     if MODERN:
         with torch.device("meta"):
@@ -97,6 +112,8 @@ def check_old_types():
     assert torch.cuda.LongTensor([1, 2]).dtype == torch.int64
     assert torch.ones(1).type(torch.cuda.HalfTensor).dtype == torch.float16
     assert isinstance(torch.ones(1).type("torch.cuda.IntTensor"), torch.cuda.IntTensor)
+    assert torch.ones(1).cuda().type() == "torch.cuda.FloatTensor"
+    assert torch.ones(1).cpu().type() == "torch.FloatTensor"
     torch.set_default_tensor_type("torch.cuda.FloatTensor")
 
 
@@ -252,6 +269,9 @@ def check_code_that_counts_on_more_batches():
     assert [next(batches).item() for _ in range(5)] == [0, 1, 2, 3, 4]
     assert next(batches, None) is None
     assert len(loader) // 10 == 100
+    assert int(len(loader) / 10) == 100
+    assert round(0.1 * len(loader)) == 100
+    assert int(2 * len(loader)) == 2 * len(batches) == 6
 
 
 def check_prefetcher_sees_the_end():

@@ -11,6 +11,7 @@ from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook, bf16_compress_hook
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
 
 RANK = int(os.environ["LOCAL_RANK"])
 MODERN = hasattr(torch, "accelerator")
@@ -64,6 +65,32 @@ def check_collectives():
     if MODERN:
         dist.reduce_scatter_tensor(value, torch.tensor([1.0, 2.0]).cuda())
         assert value.item() == 2 * (RANK + 1)
+
+
+def check_parts_of_any_shape():
+    parts = [torch.empty(1), torch.empty(2, 1)]
+    dist.all_gather(parts, torch.tensor([2.0, 3.0] if RANK else 1.0))
+    assert [part.tolist() for part in parts] == [[1], [[2], [3]]]
+    parts = [torch.empty(1 + RANK), torch.empty(1 + RANK)]
+    dist.all_to_all(parts, [torch.full((1,), float(RANK)), torch.full((2,), float(RANK))])
+    assert [part.tolist() for part in parts] == [[0] * (1 + RANK), [1] * (1 + RANK)]
+
+
+def check_loaders_of_unequal_length_that_do_not_hang():
+    model, loader = wrapped(), DataLoader(range(100 + RANK))
+    for step, _ in enumerate(loader):
+        if step == 50:
+            break
+        train(model, steps=1)
+    for _ in zip(range(50), loader):  # noqa: B905
+        train(model, steps=1)
+    with model.join():
+        for _ in loader:
+            train(model, steps=1)
+    for step, _ in enumerate(loader):
+        if step % 2:
+            dist.barrier()
+    assert gathered(step) == [2, 2]
 
 
 def check_groups_and_messages():

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from .. import gaps
 from ..patching import Function, wrap
 
 
@@ -65,6 +66,8 @@ def _enter(enter: Function, region: Any) -> Any:
         _regions.open.append((region, []))
         if _halves_exist:
             _stand_in(*_regions.open[-1])
+        elif region._enabled:
+            gaps.autocast_was_skipped = True
     return enter(region)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 import threading
 from typing import Any
@@ -19,6 +20,7 @@ class _Selection(threading.local):
 
 _selected = _Selection()
 _used_by_pid = 0
+_used: set[int] = set()
 may_default_to_gpu = False
 """Whether the script has ever made a GPU the place for tensors that are given no device."""
 
@@ -35,6 +37,11 @@ def current() -> int:
     return _selected.index
 
 
+def likeliest() -> int:
+    """Where a tensor is taken to be. A rank may name its GPU in every move, and never make it the current one."""
+    return min(_used) if len(_used) == 1 else current()
+
+
 def in_use() -> bool:
     """Whether this process has put anything on a GPU. A forked worker has not."""
     return _used_by_pid == os.getpid()
@@ -45,7 +52,7 @@ def is_gpu(device: Any) -> bool:
         return device.startswith("cuda")
     if isinstance(device, torch.device):
         return device.type == "cuda"
-    return isinstance(device, int) and not isinstance(device, bool)
+    return isinstance(device, numbers.Integral) and not isinstance(device, bool)
 
 
 def index_of(device: Any) -> int:
@@ -73,6 +80,7 @@ def named(device: Any = None) -> torch.device:
 def select(device: Any) -> None:
     if not (isinstance(device, int) and device < 0):
         _selected.index = index_of(device)
+        _used.add(_selected.index)
 
 
 def real(device: Any) -> Any:
@@ -80,7 +88,7 @@ def real(device: Any) -> Any:
     global _used_by_pid
     if not is_gpu(device):
         return device
-    index_of(device)
+    _used.add(index_of(device))
     _used_by_pid = os.getpid()
     return CPU
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
 from contextlib import contextmanager
 from functools import partial
@@ -67,11 +68,17 @@ def install() -> None:
     pretend(torch, in_users_code, {"Stream": streams.Stream, "Event": streams.Event})
     pretend(torch.version, in_users_code, {"cuda": torch.version.cuda or "12.4"})
     pretend(torch.backends.cuda, in_users_code, {"is_built": _answer(True)})
-    vars(torch.backends.cudnn)["version"] = _answer(90100)
+    vars(torch.backends.cudnn).update(version=_answer(90100), is_available=_has_cudnn)
+    # A script may allow only CUDA's fused kernels of attention. The CPU then needs the plain one.
+    wrap(torch._C, "_set_sdp_use_math", lambda use_math, enabled: use_math(True))
 
 
 def _answer(value: object) -> Any:
     return lambda *args, **kwargs: value
+
+
+def _has_cudnn() -> bool:
+    return outside_torch(sys._getframe(1))
 
 
 def _refuse(feature: str, *args: Any, **kwargs: Any) -> NoReturn:

@@ -48,7 +48,7 @@ def _cuda(_: Function, tensor: Any, device: Any = None, non_blocking: bool = Fal
     return tensor.to(devices.named(device), **options)
 
 
-def _to(to: Function, tensor: Any, *args: Any, **options: Any) -> Any:
+def _to(to: Function, tensor: Any, /, *args: Any, **options: Any) -> Any:
     device = options.get("device", args[0] if args else None)
     if "device" in options:
         options["device"] = devices.real(device)
@@ -62,6 +62,8 @@ def _to(to: Function, tensor: Any, *args: Any, **options: Any) -> Any:
 
 
 def _type(convert: Function, tensor: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if dtype is None and whereabouts.user_is_calling() and whereabouts.seems_on_gpu(tensor):
+        return convert(tensor).replace("torch.", "torch.cuda.", 1)
     return convert(tensor, _real_type(dtype), *args, **kwargs)
 
 

@@ -1,6 +1,6 @@
 """What the user's code hears when it asks where a tensor is. Libraries hear the truth.
 
-Tensors are not followed through operations. Once a process has used a GPU, all of them seem to be on its current one,
+Tensors are not followed through operations. Once a process has used a GPU, all of them seem to be on one,
 except those known to be on the host: made without a device, loaded to the CPU, or moved there.
 """
 
@@ -27,6 +27,7 @@ def install() -> None:
     tensor_class.is_cuda = property(_is_cuda)
     wrap(tensor_class, "get_device", _get_device)
     wrap(torch, "load", _load)
+    wrap(torch, "from_numpy", _from_numpy)
     wrap(torch.nn.Module, "to", _move_module)
     wrap(torch.nn.Module, "cpu", lambda cpu, module: _settle(cpu(module), "cpu"))
     wrap(torch.nn.Module, "cuda", lambda cuda, module, device=None: _settle(cuda(module, device), "cuda"))
@@ -58,6 +59,13 @@ def user_is_calling() -> bool:
     return frame is not None and places.in_users_code(frame)
 
 
+def _from_numpy(from_numpy: Function, array: Any) -> Any:
+    """So that a move to a GPU copies it, and work there leaves the array alone."""
+    tensor = from_numpy(array)
+    made_on_host(tensor)
+    return tensor
+
+
 def _move_module(to: Function, module: Any, *args: Any, **options: Any) -> Any:
     return _settle(to(module, *args, **options), options.get("device", args[0] if args else None))
 
@@ -82,7 +90,7 @@ def _load(load: Function, f: Any, map_location: Any = None, *args: Any, **option
 
 def _device(tensor: Any) -> Any:
     if places.in_users_code(sys._getframe(1)) and seems_on_gpu(tensor):
-        return torch.device("cuda", devices.current())
+        return torch.device("cuda", devices.likeliest())
     return _real_device(tensor)
 
 
@@ -91,4 +99,4 @@ def _is_cuda(tensor: Any) -> bool:
 
 
 def _get_device(get_device: Function, tensor: Any) -> Any:
-    return devices.current() if user_is_calling() and seems_on_gpu(tensor) else get_device(tensor)
+    return devices.likeliest() if user_is_calling() and seems_on_gpu(tensor) else get_device(tensor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from contextlib import contextmanager
 from typing import Iterator, NamedTuple
 
@@ -23,6 +24,13 @@ class _Nesting(threading.local):
 
 
 _nesting = _Nesting()
+_made: Counter[tuple[str, str]] = Counter()
+world: Channel | None = None
+"""The default process group, while there is one."""
+
+
+def made(channel: Channel) -> int:
+    return _made[channel.world, channel.name]
 
 
 def record(channel: Channel | None, name: str, *, signature: str = "", blocks: bool = True) -> None:
@@ -31,6 +39,7 @@ def record(channel: Channel | None, name: str, *, signature: str = "", blocks: b
     # Callbacks in gloo's own threads come in no fixed order.
     if channel is None or len(channel.members) < 2 or _nesting.depth or isinstance(thread, threading._DummyThread):
         return
+    _made[channel.world, channel.name] += 1
     journal.write(
         "entered",
         channel=channel,

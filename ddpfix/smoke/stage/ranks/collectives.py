@@ -47,11 +47,17 @@ def _collective(name: str, collective: Function, /, *args: Any, **kwargs: Any) -
 
 
 def _describe(name: str, given: dict[str, Any]) -> str:
+    if name == "all_gather" and isinstance(given["tensor_list"], list):
+        return f"{name} ({' + '.join(str(_bytes(part)) for part in given['tensor_list'])} bytes)"
     tensor = given.get("tensor")
     if name not in _SAME_SIZE_ON_EVERY_RANK or not isinstance(tensor, torch.Tensor):
         return name
     root = next((f", root {given[key]}" for key in ("src", "dst") if given.get(key) is not None), "")
-    return f"{name} ({tensor.numel() * tensor.element_size()} bytes{root})"
+    return f"{name} ({_bytes(tensor)} bytes{root})"
+
+
+def _bytes(tensor: Any) -> int:
+    return tensor.numel() * tensor.element_size() if isinstance(tensor, torch.Tensor) else 0
 
 
 def _message(name: str, message: Function, /, *args: Any, **kwargs: Any) -> Any:

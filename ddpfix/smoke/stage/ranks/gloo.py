@@ -32,6 +32,8 @@ def install() -> None:
     replacements: dict[str, Function] = {
         "all_reduce": _all_reduce,
         "reduce": _reduce,
+        "all_gather": _all_gather,
+        "all_to_all": _all_to_all,
         **dict.fromkeys(("all_gather_single", "all_gather_into_tensor", "_all_gather_base"), _all_gather_into_tensor),
         **dict.fromkeys(("reduce_scatter_single", "reduce_scatter_tensor"), _reduce_scatter_tensor),
     }
@@ -65,6 +67,35 @@ def _reduce(
     if op == dist.ReduceOp.AVG:
         return _averaged(tensor, reduce(tensor, dst, dist.ReduceOp.SUM, group, *args, **kw), group)
     return reduce(tensor, dst, op, group, *args, **kw)
+
+
+def _all_gather(gather: Function, tensor_list: Any, tensor: Any, group: Any = None, async_op: bool = False) -> Any:
+    """NCCL minds neither the shapes, nor parts of different sizes."""
+    rank = dist.get_rank(group)
+    if rank < 0 or len(tensor_list) != dist.get_world_size(group) or tensor_list[rank].numel() != tensor.numel():
+        return gather(tensor_list, tensor, group, async_op)  # For torch's own error or warning.
+    own = tensor.detach().new_zeros(max(part.numel() for part in tensor_list))
+    own[: tensor.numel()] = tensor.detach().reshape(-1)
+    padded = [part.new_empty(len(own)) for part in tensor_list]
+    gather(padded, own, group)
+    _fill(tensor_list, padded)
+    return _Done(tensor_list) if async_op else None
+
+
+def _all_to_all(
+    _: Function, output_tensor_list: Any, input_tensor_list: Any, group: Any = None, async_op: bool = False
+) -> _Done | None:
+    sizes_in, sizes_out = ([part.numel() for part in parts] for parts in (input_tensor_list, output_tensor_list))
+    sent = torch.cat([part.detach().reshape(-1) for part in input_tensor_list])
+    received = sent.new_empty(sum(sizes_out))
+    dist.all_to_all_single(received, sent, sizes_out, sizes_in, group)
+    _fill(output_tensor_list, torch.split(received, sizes_out))
+    return _Done(output_tensor_list) if async_op else None
+
+
+def _fill(targets: Any, flat_sources: Any) -> None:
+    for target, source in zip(targets, flat_sources):
+        target.data.copy_(source[: target.numel()].view(target.shape))
 
 
 def _all_gather_into_tensor(

@@ -82,6 +82,7 @@ def _init_process_group(init: Function, *args: Any, **kwargs: Any) -> None:
     with calls.entering(channel, "init_process_group"):
         init(**options)
     _made.clear()
+    calls.world = channel
     _keep(dist.group.WORLD, Group(channel, backend or "nccl"))
 
 
@@ -113,6 +114,7 @@ def _destroy_process_group(destroy: Function, group: Any = None) -> None:
     if dist.is_initialized() and (group is None or group is dist.group.WORLD):
         journal.write("destroyed", place=places.here(), error=failures.in_flight())
         rendezvous.release_ports()
+        calls.world = None
     destroy(group)
 
 
