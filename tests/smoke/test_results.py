@@ -85,13 +85,13 @@ def test_crash_in_a_spawned_child(theatre, on_two_ranks):
     assert where(run.only) == ("crash", 1, "train.py", theatre.line_of("train.py", "[0][rank]"))
 
 
-def test_crash_behind_a_barrier_in_finally(theatre, on_two_ranks):
+@pytest.mark.parametrize("clause", ["finally: dist.barrier()", "except Exception: dist.barrier(); sys.exit(1)"])
+def test_crash_behind_a_barrier_on_the_way_out(theatre, on_two_ranks, clause):
     run = on_two_ranks(
-        """
+        f"""
         try:
             dist.all_reduce(torch.tensor([1 / (1 - rank)]))
-        finally:
-            dist.barrier()
+        {clause}
         """
     )
     assert where(run.only) == ("crash", 1, "train.py", theatre.line_of("train.py", "all_reduce"))
@@ -185,6 +185,7 @@ def test_hang_when_a_rank_never_joins(on_two_ranks):
     [
         ("dist.all_reduce(torch.ones(1 + rank))", "rank 1 waits in all_reduce (8 bytes)"),
         ("dist.all_gather([torch.ones(1 + rank)] * 2, torch.ones(1 + rank))", "all_gather (8 + 8 bytes)"),
+        ("dist.broadcast_object_list([1], src=rank)", "broadcast_object_list (root 1)"),
         ("dist.recv(torch.ones(1), 1 - rank)", "rank 0 waits in recv"),
         ("dist.barrier([dist.new_group(), dist.new_group()][rank])", "wait for each other"),
         ("rank == 0 and nn.SyncBatchNorm(1)(torch.ones(2, 1))", "rank 0 waits in SyncBatchNorm's forward"),
@@ -215,6 +216,17 @@ def test_hang_in_a_backward_that_one_rank_skips(theatre, on_two_ranks):
     run = on_two_ranks(DDP, "\nloss = model(batch).sum()\nif rank == 1:\n    loss.backward()\n")
     assert where(run.only) == ("hang", 1, "train.py", theatre.line_of("train.py", "backward"))
     assert "all_reduce of gradients" in run.only["message"]
+
+
+def test_hang_in_the_backward_passes_of_different_models(on_two_ranks):
+    run = on_two_ranks(
+        """
+        models = [nn.parallel.DistributedDataParallel(nn.Linear(1, width)) for width in (1, 2)]
+        models[rank](torch.ones(1)).sum().backward()
+        """
+    )
+    assert run.results == ["hang"]
+    assert "rank 1 waits in DDP's all_reduce of gradients (model 2)" in run.only["message"]
 
 
 def test_hang_of_loaders_that_differ_past_the_cut(theatre, on_two_ranks):

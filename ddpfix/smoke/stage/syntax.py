@@ -8,6 +8,7 @@ from functools import lru_cache
 from types import FrameType
 
 _LOOPS = (ast.For, ast.While)
+_EXITS = ("exit", "_exit", "quit")
 
 
 @lru_cache(maxsize=None)
@@ -81,7 +82,14 @@ def may_stop_early(loop: ast.For) -> bool:
 def recovers(frame: FrameType) -> bool:
     """Whether a frame that holds an exception is in an `except` that ends it, rather than cleaning up for it."""
     handlers = (node for node in _around(frame) if isinstance(node, ast.ExceptHandler))
-    return any(not isinstance(handler.body[-1], ast.Raise) for handler in handlers)
+    return not all(_gives_up(handler.body[-1]) for handler in handlers)
+
+
+def _gives_up(statement: ast.stmt) -> bool:
+    call = getattr(statement, "value", None)
+    if isinstance(call, ast.Call) and getattr(call.func, "attr", getattr(call.func, "id", "")) in _EXITS:
+        return bool(call.args) and getattr(call.args[0], "value", "a variable") not in (0, None)
+    return isinstance(statement, ast.Raise)
 
 
 def deciding_source(filename: str, line: int) -> str:

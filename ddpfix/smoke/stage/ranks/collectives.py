@@ -20,7 +20,12 @@ _COLLECTIVES = (
     *("all_gather_single", "_all_gather_base", "gather", "gather_object", "scatter", "scatter_object_list"),
     *("reduce_scatter", "reduce_scatter_tensor", "reduce_scatter_single", "all_to_all", "all_to_all_single"),
 )
-_SAME_SIZE_ON_EVERY_RANK = ("all_reduce", "broadcast", "reduce")
+_SAME_SIZE_ON_EVERY_RANK = (
+    *("all_reduce", "broadcast", "reduce", "gather", "scatter", "all_gather", "all_gather_into_tensor"),
+    *("all_gather_single", "_all_gather_base", "reduce_scatter_tensor", "reduce_scatter_single"),
+)
+"""In their first argument."""
+_ROOTED = ("broadcast", "broadcast_object_list", "reduce", "gather", "gather_object", "scatter", "scatter_object_list")
 _MESSAGES = ("send", "isend", "recv", "irecv")
 
 _signature = lru_cache(maxsize=None)(inspect.signature)
@@ -47,13 +52,17 @@ def _collective(name: str, collective: Function, /, *args: Any, **kwargs: Any) -
 
 
 def _describe(name: str, given: dict[str, Any]) -> str:
-    if name == "all_gather" and isinstance(given["tensor_list"], list):
-        return f"{name} ({' + '.join(str(_bytes(part)) for part in given['tensor_list'])} bytes)"
-    tensor = given.get("tensor")
-    if name not in _SAME_SIZE_ON_EVERY_RANK or not isinstance(tensor, torch.Tensor):
-        return name
-    root = next((f", root {given[key]}" for key in ("src", "dst") if given.get(key) is not None), "")
-    return f"{name} ({_bytes(tensor)} bytes{root})"
+    """The name, with what the ranks must agree on."""
+    details = []
+    if name in _SAME_SIZE_ON_EVERY_RANK:
+        first = next(iter(given.values()))
+        details.append(
+            " + ".join(str(_bytes(part)) for part in (first if isinstance(first, list) else [first])) + " bytes"
+        )
+    if name in _ROOTED:
+        roots = [given[key] for key in ("src", "dst", "group_src", "group_dst") if given.get(key) is not None]
+        details.append(f"root {int(roots[0]) if roots else 0}")
+    return f"{name} ({', '.join(details)})" if details else name
 
 
 def _bytes(tensor: Any) -> int:

@@ -38,7 +38,8 @@ class _Reduction:
         if self.armed:
             self.armed, self.has_run = False, True
             self.weights.on_backward(list(self._accumulators))
-            calls.record(self.channel, "DDP's all_reduce of gradients")
+            averaging = "DDP's all_reduce of gradients"
+            calls.record(self.channel, averaging, signature=f"{averaging} (model {self.weights.number})")
         self.weights.on_gradient(name)
 
 

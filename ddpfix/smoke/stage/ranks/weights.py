@@ -28,6 +28,8 @@ _models_in_channel: Counter[tuple[str, str]] = Counter()
 class Weights:
     def __init__(self, module: Any, channel: calls.Channel | None) -> None:
         self._module, self._channel = module, channel
+        self.number = 0
+        """Among the models of its process group, in the order of their wrapping."""
         self._steps = self._backwards = 0
         self._averaged = False
         self._unreached: dict[str, None] = {}
@@ -36,7 +38,7 @@ class Weights:
         self._all_need_gradients = all_need_gradients
         if self._channel and len(self._channel.members) > 1:
             _models_in_channel[self._channel[:2]] += 1
-            self._number = _models_in_channel[self._channel[:2]]
+            self.number = _models_in_channel[self._channel[:2]]
             _watched.add(self)
 
     def parameters(self) -> dict[str, Any]:
@@ -70,7 +72,7 @@ class Weights:
         journal.write(
             "weights",
             channel=self._channel,
-            model=self._number,
+            model=self.number,
             moment=moment,
             count=count,
             checksums={name: _checksum(parameter) for name, parameter in self.parameters().items()},
