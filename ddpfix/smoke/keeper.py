@@ -26,6 +26,8 @@ _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
 _LANDLOCK_RESTRICT_SELF = 446
 _POLL_S = 0.02
 _KILLING_S = 10
+_TIDYING_S = 5
+_JANITORS = (b"torch_shm_manager\0", b"from multiprocessing.resource_tracker import main")
 
 
 def keep(scratch: str, journal: str, fence: int, command: list[str]) -> None:
@@ -44,6 +46,7 @@ def keep(scratch: str, journal: str, fence: int, command: list[str]) -> None:
                 _write(journal, event="ended", pid=os.getpid(), process=pid, status=status)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        _let_janitors_finish()
         _kill_descendants()
         if first and sys.platform != "linux":  # Its orphans are no longer descendants.
             with suppress(OSError):
@@ -69,6 +72,25 @@ def _reap() -> list[tuple[int, int]]:
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
             ended.append((child[0], os.waitstatus_to_exitcode(child[1])))
     return ended
+
+
+def _let_janitors_finish() -> None:
+    """Once their clients are gone, these free the shared memory that would else stay taken until a reboot."""
+    deadline = time.monotonic() + _TIDYING_S
+    while any(map(_is_janitor, left := _descendants())) and time.monotonic() < deadline:
+        for pid in left:
+            if not _is_janitor(pid):
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+        time.sleep(_POLL_S)
+        _reap()
+
+
+def _is_janitor(pid: int) -> bool:
+    with suppress(OSError):
+        command = Path(f"/proc/{pid}/cmdline").read_bytes()
+        return any(words in command for words in _JANITORS)
+    return False
 
 
 def _kill_descendants() -> None:

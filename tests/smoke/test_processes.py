@@ -1,5 +1,6 @@
 """No process outlives the command."""
 
+import glob
 import os
 import signal
 import time
@@ -65,3 +66,19 @@ def test_after_ddpfix_itself_is_killed(theatre):
     command.communicate()
     wait_for(lambda: len(list(theatre.temporary.iterdir())) == 1)
     assert survivors(theatre) == []
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="shared memory has no files here")
+def test_shared_memory_is_freed(theatre):
+    theatre.write(
+        "train.py",
+        """
+        import os, torch
+        torch.multiprocessing.set_sharing_strategy("file_system")
+        batch = torch.ones(1).share_memory_()
+        print("pids", os.getpid())
+        os._exit(0)
+        """,
+    )
+    assert theatre.run("--launch", "single", "train.py").results == ["ok"]
+    assert not glob.glob(f"/dev/shm/torch_{pids(theatre)[0]}_*")
