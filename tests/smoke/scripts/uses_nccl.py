@@ -91,6 +91,10 @@ def check_loaders_of_unequal_length_that_do_not_hang():
         if step % 2:
             dist.barrier()
     assert gathered(step) == [2, 2]
+    longest = max(gathered(len(loader)))
+    for _ in loader:
+        train(model, steps=1)
+    train(model, steps=longest - len(loader))
 
 
 def check_groups_and_messages():

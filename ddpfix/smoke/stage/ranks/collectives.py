@@ -12,7 +12,7 @@ import torch.distributed as dist
 from .. import journal
 from ..gpu import devices
 from ..patching import Function, modules_under, wrap_everywhere
-from . import calls, groups
+from . import calls, groups, uneven
 
 _COLLECTIVES = (
     *("barrier", "monitored_barrier", "broadcast", "broadcast_object_list", "all_reduce", "all_reduce_coalesced"),
@@ -46,6 +46,8 @@ def _collective(name: str, collective: Function, /, *args: Any, **kwargs: Any) -
         given["device_ids"] = None
     if "device" in given:
         given["device"] = devices.real(given["device"])
+    if name.startswith("all_") and not calls.is_muted():
+        uneven.notice(given.get("tensor", given.get("obj")))
     channel = groups.channel_of(given.get("group"))
     with calls.entering(channel, name, signature=_describe(name, given), blocks=not given.get("async_op")):
         return collective(*call.args, **call.kwargs)

@@ -8,9 +8,22 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from typing import Any
+
+import torch
 
 from .. import journal, places, settings, syntax
 from . import calls
+
+_lengths_were_shared = False
+
+
+def notice(shared: Any) -> None:
+    """Ranks that tell each other a cut length see to the difference themselves, and have just heard of none."""
+    global _lengths_were_shared
+    if type(shared) is torch.Tensor and shared.numel() == 1 and not shared.is_floating_point():
+        shared = shared.item()
+    _lengths_were_shared |= type(shared) is int and shared == settings.current().batches
 
 
 class Pass:
@@ -32,7 +45,7 @@ class Pass:
         self._is_in_step &= self._calls > before
 
     def outlasts_another(self) -> bool:
-        if not self._is_in_step or not _runs_to_the_end():
+        if _lengths_were_shared or not self._is_in_step or not _runs_to_the_end():
             return False
         lengths = self._lengths()
         if self._length <= min(lengths.values(), default=self._length):
