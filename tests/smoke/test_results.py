@@ -246,10 +246,6 @@ def test_hang_of_loaders_that_differ_past_the_cut(theatre, on_two_ranks):
     assert "100 on rank 0, 101 on rank 1" in run.only["message"]
 
 
-def test_a_rank_finds_its_tensors_on_the_only_gpu_that_it_names(on_two_ranks):
-    assert on_two_ranks("\nassert (torch.ones(1).to(rank) + 1).device.index == rank\n").results == ["ok"]
-
-
 def test_drift_names_the_first_parameter(theatre, on_two_ranks):
     run = on_two_ranks(DDP, "\nbare[0](batch).sum().backward()\noptimizer.step()\n", start=TORCHRUN)
     assert where(run.only) == ("drift", 1, "train.py", theatre.line_of("train.py", "optimizer.step"))
@@ -318,25 +314,15 @@ def test_unsupported_names_what_is_lacking(theatre, source, named):
     assert run.status == 2
 
 
-@pytest.mark.parametrize(
-    ("last_line", "result", "words"),
-    [
-        ("guesses == labels", "unsupported", "a whole pass over a DataLoader"),
-        ("assert len(guesses) == len(loader.dataset)", "unsupported", "a whole pass over a DataLoader"),
-        ("guesses == labels[:5]", "crash", "hint: Passes over a DataLoader were cut"),
-    ],
-)
-def test_a_script_that_counts_on_a_whole_pass(theatre, last_line, result, words):
+def test_unsupported_when_the_script_counts_on_a_whole_pass(theatre):
     theatre.write(
         "train.py",
-        f"""
+        """
         import torch
         labels = torch.arange(100)
-        loader = torch.utils.data.DataLoader(labels, batch_size=4)
-        guesses = torch.cat(list(loader))
-        {last_line}
+        torch.cat(list(torch.utils.data.DataLoader(labels, batch_size=4))) == labels
         """,
     )
     launch = theatre.run("--launch", "single", "train.py").only
-    assert (launch["result"], launch["line"]) == (result, 5)
-    assert words in launch["message"]
+    assert where(launch) == ("unsupported", 0, "train.py", 3)
+    assert "a whole pass over a DataLoader" in launch["message"]

@@ -17,6 +17,10 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 MODERN = hasattr(torch, "accelerator")
 
 
+def check_tensors_are_on_the_only_gpu_used_so_far():
+    assert (torch.ones(1).to(1) + 1).device.index == 1 and torch.cuda.current_device() == 0
+
+
 def check_queries():
     assert torch.cuda.is_available() and device_count() == 2
     assert torch.cuda.get_device_name(1) == torch.cuda.get_device_properties("cuda:1").name
