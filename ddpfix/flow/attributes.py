@@ -21,7 +21,7 @@ from ddpfix.flow import (
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class, decorators_of, is_property
 from ddpfix.flow.conditions import ALWAYS, NEVER, Cond
-from ddpfix.flow.facts import Access, Effect, InnerUse, Use
+from ddpfix.flow.facts import Access, Effect, EpochSet, InnerUse, Use
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
     Choice,
@@ -44,6 +44,7 @@ from ddpfix.flow.values import (
 )
 from ddpfix.libraries.torch import MODULE_NAMES, RETURNS_SELF
 
+_ASKED_BY_RULES = uses.WRAPPER_ONLY | {"set_epoch"}
 _SAMPLERS_LACK = ("keys", "items", "values", "get")
 
 
@@ -51,6 +52,8 @@ def read(run: Run, node: ast.expr, expression: ast.expr, subject: Value, name: s
     """`subject.name`, where `subject` is the value of `expression`."""
     if type(subject) is External:
         return library.named(run, f"{subject.dotted}.{name}")
+    if name == "__class__":
+        uses.note(run, Access.CLASS_TEST, "", node, expression, subject)
     use = uses.note(run, Access.READ, name, node, expression, subject)
     return gradients.from_inside(run, use) or get(run, subject, name, node)
 
@@ -220,11 +223,13 @@ def _put(run: Run, subject: Value, name: str, value: Value, node: ast.expr) -> V
     elif isinstance(subject, Object):
         if subject.cls and isinstance(setter := subject.cls.member(f"{name}.setter"), Function):
             return calls.call_function(run, setter, Arguments(node, [subject, value]), subject)
+        if subject.kind is Kind.DISTRIBUTED_SAMPLER and name in ("epoch", "seed") and run.frame.receiver is not subject:
+            run.record(EpochSet(run.place(node), subject))
         if subject.is_model:
             note_inner_use(run, Access.WRITE, subject, name, node)
         if not run.episode.is_script:  # other methods of a library's class may read it
             gradients.sink(run, node, Effect.ESCAPE, value.marks)
-        subject.hot |= {name} & uses.WRAPPER_ONLY
+        subject.hot |= {name} & _ASKED_BY_RULES
         run.write(subject, name, value, lambda: _before_first_store(run, subject, name, node))
     return value
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from functools import partial
 
 from ddpfix.flow import (
     calls,
@@ -27,6 +28,7 @@ from ddpfix.flow.values import (
     Alt,
     AtLeast,
     Const,
+    Container,
     Kind,
     Object,
     Seq,
@@ -85,6 +87,16 @@ def _length(run: Run, arguments: Arguments) -> Value:
         uses.note(run, Access.LENGTH, "__len__", arguments.node, expression, first)
     if isinstance(first, Seq) and first.closed and first.label == "tuple":
         return Const(len(first.fields))
+    return (
+        _unknown_length(run, first) if first.weight is Weight.CARGO else run.each(first, partial(_unknown_length, run))
+    )
+
+
+def _unknown_length(run: Run, first: Value) -> Value:
+    """The same unknown each time, so that two tests of one length agree."""
+    if isinstance(first, Container):
+        first.length = first.length or data()
+        return first.length
     if type(first) is not Object or first.marks:
         return data()
     length = outside.field_of(run, first, "len()")
@@ -119,8 +131,8 @@ def _items(run: Run, arguments: Arguments, index: int = 0) -> containers.Items:
 
 
 def _passing_on(made: Seq, sources: list[Value]) -> Seq:
-    """Let a loop over `made` count as one over the loader among the sources."""
-    made.inner_items = next((source for source in sources if source.weight is Weight.CARGO), None)
+    """Let a loop over `made` count as one over the loaders among the sources."""
+    made.inner_items = tuple(source for source in sources if source.weight is Weight.CARGO)
     if made.inner_items:
         made.weight = Weight.CARGO
     return made

@@ -38,6 +38,7 @@ from ddpfix.flow.values import (
     Value,
     Weight,
     data,
+    is_none,
     layers,
 )
 from ddpfix.libraries.schema import SERVICES, Role
@@ -126,6 +127,7 @@ def call_function(
     if function.decorated is not function:
         return call(run, function.decorated, arguments)
     if not (always or run.relevance.matters(function, arguments, receiver) or _sets_up_one_rank(run, function)):
+        _fill_fields(run, function, receiver)
         return _pass_over(run, function, arguments, receiver)
     shape = budgets.shape_of(run, function, arguments)
     if shape in run.idle and not (run.episode.is_script and run.relevance.is_marked(function.module, function.node)):
@@ -150,6 +152,14 @@ def _sets_up_one_rank(run: Run, method: Function) -> bool:
     return any(storing is method.node for stores in method.owner.own_stores.values() for storing, _ in stores)
 
 
+def _fill_fields(run: Run, method: Function, receiver: Value | None) -> None:
+    """A method that does not matter is passed over. The fields that it sets are no longer None."""
+    if isinstance(receiver, Object) and receiver.cls:
+        for name in sorted(name for name in run.relevance.uses_of_self(method) if name in receiver.fields):
+            if is_none(receiver.fields[name]) and any(store[0] is method.node for store in receiver.cls.stores(name)):
+                run.write(receiver, name, data(name), data)
+
+
 def _forget_fields(run: Run, method: Function, receiver: Value | None) -> None:
     """A method that mattered is passed over, so what it may store is no longer known."""
     if isinstance(receiver, Object) and receiver.cls:
@@ -169,13 +179,14 @@ def _pass_over(run: Run, function: Function, arguments: Arguments, receiver: Val
     return unknowns.call(run, function.name, arguments, receiver)
 
 
-def enter_root(run: Run, function: Function, arguments: Arguments, receiver: Value | None) -> None:
+def enter_root(run: Run, function: Function, arguments: Arguments, receiver: Value | None) -> Value:
     """Interpret a function whose caller we have not seen."""
     if function.decorated is None:
         function.decorated = decorators.applied_to(run, function)
-    if isinstance(function.decorated, Function):
-        enter(run, function.decorated, arguments, receiver, is_guessed=True)
     run.visited.add(function.node)
+    if not isinstance(function.decorated, Function):
+        return data()
+    return enter(run, function.decorated, arguments, receiver, is_guessed=True)
 
 
 def enter(
@@ -208,7 +219,7 @@ def _result(run: Run, frame: Frame) -> Value:
     if frame.yields:
         made = containers.sequence(run, (), "generator")
         if frame.looped_over:
-            made.inner_items, made.weight = frame.looped_over, Weight.CARGO
+            made.inner_items, made.weight = (frame.looped_over,), Weight.CARGO
         for value in frame.yields:
             containers.add_unknown(run, made, value)
         return made

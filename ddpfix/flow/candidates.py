@@ -18,6 +18,7 @@ from ddpfix.libraries.torch import MODULE_NAMES
 
 _MOST_CLASSES = 8
 _MOST_FILES = 12
+_TELLING_KEYWORDS = 4
 _EVERYONES = (MODULE_NAMES - {"train"}) | words("""
     add append close extend format get info insert load log pop put save set step update watch write
 """)
@@ -57,6 +58,8 @@ def call_method(run: Run, name: str, receiver: Value, arguments: Arguments) -> V
 
 def call_object(run: Run, callee: Object, arguments: Arguments) -> Value | None:
     """Follow a call of an unknown class or module that gets a wrapped model."""
+    if callee.holder and not callee.site and (found := call_method(run, callee.label, callee.holder, arguments)):
+        return found  # a method that `getattr` gave
     named = {last_name(expression): value for expression, value in arguments.written} | arguments.keywords
     wrapped = [name for name, value in named.items() if name and any(layers(value))]
     if not wrapped or callee.kind is not Kind.UNKNOWN or callee.marks:
@@ -68,11 +71,28 @@ def call_object(run: Run, callee: Object, arguments: Arguments) -> Value | None:
                 run, callee, modules, lambda cls: _call_on_stand_in(run, callee, cls, "forward", arguments)
             )
     registered = _classes(run, "register", lambda node: _is_registered(node), most=_MOST_FILES * 10) or []
-    classes = [cls for cls in registered if _gets_it_as(cls, wrapped[0], named[wrapped[0]], arguments)]
+    classes = [
+        cls
+        for cls in (*registered, *_classes_by_signature(run, arguments))
+        if _gets_it_as(cls, wrapped[0], named[wrapped[0]], arguments)
+    ]
+    classes = list(dict.fromkeys(classes))
     return _try_each(run, callee, classes, lambda cls: calls.instantiate(run, cls, arguments))
 
 
+def _classes_by_signature(run: Run, arguments: Arguments) -> list[Class]:
+    """The classes whose constructors name every keyword of a call, if those are too many to be chance."""
+    keywords = arguments.keywords
+    if len(keywords) < _TELLING_KEYWORDS:
+        return []
+    rarest = max(keywords, key=len)
+    return _classes(run, rarest, lambda node: all(_takes(node, "__init__", name) for name in keywords)) or []
+
+
 def _is_cargo(value: Value) -> bool:
+    """A wrapper or the like, or a trainer that holds one and hands itself to a hook."""
+    if isinstance(value, Object) and value.cls:
+        return any(any(layers(value.fields[name])) for name in value.hot if name in value.fields)
     return isinstance(value, Choice) and value.weight is Weight.CARGO
 
 
@@ -129,7 +149,7 @@ def _try_each(run: Run, unknown: Object, classes: list[Class], action: Callable[
     logic, alts, left = run.logic, [], ALWAYS
     earlier = {cls: when for cls, when in unknown.answers.items() if isinstance(cls, Class)}
     for cls in classes:
-        when = left if cls is classes[-1] else logic.both(left, logic.atom(Sort.OPTION, cls.label))
+        when = left if cls is classes[-1] else logic.both(left, logic.atom(Sort.OPTION, cls.label, cls))
         for other, chosen in earlier.items():
             if other not in cls.lineage and cls not in other.lineage:
                 when = logic.without(when, chosen)

@@ -6,13 +6,14 @@ import ast
 import re
 from collections.abc import Hashable, Iterator
 
-from ddpfix.flow import expressions
+from ddpfix.flow import containers, expressions, loaders
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.facts import Loaded, Saved
 from ddpfix.flow.modules import last_name
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
     NONE,
+    Alt,
     Checkpoint,
     Choice,
     Const,
@@ -43,7 +44,7 @@ def save(run: Run, arguments: Arguments) -> Value:
 
 
 def _weights_in(run: Run, value: Value, keys: tuple[Hashable, ...]) -> Iterator[tuple[tuple[Hashable, ...], Choice]]:
-    alts = [alt for alt in alts_of(value) if run.can(alt.when)]
+    alts = [copied for alt in alts_of(value) if run.can(alt.when) for copied in _originals(run, alt)]
     if weights := [alt for alt in alts if isinstance(alt.value, Weights)]:
         yield keys, Choice(weights, Weight.CARGO)
     for alt in alts:
@@ -62,8 +63,22 @@ def load_into(run: Run, model: Value, expression: ast.expr, arguments: Arguments
     source, strict = arguments.get(0, "state_dict"), arguments.get(1, "strict")
     if source:
         is_strict = strict is None or (isinstance(strict, Const) and bool(strict.value))
-        feasible = [alt for alt in alts_of(source) if run.can(alt.when)]
+        feasible = [copied for alt in alts_of(source) if run.can(alt.when) for copied in _originals(run, alt)]
         run.record(Loaded(run.place(arguments.node), model, expression, run.choose(feasible), is_strict))
+
+
+def items(run: Run, weights: Object) -> Value:
+    """`weights.items()`."""
+    key = data("key")
+    key.kind, key.holder = Kind.KEY, weights
+    return containers.open_sequence(run, containers.sequence(run, [key, data(marks=weights.marks)]))
+
+
+def _originals(run: Run, alt: Alt) -> list[Alt]:
+    """The state dicts that a dict was copied from key by key, or else the value itself."""
+    if isinstance(alt.value, Container) and alt.value.keys_from:
+        return [Alt(run.logic.both(alt.when, one.when), one.value) for one in alts_of(alt.value.keys_from)]
+    return [alt]
 
 
 def bare_key(run: Run, node: ast.expr) -> Value | None:
@@ -79,7 +94,10 @@ def bare_key(run: Run, node: ast.expr) -> Value | None:
 
 
 def note_key(run: Run, weights: Container, key: Value) -> None:
-    """Remember where a dict gets a key that has lost its prefix."""
+    """Remember where a dict gets a key of a state dict, as it was or without its prefix."""
+    sources = [Alt(alt.when, vars(alt.value)["holder"]) for alt in alts_of(key) if loaders.is_kind(alt.value, Kind.KEY)]
+    is_copy = weights.closed and not weights.fields and len(sources) == len(alts_of(key))
+    weights.keys_from = run.choose(sources) if is_copy else None
     for alt in alts_of(key):
         if isinstance(alt.value, Object) and alt.value.kind is Kind.BARE_KEY:
             weights.stripped = run.logic.either(weights.stripped, run.logic.both(run.path, alt.when))

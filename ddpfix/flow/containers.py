@@ -72,7 +72,7 @@ def dictionary(run: Run, items: Iterable[tuple[Hashable, Value]]) -> Dict:
 
 def add_unknown(run: Run, container: Container, item: Value) -> None:
     """Put an item in under a key that is not known."""
-    old, container.closed = container.rest, False
+    old, container.closed, container.length = container.rest, False, None
     container.filled = run.logic.either(container.filled, run.path)
     if old is None:
         container.rest = item
@@ -234,7 +234,7 @@ def unpack(run: Run, value: Value, count: int) -> list[Value]:
 
 
 def call_method(run: Run, container: Container, name: str, arguments: Arguments) -> Value:
-    first = arguments.get(0) or NONE
+    first, container.length = arguments.get(0) or NONE, None
     if name == "copy":
         return copy(run, container)
     if isinstance(container, Dict):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import re
 
-from ddpfix.flow import budgets, calls, wrapping
+from ddpfix.flow import budgets, calls, gradients, wrapping
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class, decorators_of
+from ddpfix.flow.facts import Effect
 from ddpfix.flow.frames import Frame
 from ddpfix.flow.modules import Module, last_name
 from ddpfix.flow.state import Run
@@ -37,7 +38,11 @@ def is_due(run: Run, function: Function) -> bool:
 def run_function(run: Run, function: Function, *given: Value) -> None:
     run.frame, run.first_effort = Frame(function.module), budgets.effort(run)
     arguments = Arguments(function.node, list(given), is_open=True)
-    calls.enter_root(run, function, arguments, given[0] if given and function.owner else None)
+    result = calls.enter_root(run, function, arguments, given[0] if given and function.owner else None)
+    base = function.owner.meaning if function.owner else None
+    if isinstance(base, TrainerBase) and function.name == base.loss_hook:
+        for effect in (Effect.BACKWARD, Effect.STEP):
+            gradients.sink(run, function.node, effect, result.marks)
 
 
 def run_class(run: Run, cls: Class) -> None:
@@ -104,5 +109,8 @@ def _first_arguments(run: Run, instance: Object, cls: Class, method: Function) -
     decorators = decorators_of(method)
     if isinstance(cls.meaning, TrainerBase) and method.name in cls.meaning.hooks:
         run.frame = Frame(method.module)
-        return [instance, wrapping.spread(run, cls.meaning.preparer, "Trainer", Object("model"), method.node)]
+        model = Object("model")
+        if not cls.stores("model"):
+            run.replace(instance, "model", model)
+        return [instance, wrapping.spread(run, cls.meaning.preparer, "Trainer", model, method.node)]
     return [] if "staticmethod" in decorators else [cls if "classmethod" in decorators else instance]

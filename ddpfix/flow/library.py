@@ -9,13 +9,14 @@ from ddpfix.flow import (
     checkpoints,
     containers,
     loaders,
+    operators,
     options,
     outside,
     unknowns,
     wrapping,
 )
 from ddpfix.flow.arguments import Arguments
-from ddpfix.flow.conditions import ALWAYS, DDP, DP, FIRST_PROCESS, ONE_PROCESS, SINGLE, Cond
+from ddpfix.flow.conditions import ALWAYS, DDP, DP, FIRST_PROCESS, NEVER, ONE_PROCESS, SINGLE, Cond
 from ddpfix.flow.facts import GroupCall, Spawn
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
@@ -44,6 +45,7 @@ from ddpfix.libraries import torch
 from ddpfix.libraries.schema import SERVICES, LoaderFactory, Preparer, Role, Wrapper
 
 _LARGEST_START = 40
+_ENDED = "the group was destroyed"
 _GROUP_ROLES = (Role.GROUP_RANK, Role.GROUP_SIZE, Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE, Role.NEEDS_GROUP)
 
 
@@ -71,8 +73,10 @@ def _answer(run: Run, role: Role) -> Value | None:
         return outside.world_size(run)
     if role is Role.GPU_COUNT:
         return outside.gpu_count(run)
-    if role in (Role.IS_DISTRIBUTED, Role.IS_MAIN):
-        return run.flag(DDP if role is Role.IS_DISTRIBUTED else FIRST_PROCESS)
+    if role is Role.IS_MAIN:
+        return run.flag(FIRST_PROCESS)
+    if role is Role.IS_DISTRIBUTED:
+        return run.flag(run.logic.without(DDP, operators.truth(run, run.environment.fields.get(_ENDED, FALSE))))
     if role is Role.ENVIRON:
         run.environment.kind = Kind.ENVIRON
         return run.environment
@@ -109,19 +113,23 @@ def call(run: Run, dotted: str, arguments: Arguments) -> Value:
         if name.islower() and dotted.startswith(("torch.", "numpy.", "math.")) and ".utils." not in dotted:
             result.marks = computed(result).marks
             result.is_option = package not in ("torch", "numpy") or name.startswith(("is_", "get_", "device"))
+            if not result.is_option:
+                result.answers[None] = NEVER  # a tensor
         if meaning is Role.LEAVE_ALONE:
             result.kind = Kind.LEFT_ALONE
     return result
 
 
 def _note_group_call(run: Run, role: Role, name: str, arguments: Arguments) -> None:
-    group = arguments.keywords.get("group")
+    group = arguments.get(None, "group", "process_group", "no_dist")
     if group is None and name in ("barrier", "get_rank", "get_world_size"):
         group = arguments.get(0)
     given = (value for value in arguments.positional[1:] if isinstance(value, Object))
     group = group or next((value for value in given if "group" in value.label.lower()), None)
     is_world = group is None or is_none(group) or (isinstance(group, External) and group.dotted.endswith("WORLD"))
     run.record(GroupCall(run.place(arguments.node), role, name, on_subgroup=not is_world or arguments.is_open))
+    if name == "destroy_process_group" and is_world and not arguments.positional and not run.loops:
+        run.write(run.environment, _ENDED, TRUE, lambda: FALSE)
     if name.endswith("_object_list") and (shared := arguments.get(0, "object_list")):
         same_everywhere = data()
         for received in possible(shared):
@@ -161,6 +169,7 @@ def _on_processes(run: Run, role: Role, arguments: Arguments) -> Value | None:
 
 def _start(run: Run, worlds: Cond, arguments: Arguments) -> Value:
     logic, path = run.logic, run.path
+    run.replace(run.environment, _ENDED, FALSE)
     if not logic.worlds[path] & DDP:
         # Under `if not is_initialized():`, which we take to be false in a distributed launch from the outset.
         path = logic.either(logic.in_world(path, SINGLE), logic.in_world(path, DP))
@@ -252,9 +261,9 @@ def _on_data(run: Run, role: Role, dotted: str, arguments: Arguments) -> Value |
         return loaders.construct(run, role, made, arguments)
     if role is Role.SAME_ITEMS:
         bar = Object(dotted.rpartition(".")[2])
-        bar.site, bar.inner_items = run.site(arguments.node), arguments.get(0, "iterable")
-        if bar.inner_items:
-            bar.weight, bar.marks = bar.inner_items.weight, bar.inner_items.marks
+        bar.site = run.site(arguments.node)
+        if items := arguments.get(0, "iterable"):
+            bar.inner_items, bar.weight, bar.marks = (items,), items.weight, items.marks
         return bar
     return None
 

@@ -108,8 +108,18 @@ def _distributed_samplers(run: Run, value: Value, within: Cond) -> Iterator[tupl
             continue
         if option.kind is Kind.DISTRIBUTED_SAMPLER:
             yield when, option
-        elif inner := option.inner_items or option.fields.get(_WAY_IN.get(option.kind)):
+            continue
+        for inner in option.inner_items or _parts(option):
             yield from _distributed_samplers(run, inner, when)
+
+
+def _parts(holder: Object) -> list[Value]:
+    """What a loader, a batch sampler or a prefetcher takes its items from."""
+    if holder.kind in _WAY_IN:
+        return list(filter(None, [holder.fields.get(_WAY_IN[holder.kind])]))
+    is_iterable = holder.cls is not None and holder.cls.defines("__iter__")
+    held = (holder.fields.get(name, NONE) for name in sorted(map(str, holder.hot)) if is_iterable)
+    return [value for value in held if any(is_kind(option, Kind.LOADER) for option in possible(value))]
 
 
 _WAY_IN = {Kind.LOADER: "batch_sampler", Kind.BATCH_SAMPLER: "sampler"}

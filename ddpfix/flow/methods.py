@@ -87,6 +87,8 @@ def _is_module_call(receiver: Value, name: str) -> bool:
     found = list(cores(receiver))
     if name == "forward":
         return gradients.is_model(receiver)
+    if "state_dict" in name and any(layer.cls and layer.cls.defines(name) for layer in layers(receiver)):
+        return False
     return bool(found) and all(
         type(core) is Object
         and (core.cls is None or not core.cls.defines(name) or (core.cls.is_module and name in RETURNS_SELF))
@@ -168,6 +170,8 @@ def _call_on_object(run: Run, receiver: Object, method: ast.Attribute, arguments
         return _call_on_environment(run, name, arguments)
     if receiver.kind in loaders.SAMPLERS:
         attributes.get(run, receiver, name, method)
+    if isinstance(receiver, Checkpoint | Weights) and name == "items":
+        return checkpoints.items(run, receiver)
     if isinstance(receiver, Checkpoint | Weights) and name in ("pop", "update", "clear") and not arguments.get(0):
         receiver.is_edited = True
     if name in ("div", "div_", "true_divide_") and arguments.positional:

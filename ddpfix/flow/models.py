@@ -243,11 +243,15 @@ def meets_other_ranks(cls: Class, name: str) -> bool:
     return any(COLLECTIVE.search(method.module.lines_of(method.node)) for method in reached_methods(cls, name))
 
 
-def reader_of(cls: Class, name: str) -> tuple[Function, ast.Attribute] | None:
-    """A place, outside the constructor, where the model reads one of its own attributes."""
+def reader_of(cls: Class, name: str) -> tuple[Function, ast.AST] | None:
+    """A place, outside the constructor, where the model reads one of its own attributes, or hears that it is set."""
+    if isinstance(setter := cls.member(f"{name}.setter"), Function):
+        return setter, setter.node
     for method in cls.methods():
         if method.name != "__init__" and name in method.module.words(method.node):
-            for attribute, _ in _uses_of_self(method):
+            for attribute, parent in _uses_of_self(method):
+                if last_name(parent) == "getattr" and ast.unparse(parent).startswith(f"getattr(self, '{name}'"):
+                    return method, parent
                 if attribute and attribute.attr == name and isinstance(attribute.ctx, ast.Load):
                     return method, attribute
     return None
@@ -289,7 +293,7 @@ def _makes_no_buffers(run: Run, owner: Class, value: ast.expr, seen: frozenset[C
         return not _COULD_BE_A_LAYER.search(value.id)
     if isinstance(value, ast.Call) and any(isinstance(argument, ast.Starred) for argument in value.args):
         return False
-    for call in (node for node in ast.walk(value) if isinstance(node, ast.Call)):
+    for call in _calls_that_may_make_layers(value):
         makers = _classes_named(run, owner, call.func.id) if isinstance(call.func, ast.Name) else []
         if makers:
             if any(maker.is_module and not _has_no_buffers(run, maker, seen) for maker in makers):
@@ -297,6 +301,16 @@ def _makes_no_buffers(run: Run, owner: Class, value: ast.expr, seen: frozenset[C
         elif last_name(call) not in BUFFERLESS_LAYERS | _PLAIN_MAKERS | _ADDERS | {"dict", "hasattr", "super"}:
             return False
     return True
+
+
+def _calls_that_may_make_layers(node: ast.AST) -> Iterator[ast.Call]:
+    """The arguments of a convolution or a linear layer are numbers, however they are computed."""
+    if isinstance(node, ast.Call):
+        yield node
+        if last_name(node).startswith(("Conv", "Linear")) and last_name(node) in BUFFERLESS_LAYERS:
+            return
+    for child in ast.iter_child_nodes(node):
+        yield from _calls_that_may_make_layers(child)
 
 
 def _classes_named(run: Run, owner: Class, name: str) -> list[Class]:

@@ -142,6 +142,8 @@ def _equal(run: Run, left: Value, right: Value) -> Cond:
 def _equals_constant(run: Run, subject: Object, constant: Hashable) -> Cond:
     if isinstance(constant, bool):
         return truth(run, subject) if constant else run.logic.negate(truth(run, subject))
+    if constant == -1:  # the mark for "off", so that `x == -1` is the opposite of `x >= 0`
+        return run.logic.negate(ask(run, subject, (">", -1)))
     key = ("==", constant)
     if key not in subject.answers:
         # A value equals one constant at most.

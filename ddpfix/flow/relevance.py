@@ -27,7 +27,7 @@ _MARKERS = (
     r"RANK(?<![A-Z]RANK)\b",
     r"_SIZE(?<=WORLD_SIZE)",
     r"_ma(?:(?<=is_ma)(?:in|ster)|in_process(?!_first))",
-    r"ccelerator(?:\(|\.(?:prepare|wait_for|gather))",
+    r"ccelerator(?:\(|\.(?:prepare|wait_for|gather|reduce))",
     r"Sampler(?<=DistributedSampler)",
     r"spawn[('\"]",
     r"ema(?<![A-Za-z]ema)(?![a-z])\w* = ",

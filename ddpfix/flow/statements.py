@@ -8,7 +8,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ddpfix.flow import assignments, calls, containers, contexts, expressions, gradients, loops, operators, scopes
+from ddpfix.flow import (
+    assignments,
+    calls,
+    containers,
+    contexts,
+    expressions,
+    gradients,
+    loaders,
+    loops,
+    operators,
+    scopes,
+)
 from ddpfix.flow.arguments import Arguments
 from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond, OutOfBudget, Sort
@@ -197,7 +208,8 @@ def _delete(run: Run, node: ast.Delete) -> None:
             gradients.sink(run, target, Effect.CHANGE, holder.marks)
             if isinstance(holder, Object) and isinstance(target, ast.Subscript):
                 containers.release(run, holder)
-                holder.is_edited |= not isinstance(target.slice, ast.Constant)
+        elif isinstance(target, ast.Name) and loaders.is_kind(run.frame.fields.get(target.id, FALSE), Kind.SERVICE):
+            run.replace(run.frame, target.id, data())  # so that no fix speaks of it
 
 
 def _function(run: Run, node: Def) -> None:

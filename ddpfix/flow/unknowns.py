@@ -112,7 +112,9 @@ def _hand_over(run: Run, name: str, arguments: Arguments) -> None:
     for value in arguments:
         if type(value) in (Const, Object):
             continue
-        if isinstance(value, Checkpoint | Weights) and "prefix" in name:
+        if isinstance(value, Checkpoint | Weights) and (
+            "prefix" in name or gradients.is_for_its_effect(run, name, arguments)
+        ):
             value.is_edited = True
         function = value.function if isinstance(value, Partial) else value
         if isinstance(function, Function) and name == "step":  # an optimizer's closure

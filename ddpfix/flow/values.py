@@ -89,6 +89,7 @@ class Kind(Enum):
     GRAD_MODE = auto()
     WEIGHTS = auto()
     CHECKPOINT = auto()
+    KEY = auto()  # a key of the state dict that is its `holder`
     BARE_KEY = auto()  # a key of a state dict, with `module.` cut off
 
 
@@ -107,7 +108,7 @@ class Object(Value):
     is_frozen = False
     was_indexed = False
     is_edited = False
-    """Of weights or a checkpoint: keys were added or removed."""
+    """Of weights or a checkpoint: keys were added or renamed."""
     wraps: tuple[Wrapped, ...] = ()
     holder: Object | None = None
     copy_of: Object | None = None
@@ -117,8 +118,8 @@ class Object(Value):
     """Of a sampler: the loop that makes it anew."""
     hot: frozenset[Hashable] = frozenset()
     """The fields that hold something of weight."""
-    inner_items: Value | None = None
-    """What a loop over it really loops over, as with a progress bar."""
+    inner_items: tuple[Value, ...] = ()
+    """What a loop over it really loops over, as with a progress bar or a `zip`."""
     choices: Value | None = None
     """Of an option: all the values that it may have."""
     defaults: dict[str, Value] | None = None
@@ -139,6 +140,9 @@ class Container(Object):
     """Where something was put in after it was made."""
     stripped = NEVER
     """Where it was given keys that had `module.` cut off, at `site`."""
+    keys_from: Value | None = None
+    """The state dict whose keys it was given, if it has no others."""
+    length: Object | None = None
     loop_depth = 0
     """How many loops were running when it was made."""
     closed = True

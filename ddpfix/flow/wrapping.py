@@ -38,6 +38,7 @@ _PROTOCOLS = ("__getitem__", "__len__", "__iter__")
 _MODEL_WORDS = re.compile(r"model|net|coder|transformer|generator|discr|critic|policy|backbone|student|vae|wrapper")
 _NOT_MODEL_WORDS = re.compile(r"optim|(^|_)opt(_|$)|sched|load|(^|_)dl(_|$)|data|iter|scaler|tokeni[sz]er")
 _DICT_CLASSES = re.compile(r"[Dd]ict|[BM]unch|Box$")
+_LOOKS_DEEPER = re.compile(r"module\.module|while |unwrap")
 _PATCHED = re.compile(rb"^\s*[\w.]*(DataParallel|DDP)\.__getattr__ =", re.MULTILINE)
 _SHARDING = re.compile(r"shard|fsdp|zero|pipe|engine|tensor|criterion|loss", re.IGNORECASE)
 
@@ -58,7 +59,7 @@ def construct(run: Run, wrapper: Wrapper, arguments: Arguments, cls: Class | Non
     is_patched = any(
         _PATCHED.search(run.codebase.project.raw(path)) for path in run.codebase.containing(".__getattr__ =")
     )
-    made.takes_any_name = is_patched or (cls is not None and _writes_unseen_names(cls))
+    made.takes_any_name = is_patched or (cls is not None and _answers_unseen_names(cls))
     if (broadcasts := arguments.keywords.get("broadcast_buffers")) or arguments.is_open:
         made.broadcasts_buffers = isinstance(broadcasts, Const) and bool(broadcasts.value)
     return run.choose([Alt(ALWAYS, made)])
@@ -75,8 +76,13 @@ def wrap(run: Run, wrapper: Wrapper, model: Value, node: ast.AST, when: Cond) ->
     return made
 
 
-def _writes_unseen_names(cls: Class) -> bool:
-    return any(own.module.words(own.node) & {"setattr", "__dict__", "__setattr__"} for own in cls.lineage)
+def _answers_unseen_names(cls: Class) -> bool:
+    """Whether it takes names that we cannot see, or looks them up past a second wrapper."""
+    return any(
+        own.module.words(own.node) & {"setattr", "__dict__", "__setattr__"}
+        or ("__getattr__" in own.members and _LOOKS_DEEPER.search(own.module.lines_of(own.members["__getattr__"])))
+        for own in cls.lineage
+    )
 
 
 def wrapper_of(cls: Value) -> Wrapper | None:

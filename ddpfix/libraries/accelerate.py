@@ -32,7 +32,7 @@ LIBRARY = Library(
         **each(
             "accelerate",
             """broadcast broadcast_object_list gather gather_for_metrics gather_object pad_across_processes reduce
-            wait_for_everyone""",
+            main_process_first wait_for_everyone""",
             Role.OPTIONAL_COLLECTIVE,
         ),
     },

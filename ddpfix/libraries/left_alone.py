@@ -16,5 +16,6 @@ LIBRARY = Library(
         "horovod:init": Role.JOIN_LAUNCH,
         **each("horovod", "rank local_rank", Role.RANK),
         "horovod:size": Role.WORLD_SIZE,
+        **each("horovod", "allgather allgather_object allreduce barrier broadcast_object", Role.OPTIONAL_COLLECTIVE),
     }
 )

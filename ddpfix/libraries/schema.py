@@ -103,6 +103,8 @@ class TrainerBase:
     """A base class that calls its subclasses' hooks with a prepared model as the first argument."""
 
     hooks: tuple[str, ...]
+    loss_hook: str
+    """The one whose result is trained on."""
     preparer: Preparer
 
 

@@ -79,6 +79,7 @@ LIBRARY = Library(
             reduce_scatter_tensor scatter scatter_object_list""",
             Role.COLLECTIVE,
         ),
+        **each("torch.distributed.checkpoint", "async_save load save", Role.OPTIONAL_COLLECTIVE),
         **each("torch.multiprocessing", "spawn start_processes", Role.SPAWN),
         "torch.multiprocessing:Process": Role.PROCESS,
         **each("torch.multiprocessing", "get_context set_start_method", Role.START_METHOD),

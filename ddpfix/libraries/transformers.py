@@ -4,7 +4,9 @@ from ddpfix.libraries.schema import Library, Preparer, Role, TrainerBase, each
 from ddpfix.libraries.torch import DDP, DP
 
 # `prediction_step` is left out: its model is wrapped or not, depending on whether training came first.
-_TRAINER = TrainerBase(hooks=("compute_loss", "training_step"), preparer=Preparer(ddp=DDP, dp=DP))
+_TRAINER = TrainerBase(
+    hooks=("compute_loss", "training_step"), loss_hook="compute_loss", preparer=Preparer(ddp=DDP, dp=DP)
+)
 
 LIBRARY = Library(
     {

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from codemods.edits import Guard
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow import loaders
-from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, SINGLE, Cond
+from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, SINGLE, Cond, Sort
 from ddpfix.flow.facts import Access, Use
 from ddpfix.flow.modules import last_name, span_of
 from ddpfix.flow.values import Alt, Kind, Object, Unbound, alts_of, is_missing, possible
@@ -105,7 +105,11 @@ def _is_plain(value: object) -> bool:
 def _fails(evidence: Evidence, use: Use) -> Cond:
     if excuses.is_handled(use.place, "AttributeError", skipping_is_meant=True):
         return NEVER
-    return evidence.witness(use.place, evidence.any_of(alt.when for alt in _plain(use)), firm=ALWAYS & ~SINGLE)
+    logic, plain = evidence.logic, evidence.any_of(alt.when for alt in _plain(use))
+    if use.access is Access.NAME:  # it must be unbound for want of a launch, and not for some other reason
+        others = {index for index in logic.support(plain) if logic.atoms[index].sort is not Sort.LAUNCH}
+        plain = logic.without(plain, logic.for_some(logic.negate(plain), others - logic.support(use.place.path)))
+    return evidence.witness(use.place, plain, firm=ALWAYS & ~SINGLE)
 
 
 def _remedy(evidence: Evidence, visits: Sequence[Use], worlds: Cond) -> Remedy:

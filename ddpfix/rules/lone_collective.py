@@ -51,7 +51,7 @@ if dist.get_rank() == 0:
 
 Meeting = GroupCall | Forward
 _HANGS = "the run hangs until the process group times out"
-_SAME_CALL = {"wait_for_everyone": "barrier", "monitored_barrier": "barrier"}
+_SAME_CALL = dict.fromkeys(("main_process_first", "monitored_barrier", "wait_for_everyone"), "barrier")
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 from codemods.edits import Insert
-from ddpfix.findings import Finding, Manual
+from ddpfix.findings import FileEdit, Finding, Manual
 from ddpfix.flow import loaders, naming
 from ddpfix.flow.conditions import DDP, NEVER, OTHER_RANK, Cond
 from ddpfix.flow.facts import Effect, EpochSet, LoaderLoop, Sink
 from ddpfix.flow.frames import Loop
 from ddpfix.flow.modules import Module, Site, last_name, span_of, statements
-from ddpfix.flow.values import Const, Kind, Object, is_missing, possible
+from ddpfix.flow.values import NONE, Const, Kind, Object, is_missing, possible
 from ddpfix.rules.support import editing, telling
 from ddpfix.rules.support.editing import Remedy
 from ddpfix.rules.support.evidence import Evidence
@@ -49,27 +51,35 @@ for epoch in range(2):
 """,
 )
 
+_ADVICE = "Call `set_epoch(epoch)` on the sampler at the start of each epoch."
 _EVALUATION = {"val", "valid", "validate", "validation", "test", "eval", "evaluate", "evaluation", "dev", "infer"}
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    seen: set[ast.AST] = set()
+    faults: dict[Site, dict[Object, tuple[LoaderLoop, Loop, Cond]]] = defaultdict(dict)
     for passing in evidence.facts(LoaderLoop):
         site, epochs = passing.sampler.site, _loop_over_epochs(passing)
-        if site and epochs and site.node not in seen and (worlds := _fails(evidence, passing, epochs)):
-            seen.add(site.node)
-            yield telling.finding(
-                MANUAL,
-                site,
-                worlds,
-                message="this sampler is not told the epoch, so it shuffles the same way in each",
-                symptom="no error: every epoch has the same order, and each rank the same share of the data",
-                trace=[
-                    telling.step(Site(epochs.frame.module, epochs.node), "the loop over epochs"),
-                    telling.step(passing.place.site, "goes through the loader without `set_epoch`"),
-                ],
-                remedy=_remedy(passing, epochs),
-            )
+        if site and epochs and (worlds := _fails(evidence, passing, epochs)):
+            faults[site].setdefault(passing.sampler, (passing, epochs, worlds))
+    for site, samplers in faults.items():  # a factory makes several in one place
+        passing, epochs, worlds = next(iter(samplers.values()))
+        insertions = [_insertion(one, loop) for one, loop, _ in samplers.values()]
+        remedy: Remedy = None, _ADVICE
+        if all(insertions):
+            fix = editing.fix_of("unsafe", chain.from_iterable(insertions))
+            remedy = fix, f"{_ADVICE} The order of the data, and so the results, will change."
+        yield telling.finding(
+            MANUAL,
+            site,
+            worlds,
+            message="this sampler is not told the epoch, so it shuffles the same way in each",
+            symptom="no error: every epoch has the same order, and each rank the same share of the data",
+            trace=[
+                telling.step(Site(epochs.frame.module, epochs.node), "the loop over epochs"),
+                telling.step(passing.place.site, "goes through the loader without `set_epoch`"),
+            ],
+            remedy=remedy,
+        )
 
 
 def _loop_over_epochs(passing: LoaderLoop) -> Loop | None:
@@ -141,10 +151,19 @@ def _may_be_told(evidence: Evidence, passing: LoaderLoop) -> bool:
     own = {frame.module for frame, _ in passing.place.stack()} | episode.passed_over
     for module in evidence.codebase.modules_containing("set_epoch"):
         calls = [node for node in module.nodes_near("set_epoch") if _tells_an_epoch(module, node)]
+        calls = [call for call in calls if call in reached or not _was_asked_in_vain(passing, module, call)]
         is_in_reach = module in own or "__main__" not in module.text
         if any(module in episode.passed_over or (is_in_reach and call not in reached) for call in calls):
             return True
     return not episode.is_whole
+
+
+def _was_asked_in_vain(passing: LoaderLoop, module: Module, call: ast.AST) -> bool:
+    """Whether a call that we never reached stands, in code that did run, under a probe of the wrong object."""
+    guard, scope = module.parent(module.statement_of(call)), module.scope_of(call)
+    frames = (frame for frame, _ in passing.place.stack() if frame.module is module)
+    has_run = any(scope is (frame.function.node if frame.function else module.tree) for frame in frames)
+    return has_run and isinstance(guard, ast.If) and last_name(guard.test) in ("hasattr", "isinstance")
 
 
 def _tells_an_epoch(module: Module, node: ast.AST) -> bool:
@@ -155,23 +174,22 @@ def _tells_an_epoch(module: Module, node: ast.AST) -> bool:
     return is_mention and vars(module.scope_of(node)).get("name") != "set_epoch"
 
 
-def _remedy(passing: LoaderLoop, epochs: Loop) -> Remedy:
-    advice = "Call `set_epoch(epoch)` on the sampler at the start of each epoch."
-    place, node = passing.place, epochs.node
-    spot: tuple[ast.stmt, str] | None = None
-    frame = epochs.frame
-    if (counter := _counter(node)) and frame in passing.spellings and passing.sampler.made_in is not epochs:
-        spot = node.body[0], counter
-    if spot is None and "epoch" in place.frame.fields and place.frame in passing.spellings:
-        frame, spot = place.frame, (place.module.statement_of(place.node), "epoch")
-    if spot is None:
-        return None, advice
-    (before, epoch), (sampler, is_always) = spot, passing.spellings[frame]
-    code = f"{sampler}.set_epoch({epoch})"
+def _insertion(passing: LoaderLoop, epochs: Loop) -> list[FileEdit]:
+    """The call of `set_epoch`: at the top of the loop over epochs, or else just above the loop over the loader."""
+    place, counter = passing.place, _counter(epochs.node)
+    if counter and epochs.frame in passing.spellings and passing.sampler.made_in is not epochs:
+        frame, before = epochs.frame, epochs.node.body[0]
+    else:
+        frame, before = place.frame, place.module.statement_of(place.node)
+        is_given = not isinstance(frame.fields.get("epoch", NONE), Const)
+        counter = counter if counter and frame is epochs.frame else "epoch" if is_given else None
+    if counter is None or frame not in passing.spellings:
+        return []
+    sampler, is_always = passing.spellings[frame]
+    code = f"{sampler}.set_epoch({counter})"
     if not is_always:
         code = f'if hasattr({sampler}, "set_epoch"):\n    {code}'
-    edits = editing.edits_in(frame.module, Insert(span_of(before), code))
-    return editing.fix_of("unsafe", edits), f"{advice} The order of the data, and so the results, will change."
+    return editing.edits_in(frame.module, Insert(span_of(before), code))
 
 
 def _counter(loop: ast.For | ast.While) -> str | None:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from codemods.edits import HOLE, Guard
-from ddpfix.findings import FileEdit, Finding, Manual
+from ddpfix.findings import FileEdit, Finding, Manual, Step
 from ddpfix.flow import operators, outside
 from ddpfix.flow.conditions import DDP, NEVER, ONE_PROCESS, Atom, Cond, Sort
 from ddpfix.flow.facts import Division, GroupCall
@@ -59,30 +59,34 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     for visits in by_node(calls):
         if fault := first_fault(visits, lambda call: _fails(evidence, call)):
             call, worlds = fault
-            start = telling.step(_starts(evidence, call)[0], "the process group is started only here")
             yield telling.finding(
                 MANUAL,
                 call.place.site,
                 worlds,
                 message=f"`{call.name}()` needs a process group, and a single process starts none",
                 symptom="ValueError: Default process group has not been initialized",
-                trace=[start, *telling.call_steps(call.place)],
+                trace=[*filter(None, [_cause(evidence, call)]), *telling.call_steps(call.place)],
                 remedy=_remedy(evidence, visits),
             )
 
 
-def _starts(evidence: Evidence, call: GroupCall) -> list[Site]:
-    """What starts the group. A program that leaves it to accelerate is distributed-only, unless it guards a call."""
-    episode = call.place.episode
-    if episode.starts or not episode.joined:
-        return episode.starts
-    others = (other for other in episode.of(GroupCall) if other.role is not Role.OPTIONAL_COLLECTIVE)
-    return [episode.joined] if any(evidence.logic.worlds[other.place.path] == DDP for other in others) else []
+def _cause(evidence: Evidence, call: GroupCall) -> Step | None:
+    """What shows that the program is meant to run without a group too. Unless something does, it is not."""
+    place, episode = call.place, call.place.episode
+    if episode.starts:
+        return telling.step(episode.starts[0], "the process group is started only here")
+    for other in episode.of(GroupCall):
+        is_guarded = other.role is not Role.OPTIONAL_COLLECTIVE and evidence.logic.worlds[other.place.path] == DDP
+        if is_guarded and episode.joined:
+            return telling.step(episode.joined, "a process group is started here, but only in a distributed launch")
+        if is_guarded and other.place.frame is place.frame:
+            return telling.step(other.place.site, "this call is guarded, so the function also runs without a group")
+    return None
 
 
 def _fails(evidence: Evidence, call: GroupCall) -> Cond:
     place = call.place
-    if not evidence.logic.worlds[place.path] & ONE_PROCESS or call.on_subgroup or not _starts(evidence, call):
+    if not evidence.logic.worlds[place.path] & ONE_PROCESS or call.on_subgroup or not _cause(evidence, call):
         return NEVER
     if any(start.module in place.episode.passed_over for start in place.episode.starts):
         return NEVER  # we did not see all that decides the start

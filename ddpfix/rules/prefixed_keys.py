@@ -57,13 +57,14 @@ print(torch.nn.Linear(4, 2).load_state_dict(weights, strict=False))
 """,
 )
 
-_STRIPS = re.compile(r"""['"]\^?(_orig_mod\.)?module\\?\.?['"]|\[7:\]|prefix""")
+_STRIPS = re.compile(r"""['"]\^?(_orig_mod\.)?module\\?\.?['"]|\[7:\]|prefix\w*[(=]""")
 _ADDS = re.compile(
     r"""['"]module\.['"] *\+|['"]module\.(\{|%)|(?<!replace)\(['"]module\.['"]?,|, *['"]module\.['"]\)"""
     r"|add_\w*prefix"
 )
 _READS_OWN_KEYS = re.compile(r"\.state_dict\(\)(?!,)|named_parameters\(")
 _LOAD_INWARD = "Load into the inner model. The weights will then be loaded; checkpoints on disk stay as they are."
+_PREFIXED_KEY = re.compile(r"""['"]module\.\w""")
 _FILE_NAME = re.compile(r"([\w*{}%.-]+)\.(pth|pt|ckpt|bin|tar|safetensors|pkl)$")
 _FOREIGN = re.compile(r"pretrain|backbone|teacher|imagenet|url", re.IGNORECASE)
 
@@ -89,12 +90,12 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     for load, sources in loads:
         wrapped = evidence.logic.both(load.place.path, weights.where_wrapped(evidence, load.model))
         prefixed = [_prefixed_worlds(evidence, source) for source in sources]
-        if not wrapped and all(prefixed) and not _mentions(_STRIPS, load):
+        if not wrapped and all(prefixed) and not _may_be_stripped(load):
             for source, worlds in zip(sources, prefixed, strict=True):
                 if source.weights.site.node not in reported and not _is_mended_with_its_crash(evidence, source):
                     reported.add(source.weights.site.node)
                     yield _prefixed_save(evidence, source, worlds, load, loads)
-        elif wrapped and not any(map(_may_be_wrapped, sources)) and not _mentions(_ADDS, load):
+        elif wrapped and not any(_may_be_wrapped(evidence, one) for one in sources) and not _mentions(_ADDS, load):
             worlds = evidence.witness_wrapper(load.place, weights.wrapped_alts(load.model))
             if worlds and load.place.node not in reported and not _is_chosen_by_its_keys(load):
                 reported.add(load.place.node)
@@ -230,9 +231,17 @@ def _prefixed_worlds(evidence: Evidence, source: _Source) -> Cond:
     )
 
 
-def _may_be_wrapped(source: _Source) -> bool:
-    found = [core for core in cores(source.weights.model) if isinstance(core, Object)]
-    return bool(weights.parallel_layers(source.weights.model)) or not all(map(_is_a_model, found))
+def _may_be_wrapped(evidence: Evidence, source: _Source) -> bool:
+    logic, model = evidence.logic, source.weights.model
+    wrapped = logic.both(logic.both(source.when, source.place.path), weights.where_wrapped(evidence, model))
+    found = [core for core in cores(model) if isinstance(core, Object)]
+    return logic.meet(wrapped, evidence.viable(source.place, wrapped)) or not all(map(_is_a_model, found))
+
+
+def _may_be_stripped(load: Loaded) -> bool:
+    """Whether the loader deals with the prefix, and what it loads need not be the very dict that it read."""
+    is_as_read = all(isinstance(source, Weights | Checkpoint) for source in possible(load.source))
+    return _mentions(weights.ASKS_FOR_PREFIX if is_as_read and not load.place.tries else _STRIPS, load)
 
 
 def _mentions(pattern: re.Pattern[str], load: Loaded) -> bool:
@@ -271,7 +280,7 @@ def _prefixed_save(evidence: Evidence, source: _Source, worlds: Cond, load: Load
             else "Take the weights from the inner model. They will then be loaded, where until now they were not."
         ),
     )
-    if source.is_file and _has_other_readers(evidence, loads):
+    if _names_prefixed_keys(evidence) or (source.is_file and _has_other_readers(evidence, loads)):
         remedy = None, "Save through the inner model, and change the other loaders that expect `module.` with it."
     steps = [telling.step(source.place.site, "saved here")] if source.is_file else []
     return telling.finding(
@@ -305,16 +314,24 @@ def _move_inward(evidence: Evidence, save: ast.AST, loads: Sequence[_Match]) -> 
 
 
 def _has_other_readers(evidence: Evidence, loads: Sequence[_Match]) -> bool:
-    """Loads into a wrapper that we could not tie to a save, and loaders that cut a prefix off blindly."""
-    matched = {load.place.node for load, _ in loads}
-    unmatched = (load for load in evidence.facts(Loaded) if load.place.node not in matched)
-    return any(weights.parallel_layers(load.model) for load in unmatched) or evidence.once(weights.cuts_prefix_blindly)
+    """Loads into a wrapper that we could not tie to a saved file, and loaders that make keys of their own."""
+    matched = {load.place.node for load, sources in loads if any(source.is_file for source in sources)}
+    for load in evidence.facts(Loaded):
+        made = [source for source in possible(load.source) if isinstance(source, Container) and not source.stripped]
+        if load.place.node not in matched and (weights.parallel_layers(load.model) or made):
+            return True
+    return evidence.once(weights.cuts_prefix_blindly)
+
+
+def _names_prefixed_keys(evidence: Evidence) -> bool:
+    paths = {*evidence.codebase.containing('"module.'), *evidence.codebase.containing("'module.")}
+    return any(_PREFIXED_KEY.search(evidence.codebase.project.text(path)) for path in paths)
 
 
 def _wrapped_load(evidence: Evidence, load: Loaded, worlds: Cond, source: _Source, loads: Sequence[_Match]) -> Finding:
     visits = [other for other in evidence.facts(Loaded) if other.place.node is load.place.node]
     gets_prefixed = any(
-        weights.parallel_layers(one.weights.model) for other, sources in loads if other in visits for one in sources
+        _may_be_wrapped(evidence, one) for other, sources in loads if other in visits for one in sources
     )
     unwrap = unwrapping.choose(evidence, load.place.site, [visit.model for visit in visits])
     remedy: editing.Remedy = editing.fix_of("unsafe", unwrap.around(load.place.module, load.expression)), _LOAD_INWARD

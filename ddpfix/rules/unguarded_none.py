@@ -10,6 +10,7 @@ from functools import partial
 
 from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow import naming
+from ddpfix.flow.classes import Class
 from ddpfix.flow.conditions import MAIN_RANK, NEVER, OTHER_RANK, Atom, Cond, Sort
 from ddpfix.flow.facts import Access, Use
 from ddpfix.flow.modules import holds, last_name
@@ -49,6 +50,7 @@ if log is not None:
 
 # An object that is set up for one phase is not used in another, though we may not see why.
 _PHASES = {"eval", "mode", "phase", "resume", "stage", "test", "train", "training"}
+_ABOUT_AN_EMA = {"acc", "decay", "device", "dir", "file", "loss", "name", "path", "rate", "state"}
 _ERRORS = {
     Access.CALL: "TypeError: 'NoneType' object is not callable",
     Access.ITEM: "TypeError: 'NoneType' object is not subscriptable",
@@ -130,7 +132,7 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
 def _is_ema(use: Use) -> bool:
     labels = [vars(option).get("label", "") for option in possible(use.subject)]
     objects = [option for option in possible(use.subject) if not is_missing(option)]
-    is_setting = not naming.pieces(last_name(use.expression)).isdisjoint({"decay", "loss", "acc", "path", "state"})
+    is_setting = not naming.pieces(last_name(use.expression)).isdisjoint(_ABOUT_AN_EMA)
     return (
         bool(objects)
         and not is_setting
@@ -159,6 +161,8 @@ def _turned_off(evidence: Evidence, use: Use, missing: Cond) -> Cond:
     logic, present = evidence.logic, _present(evidence, use)
     deciding = logic.support(present) - logic.support(use.place.frame.born)
     options = {index for index in deciding if logic.atoms[index].sort is Sort.OPTION}
+    if any(isinstance(logic.atoms[index].subject, Class) for index in options):
+        return NEVER  # a hook makes it, and we only guessed which hooks there are
     labels = [logic.atoms[index].label for index in options]
     if not any(map(naming.is_ema, labels)) and (len(labels) != 1 or naming.pieces(labels[0]) & _PHASES):
         return NEVER

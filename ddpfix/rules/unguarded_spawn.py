@@ -50,7 +50,7 @@ if __name__ == "__main__":
 
 _DEFINITIONS = (*DEFS, ast.ClassDef, ast.Import, ast.ImportFrom)
 _ONLY_ONCE = re.compile(r"print|info|set_start_method|rmtree|remove|unlink|mkdir|makedirs")
-_TELLS_CHILDREN_APART = re.compile(r"environ|getenv|current_process|parent_process|_inheriting")
+_TELLS_CHILDREN_APART = re.compile(r"__main__|environ|getenv|current_process|parent_process|_inheriting")
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:

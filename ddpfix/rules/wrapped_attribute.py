@@ -104,7 +104,9 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
     if excuses.is_handled(use.place, "TypeError" if use.name in _PROTOCOL_ERRORS else "AttributeError"):
         return NEVER
     blocked = [(alt, layer) for alt, layer in use.blocked if not _may_be_written_first(evidence, use, layer)]
-    if all(_lacks_it_too(evidence, core, use.name) for _, layer in blocked for core in cores(layer)):
+    is_an_inner_wrappers = any(inner.wrapper.has(use.name) for _, layer in blocked for inner in layers(layer.inner))
+    inside = (core for _, layer in blocked for core in cores(layer))
+    if not is_an_inner_wrappers and all(_lacks_it_too(evidence, core, use.name) for core in inside):
         return NEVER
     return evidence.witness_wrapper(use.place, blocked)
 

@@ -97,7 +97,7 @@ def _misled(evidence: Evidence, use: Use) -> list[tuple[Alt, Wrapped]]:
 
 
 def _is_kept_on_the_wrapper(evidence: Evidence, probe: Use) -> bool:
-    return any(use.access is Access.WRITE and use.name == probe.name and use.blocked for use in evidence.facts(Use))
+    return any(write.name == probe.name for write in evidence.once(weights.writes_on_wrappers))
 
 
 def _may_have(evidence: Evidence, model: Value, name: str) -> bool:
@@ -161,7 +161,7 @@ def _falls_back(use: Use) -> bool:
     scope = module.scope_of(use.place.node)
     return any(
         _asks_inside(use, subject, statement, node)
-        for text in ("module", "attr(", "isinstance(")
+        for text in ("module", "children(", "attr(", "isinstance(")
         for node in module.nodes_near(text, scope)
         if isinstance(node, ast.For | ast.Call | ast.Attribute) and not any(holds(line, node) for line in guarded)
     )
@@ -169,9 +169,11 @@ def _falls_back(use: Use) -> bool:
 
 def _asks_inside(probe: Use, subject: str, statement: ast.stmt, node: ast.AST) -> bool:
     if isinstance(node, ast.For):  # a loop over the wrapper and what is in it
-        return ast.unparse(node.target) == subject and "module" in ast.unparse(node.iter)
+        items = ast.unparse(node.iter)
+        is_walk = items in (f"{subject}.children()", f"{subject}.named_children()")
+        return is_walk or (ast.unparse(node.target) == subject and "module" in items)
     if isinstance(node, ast.Call) and len(node.args) > 1 and last_name(node) in ("hasattr", "getattr", "isinstance"):
-        questions, asked = vars(probe.place.node)["args"][1:2], ast.unparse(node.args[0])
+        questions, asked = vars(probe.place.node).get("args", [])[1:2], ast.unparse(node.args[0])
         is_same_question = any(ast.unparse(question) == ast.unparse(node.args[1]) for question in questions)
         return is_same_question and asked != subject and (subject in asked or "module" in asked)
     if isinstance(node, ast.Attribute) and node.attr == "module":
@@ -181,19 +183,14 @@ def _asks_inside(probe: Use, subject: str, statement: ast.stmt, node: ast.AST) -
 
 def _remedy(evidence: Evidence, visits: Sequence[Use]) -> Remedy:
     probe, module = visits[0], visits[0].place.module
-    frames, subject = {visit.place.frame for visit in visits}, ast.unparse(probe.expression)
-    guarded = [
-        use
-        for use in evidence.facts(Use)
-        if use.place.frame in frames and use.blocked and use.access not in (Access.PROBE, Access.WRITE)
-        if ast.unparse(use.expression) == subject and _is_guarded_by(evidence, use, probe)
-    ]
+    guarded = [use for use in evidence.facts(Use) if use.blocked and _is_guarded_by(evidence, use, visits)]
     unwrap = unwrapping.for_uses(evidence, visits)
     edits = unwrap.around(module, probe.expression)
     for uses in by_node(guarded):
-        if obstacle := training.obstacle(evidence, uses):
+        if uses[0].access is not Access.PROBE and (obstacle := training.obstacle(evidence, uses)):
             return None, f"Ask the inner model, but mind {quote(uses[0].place.node)} under this test. {obstacle}"
-        edits += unwrap.around(module, uses[0].expression)
+        inward = unwrap if uses[0].place.frame is probe.place.frame else unwrapping.for_uses(evidence, uses)
+        edits += inward.around(uses[0].place.module, uses[0].expression)
     if last_name(probe.place.node) == "getattr" and (obstacle := training.obstacle(evidence, visits)):
         return None, obstacle
     if last_name(probe.place.node) != "getattr" and not guarded and not _was_explored(probe):
@@ -203,12 +200,17 @@ def _remedy(evidence: Evidence, visits: Sequence[Use]) -> Remedy:
     )
 
 
-def _is_guarded_by(evidence: Evidence, use: Use, probe: Use) -> bool:
-    """Whether the wrapper is kept from a use that comes after the probe, and is about the same thing."""
-    reaches = any(evidence.logic.both(alt.when, use.place.path) for alt, _ in use.blocked)
-    return (not reaches and use.place.site.line >= probe.place.site.line - 1 and probe.name in ("", use.name)) or (
-        not reaches and holds(probe.place.module.statement_of(probe.place.node), use.place.node)
-    )
+def _is_guarded_by(evidence: Evidence, use: Use, visits: Sequence[Use]) -> bool:
+    """Whether the wrapper is kept from a use that is about the same thing as the probe, or stands under it."""
+    probe = visits[0]
+    if any(evidence.logic.meet(alt.when, use.place.path) for alt, _ in use.blocked):
+        return False
+    if all(use.place.frame is not visit.place.frame for visit in visits):  # the answer was stored, or returned
+        wrappers = {layer for visit in visits for _, layer in visit.blocked}
+        return use.name == probe.name and any(layer in wrappers for _, layer in use.blocked)
+    is_later = use.place.site.line >= probe.place.site.line - 1 and probe.name in ("", use.name)
+    is_under = holds(probe.place.module.statement_of(probe.place.node), use.place.node)
+    return (is_later or is_under) and ast.unparse(use.expression) == ast.unparse(probe.expression)
 
 
 def _was_explored(probe: Use) -> bool:

@@ -86,6 +86,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 def _fails(evidence: Evidence, write: Use) -> Cond:
     if not _readers(write) or _is_also_set_inside(write):
         return NEVER
+    if any(layer.cls and models.reader_of(layer.cls, write.name) for _, layer in write.blocked):
+        return NEVER  # the project's own wrapper reads it
     return evidence.witness_wrapper(write.place, write.blocked)
 
 

@@ -84,13 +84,14 @@ class Evidence:
         return worlds
 
     def witness_wrapper(self, place: Place, wrapped: Sequence[tuple[Alt, Wrapped]]) -> Cond:
-        """The worlds in which a place certainly meets one of these wrappers."""
+        """The worlds in which a place certainly meets one of these wrappers, if models from outside come bare."""
         meet = self.logic.meet
         cause = self.any_of(
             self.logic.both(alt.when, layer.born) for alt, layer in wrapped if meet(alt.when, place.path)
         )
-        if any(layer.prepared_by for _, layer in wrapped):
-            cause = self.logic.both(cause, self._without_engines(cause))
+        cause = self.logic.both(cause, self._turned_off(cause, lambda atom: atom.label.endswith(" wrapped")))
+        if any(layer.prepared_by for _, layer in wrapped):  # with FSDP or DeepSpeed, `prepare` gives no DDP
+            cause = self.logic.both(cause, self._turned_off(cause, _asks_for_an_engine))
         worlds = self.witness(place, cause, origins=[layer.born for _, layer in wrapped], firm=SINGLE)
         if worlds & DP and all(layer.wrapper.kind == "dp" for _, layer in wrapped):
             # An option that asks for DataParallel asks for several GPUs, in one process.
@@ -98,12 +99,12 @@ class Evidence:
             worlds &= DP if is_optional else ALWAYS if place.episode.starts else ONE_PROCESS
         return worlds
 
-    def _without_engines(self, condition: Cond) -> Cond:
-        """Where the options for FSDP and DeepSpeed in a condition are off. With them, `prepare` gives no DDP."""
+    def _turned_off(self, condition: Cond, is_meant: Callable[[Atom], bool]) -> Cond:
+        """Where some of the options in a condition are off."""
         logic, off = self.logic, ALWAYS
         for index in sorted(logic.support(condition)):
             atom = logic.atoms[index]
-            if naming.pieces(atom.label) & {"fsdp", "deepspeed"}:
+            if is_meant(atom):
                 off = logic.both(off, logic.test(index)) if atom.is_absence else logic.without(off, logic.test(index))
         return off
 
@@ -122,6 +123,10 @@ class Evidence:
             if (when <= ALWAYS or logic.top(when) in atoms) and logic.meet(when, about):
                 viable, count = logic.without(viable, when), count + 1
         return viable
+
+
+def _asks_for_an_engine(atom: Atom) -> bool:
+    return not naming.pieces(atom.label).isdisjoint({"fsdp", "deepspeed"})
 
 
 def launches_in(worlds: Cond) -> tuple[Launch, ...]:

@@ -15,7 +15,7 @@ from ddpfix.flow.models import Nature
 from ddpfix.flow.modules import Site, last_name
 from ddpfix.flow.values import Mark, Object, Origin, cores
 from ddpfix.libraries.schema import words
-from ddpfix.rules.support import editing
+from ddpfix.rules.support import editing, weights
 from ddpfix.rules.support.evidence import Evidence
 
 # What the methods and attributes of a class that we cannot see are taken to do, by their names.
@@ -119,18 +119,13 @@ def _harm_of_method(evidence: Evidence, uses: Sequence[Use], cls: Class) -> str 
 def _name_kept_on_the_wrapper(evidence: Evidence, uses: Sequence[Use]) -> str | None:
     """A name that a method uses on the inner model, while the program keeps its value on the wrapper."""
     name, sites = uses[0].name, {layer.site for use in uses for _, layer in use.blocked}
-    for write in evidence.once(_writes_on_wrappers):
+    for write in evidence.once(weights.writes_on_wrappers):
         if any(layer.site in sites for _, layer in write.blocked):
             is_copied_up = last_name(vars(write.place.module.statement_of(write.place.node)).get("value")) == write.name
             context = ast.Store if is_copied_up else ast.expr_context
             if any(write.name in models.names_used(cls, name, context) for cls in _classes(evidence, uses)):
                 return write.name
     return None
-
-
-def _writes_on_wrappers(evidence: Evidence) -> list[Use]:
-    writes = (use for use in evidence.facts(Use) if use.access is Access.WRITE)
-    return [use for use in writes if any(evidence.logic.meet(alt.when, use.place.path) for alt, _ in use.blocked)]
 
 
 def _sinks_by_node(evidence: Evidence) -> dict[ast.AST | None, list[Sink]]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from ddpfix.flow.conditions import Cond
-from ddpfix.flow.facts import Loaded, Use
+from ddpfix.flow.facts import Access, Loaded, Use
 from ddpfix.flow.modules import holds, last_name, span_of
 from ddpfix.flow.values import Alt, Value, Weights, Wrapped, alts_of, layers, possible
 from ddpfix.rules.support.evidence import Evidence
@@ -26,6 +26,12 @@ def wrapped_alts(model: Value) -> list[tuple[Alt, Wrapped]]:
 
 def where_wrapped(evidence: Evidence, model: Value) -> Cond:
     return evidence.any_of(evidence.logic.both(alt.when, layer.born) for alt, layer in wrapped_alts(model))
+
+
+def writes_on_wrappers(evidence: Evidence) -> list[Use]:
+    """The writes that can land on a wrapper, of names that it does not have by itself."""
+    writes = (use for use in evidence.facts(Use) if use.access is Access.WRITE)
+    return [use for use in writes if any(evidence.logic.meet(alt.when, use.place.path) for alt, _ in use.blocked)]
 
 
 def never_saved(evidence: Evidence, crashes: Sequence[Use]) -> list[list[Use]]:
