@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable
+from pathlib import Path
 
 from ddpfix.flow import calls, scopes
 from ddpfix.flow.arguments import Arguments, parameters_of
@@ -26,19 +27,23 @@ _EVERYONES = (MODULE_NAMES - {"train"}) | words("""
 
 def classes_defining(run: Run, name: str) -> list[Class] | None:
     """The project's classes that define a method of this name; None if they are too many."""
-    return _classes(run, f"def {name}(", lambda node: any(_is_method(member, name) for member in node.body))
+    return _classes(
+        run, run.codebase.defining(name), lambda node: any(_is_method(member, name) for member in node.body)
+    )
 
 
 def _is_method(member: ast.stmt, name: str) -> bool:
     return isinstance(member, DEFS) and member.name == name
 
 
-def _classes(run: Run, text: str, fits: Callable[[ast.ClassDef], bool], most: int = _MOST_FILES) -> list[Class] | None:
-    if len(run.codebase.containing(text)) > most:
+def _classes(
+    run: Run, paths: list[Path], fits: Callable[[ast.ClassDef], bool], most: int = _MOST_FILES
+) -> list[Class] | None:
+    if len(paths) > most:
         return None
     found = [
         scopes.scope_of(run, module).fields.get(node.name)
-        for module in run.codebase.modules_containing(text)
+        for module in filter(None, map(run.codebase.module, paths))
         for node in statements(module.tree.body)
         if isinstance(node, ast.ClassDef) and fits(node)
     ]
@@ -65,12 +70,15 @@ def call_object(run: Run, callee: Object, arguments: Arguments) -> Value | None:
     if not wrapped or callee.kind is not Kind.UNKNOWN or callee.marks:
         return None
     if keywords := [name for name in wrapped if name in arguments.keywords and name != "model"]:
-        modules = _classes(run, f" {keywords[0]}", lambda node: _takes(node, "forward", keywords[0])) or []
+        modules = (
+            _classes(run, run.codebase.containing(f" {keywords[0]}"), lambda node: _takes(node, "forward", keywords[0]))
+            or []
+        )
         if modules:
             return _try_each(
                 run, callee, modules, lambda cls: _call_on_stand_in(run, callee, cls, "forward", arguments)
             )
-    registered = _classes(run, "register", lambda node: _is_registered(node), most=_MOST_FILES * 10) or []
+    registered = _classes(run, run.codebase.containing("register"), _is_registered, most=_MOST_FILES * 10) or []
     classes = [
         cls
         for cls in (*registered, *_classes_by_signature(run, arguments))
@@ -85,8 +93,8 @@ def _classes_by_signature(run: Run, arguments: Arguments) -> list[Class]:
     keywords = arguments.keywords
     if len(keywords) < _TELLING_KEYWORDS:
         return []
-    rarest = max(keywords, key=len)
-    return _classes(run, rarest, lambda node: all(_takes(node, "__init__", name) for name in keywords)) or []
+    paths = run.codebase.containing(max(keywords, key=len))
+    return _classes(run, paths, lambda node: all(_takes(node, "__init__", name) for name in keywords)) or []
 
 
 def _is_cargo(value: Value) -> bool:

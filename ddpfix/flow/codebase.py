@@ -13,8 +13,9 @@ from pathlib import Path
 from ddpfix.flow.modules import Module, statements
 from ddpfix.project import Project
 
-# Both start with a literal, which `re` finds fast.
+# The first two start with a literal, which `re` finds fast.
 _IMPORTED = re.compile(rb"import (\([^)]*\)|[^\n]*)")
+_DEFINED = re.compile(rb"def ([^(\n]+)\(")
 _WORD = re.compile(rb"[A-Za-z_]\w*")
 # A folder or script of one of these names is an example or a shim; `import torch` still means the library.
 _NEVER_LOCAL = frozenset({"torch", "os", "sys", "copy", "argparse", "functools", "typing", "numpy", "collections"})
@@ -124,6 +125,18 @@ class Codebase:
             needle = os.fsencode(text)
             self._searches[text] = [path for path, raw in self.contents if needle in raw]
         return self._searches[text]
+
+    def defining(self, name: str) -> list[Path]:
+        """The files that define a function or a method of this name."""
+        return self._definers.get(os.fsencode(name), [])
+
+    @cached_property
+    def _definers(self) -> dict[bytes, list[Path]]:
+        index: dict[bytes, list[Path]] = defaultdict(list)
+        for path, raw in self.contents:
+            for name in set(_DEFINED.findall(raw)):
+                index[name].append(path)
+        return index
 
     def modules_containing(self, text: str) -> list[Module]:
         return [module for path in self.containing(text) if (module := self.module(path))]

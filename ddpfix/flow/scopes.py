@@ -138,7 +138,8 @@ def elsewhere(run: Run, frame: Frame) -> Iterator[Episode]:
     try:
         yield run.episode
     finally:
-        vars(run).update(saved)
+        for name, value in saved.items():
+            setattr(run, name, value)
 
 
 def scope_of(run: Run, module: Module) -> Frame:

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 _LARGEST_PLAIN_TEST = 6
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Run:
     codebase: Codebase
     relevance: Relevance

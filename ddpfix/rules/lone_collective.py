@@ -55,7 +55,7 @@ _SAME_CALL = dict.fromkeys(("main_process_first", "monitored_barrier", "wait_for
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    meetings = _meetings(evidence)
+    meetings = evidence.once(_meetings)
     sides = {meeting: side for meeting in meetings if (side := _side(evidence, meeting))}
     for visits in by_node(meetings):
         if fault := first_fault(visits, lambda meeting: _fails(evidence, meeting, sides)):
@@ -138,7 +138,7 @@ def _fails(evidence: Evidence, meeting: Meeting, sides: dict[Meeting, Cond]) -> 
     side, logic, place = sides.get(meeting), evidence.logic, meeting.place
     if not side or place.is_past_a_crash or _is_harmless(evidence, meeting) or not place.episode.is_whole:
         return NEVER
-    others = (other for other in _meetings(evidence) if _may_pair(meeting, other))
+    others = (other for other in evidence.once(_meetings) if _may_pair(meeting, other))
     if any(_is_partner(evidence, meeting, other, DDP ^ side) for other in others):
         return NEVER
     alone = _alone(evidence, meeting, side)

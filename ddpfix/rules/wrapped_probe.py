@@ -109,7 +109,7 @@ def _may_have(evidence: Evidence, model: Value, name: str) -> bool:
     if model.cls and model.cls.is_fully_known:
         texts = map(codebase.project.text, codebase.containing(f".{name} = "))
         return any(f".{name} = " in text.replace(f"self.{name} = ", "") for text in texts)
-    return bool(model.maker or model.cls or codebase.containing(f".{name} = ") or codebase.containing(f"def {name}("))
+    return bool(model.maker or model.cls or codebase.defining(name) or codebase.containing(f".{name} = "))
 
 
 def _classes_asked(evidence: Evidence, use: Use) -> list[Value]:
