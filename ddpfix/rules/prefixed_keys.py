@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ddpfix.findings import FileEdit, Finding, Manual, Step
 from ddpfix.flow.conditions import NEVER, Cond
-from ddpfix.flow.facts import Loaded, Place, Saved, Use
+from ddpfix.flow.facts import Loaded, Use
 from ddpfix.flow.modules import Site, holds
 from ddpfix.flow.values import (
     Alt,
@@ -23,10 +23,10 @@ from ddpfix.flow.values import (
     alts_of,
     cores,
     possible,
-    text_of,
 )
-from ddpfix.rules.support import editing, excuses, telling, unwrapping, weights
+from ddpfix.rules.support import editing, excuses, matching, telling, unwrapping, weights
 from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
+from ddpfix.rules.support.matching import Source
 from ddpfix.rules.support.telling import quote
 
 MANUAL = Manual(
@@ -65,27 +65,16 @@ _ADDS = re.compile(
 _READS_OWN_KEYS = re.compile(r"\.state_dict\(\)(?!,)|named_parameters\(")
 _LOAD_INWARD = "Load into the inner model. The weights will then be loaded; checkpoints on disk stay as they are."
 _PREFIXED_KEY = re.compile(r"""['"]module\.\w""")
-_FILE_NAME = re.compile(r"([\w*{}%.-]+)\.(pth|pt|ckpt|bin|tar|safetensors|pkl)$")
-_FOREIGN = re.compile(r"pretrain|backbone|teacher|imagenet|url", re.IGNORECASE)
-
-
-class _Source(NamedTuple):
-    """Weights that a load may get: from a save that matches it, or handed over in memory."""
-
-    weights: Weights
-    when: Cond
-    place: Place
-    is_file: bool
 
 
 class _Match(NamedTuple):
     load: Loaded
-    sources: list[_Source]
+    sources: list[Source]
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     judged = filter(_is_judged, evidence.facts(Loaded))
-    loads = [_Match(load, sources) for load in judged if (sources := _sources(evidence, load))]
+    loads = [_Match(load, sources) for load in judged if (sources := matching.sources_of(evidence, load))]
     reported: set[ast.AST] = set()
     for load, sources in loads:
         wrapped = evidence.logic.both(load.place.path, weights.where_wrapped(evidence, load.model))
@@ -95,7 +84,11 @@ def check(evidence: Evidence) -> Iterator[Finding]:
                 if source.weights.site.node not in reported and not _is_mended_with_its_crash(evidence, source):
                     reported.add(source.weights.site.node)
                     yield _prefixed_save(evidence, source, worlds, load, loads)
-        elif wrapped and not any(_may_be_wrapped(evidence, one) for one in sources) and not _mentions(_ADDS, load):
+        elif (
+            wrapped
+            and not any(matching.may_be_wrapped(evidence, one) for one in sources)
+            and not _mentions(_ADDS, load)
+        ):
             worlds = evidence.witness_wrapper(load.place, weights.wrapped_alts(load.model))
             if worlds and load.place.node not in reported and not _is_chosen_by_its_keys(load):
                 reported.add(load.place.node)
@@ -155,87 +148,16 @@ def _is_judged(load: Loaded) -> bool:
     found = list(cores(load.model))
     if excuses.is_handled(load.place, "RuntimeError") or not found:
         return False
-    return all(isinstance(core, Object) and core.kind is not Kind.LEFT_ALONE and _is_a_model(core) for core in found)
+    return all(
+        isinstance(core, Object) and core.kind is not Kind.LEFT_ALONE and matching.is_a_model(core) for core in found
+    )
 
 
-def _is_a_model(core: Object) -> bool:
-    """One that we saw being made or wrapped. One from outside could be a wrapper for all we know."""
-    return core.is_model or bool(core.cls and core.cls.is_module) or (core.site is not None and not core.is_launch_like)
-
-
-def _sources(evidence: Evidence, load: Loaded) -> list[_Source]:
-    found = []
-    for alt in alts_of(load.source):
-        source = alt.value
-        if isinstance(source, Weights) and not source.is_edited:
-            found.append(_Source(source, alt.when, load.place, is_file=False))
-        elif isinstance(source, Checkpoint) and not source.is_edited:
-            found += _matching_saves(evidence, load, source)
-    return found
-
-
-def _matching_saves(evidence: Evidence, load: Loaded, checkpoint: Checkpoint) -> list[_Source]:
-    saves = [save for save in evidence.facts(Saved) if save.keys == checkpoint.keys]
-    name = _file_name(checkpoint.file)
-    same_file = [save for save in saves if save.file is checkpoint.file or (name and _file_name(save.file) == name)]
-    if not same_file:
-        if _FOREIGN.search(text_of(checkpoint.file) or vars(checkpoint.file).get("label", "")):
-            return []
-        saves = [save for save in saves if not (name and _file_name(save.file)) or "*" in name + _file_name(save.file)]
-    sources = [
-        _Source(alt.value, alt.when, save.place, is_file=True)
-        for save in same_file or saves
-        for alt in save.weights.alts
-        if isinstance(alt.value, Weights) and not alt.value.is_edited
-    ]
-    fitting = [
-        s for s in sources if _is_same_model(s.weights.model, load.model, is_likely=bool(same_file or checkpoint.keys))
-    ]
-    # A script that loads what it saves itself is not judged by other scripts' saves.
-    own = [source for source in fitting if source.place.episode is load.place.episode]
-    return own or _nearest(fitting, load)
-
-
-def _nearest(sources: list[_Source], load: Loaded) -> list[_Source]:
-    """In a collection of examples, those from the folder that is nearest to the load's script."""
-
-    def closeness(source: _Source) -> int:
-        ours, theirs = (list(place.stack())[-1][0].module.path.parent.parts for place in (source.place, load.place))
-        return next(
-            (i for i, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]),
-            min(len(ours), len(theirs)),
-        )
-
-    best = max(map(closeness, sources), default=0)
-    return [source for source in sources if closeness(source) == best]
-
-
-def _file_name(file: Value) -> str:
-    match = _FILE_NAME.search(text_of(file) or vars(file).get("label", ""))
-    return match[0] if match else ""
-
-
-def _is_same_model(saved: Value, loading: Value, is_likely: bool) -> bool:
-    ours, theirs = ([core for core in cores(model) if isinstance(core, Object)] for model in (saved, loading))
-    if any((a.copy_of or a) is (b.copy_of or b) for a in ours for b in theirs):
-        return True
-    if all(core.cls for core in (*ours, *theirs)):
-        return any(a.cls and b.cls and a.cls.node is b.cls.node for a in ours for b in theirs)
-    return is_likely or any(a.site and b.site and a.label == b.label for a in ours for b in theirs)
-
-
-def _prefixed_worlds(evidence: Evidence, source: _Source) -> Cond:
+def _prefixed_worlds(evidence: Evidence, source: Source) -> Cond:
     both, wrapped = evidence.logic.both, weights.wrapped_alts(source.weights.model)
     return evidence.witness_wrapper(
         source.place, [(alt._replace(when=both(alt.when, source.when)), layer) for alt, layer in wrapped]
     )
-
-
-def _may_be_wrapped(evidence: Evidence, source: _Source) -> bool:
-    logic, model = evidence.logic, source.weights.model
-    wrapped = logic.both(logic.both(source.when, source.place.path), weights.where_wrapped(evidence, model))
-    found = [core for core in cores(model) if isinstance(core, Object)]
-    return logic.meet(wrapped, evidence.viable(source.place, wrapped)) or not all(map(_is_a_model, found))
 
 
 def _may_be_stripped(load: Loaded) -> bool:
@@ -256,7 +178,7 @@ def _mentions(pattern: re.Pattern[str], load: Loaded) -> bool:
     return False
 
 
-def _is_mended_with_its_crash(evidence: Evidence, source: _Source) -> bool:
+def _is_mended_with_its_crash(evidence: Evidence, source: Source) -> bool:
     crashes = [use for use in source.place.episode.of(Use) if use.blocked]
     return any(visits[0].place.node is source.weights.site.node for visits in weights.never_saved(evidence, crashes))
 
@@ -267,7 +189,7 @@ def _symptom(load: Loaded) -> str:
     return "no weight is loaded, and `strict=False` keeps that quiet"
 
 
-def _prefixed_save(evidence: Evidence, source: _Source, worlds: Cond, load: Loaded, loads: Sequence[_Match]) -> Finding:
+def _prefixed_save(evidence: Evidence, source: Source, worlds: Cond, load: Loaded, loads: Sequence[_Match]) -> Finding:
     site, model = source.weights.site, source.weights.model
     subject = vars(site.node).get("value") or site.node
     edits = _move_inward(evidence, site.node, loads)
@@ -328,10 +250,10 @@ def _names_prefixed_keys(evidence: Evidence) -> bool:
     return any(_PREFIXED_KEY.search(evidence.codebase.project.text(path)) for path in paths)
 
 
-def _wrapped_load(evidence: Evidence, load: Loaded, worlds: Cond, source: _Source, loads: Sequence[_Match]) -> Finding:
+def _wrapped_load(evidence: Evidence, load: Loaded, worlds: Cond, source: Source, loads: Sequence[_Match]) -> Finding:
     visits = [other for other in evidence.facts(Loaded) if other.place.node is load.place.node]
     gets_prefixed = any(
-        _may_be_wrapped(evidence, one) for other, sources in loads if other in visits for one in sources
+        matching.may_be_wrapped(evidence, one) for other, sources in loads if other in visits for one in sources
     )
     unwrap = unwrapping.choose(evidence, load.place.site, [visit.model for visit in visits])
     remedy: editing.Remedy = editing.fix_of("unsafe", unwrap.around(load.place.module, load.expression)), _LOAD_INWARD
