@@ -20,6 +20,7 @@ _ACCESSOR = 10
 _CHEAP_CALL = 40
 # Calls of one shape are followed until they have cost this many statements, in a script and in a guessed root.
 _ALLOWANCE = {True: 1200, False: 250}
+_PATIENCE = 8
 # Past this many statements in one root, only calls that speak of the launch or get a wrapper are followed.
 _LONG_RUN = {True: 5000, False: 1500}
 
@@ -65,7 +66,8 @@ def is_spent(run: Run, function: Function, arguments: Arguments, shape: Hashable
     if not run.logic.is_small(run.path, _LARGEST_PATH):
         run.note_limit(run.frame.module, "calls under too many conditions were not followed")
         return True
-    if run.spent[shape] > _ALLOWANCE[run.episode.is_script]:
+    spent, allowance = run.spent[shape], _ALLOWANCE[run.episode.is_script]
+    if spent > allowance and not (spent <= allowance * _PATIENCE and _has_yet_to_wrap(run, function)):
         return True
     if effort(run) - run.first_effort <= _LONG_RUN[run.episode.is_script] or run.relevance.is_small(function.node):
         return False
@@ -73,6 +75,11 @@ def is_spent(run: Run, function: Function, arguments: Arguments, shape: Hashable
         return False
     run.note_limit(run.frame.module, "in a long run, calls far from the launch were not followed")
     return True
+
+
+def _has_yet_to_wrap(run: Run, function: Function) -> bool:
+    """Its callers so far may all have been for one GPU."""
+    return function.node not in run.have_wrapped and run.relevance.makes_a_wrapper(function)
 
 
 def _is_too_deep(run: Run, function: Function) -> bool:

@@ -173,7 +173,7 @@ def _start(run: Run, worlds: Cond, arguments: Arguments) -> Value:
     if not logic.worlds[path] & DDP:
         # Under `if not is_initialized():`, which we take to be false in a distributed launch from the outset.
         path = logic.either(logic.in_world(path, SINGLE), logic.in_world(path, DP))
-    if run.fail(ONE_PROCESS, "ValueError"):
+    if run.fail(ONE_PROCESS, "ValueError", is_foreseen=True):
         worlds = DDP
     run.rule_out(worlds & ONE_PROCESS)
     started = logic.either(run.episode.started, logic.both(path, worlds))

@@ -122,6 +122,10 @@ class Relevance:
             return [line.name]
         return [line.name] if not is_class and (self.is_small(line) or ("return " in text and "None" in text)) else []
 
+    def makes_a_wrapper(self, function: Function) -> bool:
+        module, node = function.module, function.node
+        return self.is_marked(module, node) and any(call in module.lines_of(node) for call in ("DataParallel(", "DDP("))
+
     def extends_a_maker(self, node: ast.AST) -> bool:
         return isinstance(node, ast.ClassDef) and any(last_name(base) in self._makers for base in node.bases)
 

@@ -73,6 +73,8 @@ class Run:
     heavy_stores: int = 0
     visited: set[ast.AST] = field(default_factory=set)
     """The functions that have been interpreted."""
+    have_wrapped: set[ast.AST] = field(default_factory=set)
+    """Those of them in which a model was wrapped."""
     unfollowed: set[ast.AST] = field(default_factory=set)
     """The functions that were given a wrapper in a call that a budget kept us from following."""
     explored: set[Path] = field(default_factory=set)
@@ -115,11 +117,15 @@ class Run:
         if ended != NEVER:
             self.ruled_out = RuledOut(ended, self.ruled_out)
 
-    def fail(self, when: Cond, error: str) -> bool:
-        """Raise an error where `when` holds, if a short `try` is waiting for just that; tell whether one is."""
+    def fail(self, when: Cond, error: str, *, is_foreseen: bool = False) -> bool:
+        """Raise an error where `when` holds, if a short `try` is waiting for just that; tell whether one is.
+
+        For an error that `is_foreseen`, a long `try` in the same function counts too.
+        """
         for attempt in reversed(self.attempts):
             handlers = (clause for clause in attempt.node.handlers if not isinstance(clause.body[-1], ast.Raise))
-            if len(attempt.node.body) <= SHORT_TRY and any(catches(clause, error) for clause in handlers):
+            is_meant = len(attempt.node.body) <= SHORT_TRY or (is_foreseen and attempt.frame is self.frame)
+            if is_meant and any(catches(clause, error) for clause in handlers):
                 attempt.failed = self.logic.either(attempt.failed, self.logic.both(self.path, when))
                 attempt.error = error
                 return True

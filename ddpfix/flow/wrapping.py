@@ -67,6 +67,8 @@ def construct(run: Run, wrapper: Wrapper, arguments: Arguments, cls: Class | Non
 
 def wrap(run: Run, wrapper: Wrapper, model: Value, node: ast.AST, when: Cond) -> Wrapped:
     made = Wrapped(wrapper, model, run.site(node), when)
+    if run.frame.function:
+        run.have_wrapped.add(run.frame.function.node)
     for core in cores(model):
         if isinstance(core, Object) and core.kind is not Kind.LEFT_ALONE:
             core.is_model = True
