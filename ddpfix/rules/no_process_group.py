@@ -22,12 +22,12 @@ MANUAL = Manual(
     fault="""\
 The program starts a process group only when it runs on several GPUs, but calls `barrier()`, `get_rank()` or a
 collective in every launch. A program that always starts a group is distributed-only by design, and is not faulted.
-So is one that leaves the start to accelerate and guards none of its own calls.""",
+Nor is one that leaves the start to accelerate or to its caller, unless it guards another such call.""",
     fix="""\
 Safe. The call goes under `if dist.is_initialized():`; the rank falls back to 0 and the world size to 1.
 
-There is no fix for a call that fills an output, such as `all_gather`, or for a sum that is then divided by a number
-that is not 1 in a single process.""",
+There is no fix for a call that fills an output, such as `all_gather`, for a sum that is then divided by a number
+that is not 1 in a single process, or where an unrelated option can leave several processes without a group.""",
     wrong="""\
 import os
 import torch.distributed as dist

@@ -33,7 +33,8 @@ with the file's own helper if it has one that fits. A `state_dict()` that the cr
 unwrapped too.
 
 There is no fix where the result is trained on, or where parameters are frozen or replaced. Going through the inner
-model there skips DDP's gradient averaging, and the ranks would drift apart without an error.""",
+model there skips DDP's gradient averaging, and the ranks would drift apart without an error. Nor is there one where
+the value meets the wrapper's prefixed parameter names, or a method uses a name that is kept on the wrapper.""",
     wrong="""\
 import os
 import torch
