@@ -31,7 +31,7 @@ class Arguments:
             return self.positional[index]
         return next((self.keywords[name] for name in names if name in self.keywords), None)
 
-    def after(self, *first: Value, **keywords: Value) -> Arguments:
+    def after(self, /, *first: Value, **keywords: Value) -> Arguments:
         """These arguments behind those that a partial or a bound method holds."""
         positional = [*first, *self.positional]
         return Arguments(self.node, positional, keywords | self.keywords, self.is_open, self.written, self.spilt)

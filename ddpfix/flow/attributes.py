@@ -243,6 +243,9 @@ def _before_first_store(run: Run, subject: Object, name: str, node: ast.AST) -> 
         stores = cls.stores(name)
         if stores and all(method is function.node for method, _ in stores):
             return Unbound(run.site(node), run.path)
+        earlier = [(method, vars(store)["value"]) for method, store in stores if method is not function.node]
+        if earlier and all(method.name == "__init__" and ast.unparse(value) == "None" for method, value in earlier):
+            return run.none(node)  # from a base's constructor, which was passed over
     return data(name) if isinstance(subject, Wrapped) else outside.field_of(run, subject, name)
 
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import ast
 import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
+from ddpfix import libraries
 from ddpfix.flow.modules import Module, statements
 from ddpfix.project import Project
 
@@ -67,7 +70,9 @@ class Codebase:
             relative = "/".join([folder, *filter(None, dotted.split("."))])
             return relative if self.exists(relative) else None
         if (folder, dotted) not in self._resolved:
-            self._resolved[folder, dotted] = self._resolve_absolute(folder, dotted)
+            self._resolved[folder, dotted] = self._resolve_absolute(folder, dotted) or self._nearest_script(
+                folder, dotted
+            )
         key = self._resolved[folder, dotted]
         return None if key == self.key_of(importer) and importer.stem != "__init__" else key
 
@@ -94,9 +99,17 @@ class Codebase:
         for key in (*importable, *(elsewhere if len(elsewhere) == 1 else ())):
             if key in self._files:
                 return key
-        return next((key for key in nearby if key in self._folders and not key.startswith(above + tail)), None) or next(
-            (key for key in nearby[2:] if key in self._files and "." in dotted), None
-        )
+        folders = (key for key in nearby if key in self._folders and not key.startswith(above + tail))
+        in_packages = (key for key in nearby[2:] if key in self._files and "." in dotted)
+        return next(chain(folders, in_packages), None)
+
+    def _nearest_script(self, folder: str, name: str) -> str | None:
+        """A module that only `PYTHONPATH` or `sys.path` can bring within reach: the one nearest to the importer."""
+        if name in sys.stdlib_module_names or name in _NEVER_LOCAL or name in libraries.PACKAGES:
+            return None
+        scripts = [key for key in self._by_name.get(name, ()) if key.rpartition("/")[0] not in self._files]
+        shared = [len(os.path.commonpath([folder, key])) for key in scripts]
+        return scripts[shared.index(max(shared))] if shared and shared.count(max(shared)) == 1 else None
 
     def loaded_with(self, importer: Path, dotted: str) -> set[Path]:
         """The project's module that a file would import by this name, and those that it imports in turn."""

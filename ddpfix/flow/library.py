@@ -9,6 +9,7 @@ from ddpfix.flow import (
     checkpoints,
     containers,
     loaders,
+    naming,
     operators,
     options,
     outside,
@@ -105,6 +106,8 @@ def call(run: Run, dotted: str, arguments: Arguments) -> Value:
         found = found or _on_data(run, meaning, dotted, arguments) or _plumbing(run, meaning, dotted, arguments)
         if found:
             return found
+    if meaning is None and run.logic.worlds[run.path] == DDP and naming.STARTS_A_GROUP.search(f"{name}("):
+        return _start(run, DDP, arguments)
     if dotted == "typing.cast" and len(arguments.positional) == 2:
         return arguments.positional[1]
     result = unknowns.call(run, name, arguments)

@@ -28,8 +28,9 @@ _SENSE_PATTERNS = {sense: re.compile(pattern) for sense, pattern in _SENSES.item
 _LAUNCH_WORDS = frozenset(
     """chief ddp deepspeed devices dist distrib distribute distributed dp fsdp gpu gpus launcher leader main master
     mgpu multigpu multiprocessing ngpu ngpus node nodes nproc nprocs parallel primary procid rank ranks replica
-    replicas shard sharded slurm tpu world wrap wrapped xla zero""".split()  # noqa: SIM905
+    replicas shard sharded single slurm tpu world wrap wrapped xla zero""".split()  # noqa: SIM905
 )
+STARTS_A_GROUP = re.compile(r"init_process_group|(init|setup)\w*_(ddp|dist)\w*\(|(ddp|dist)\w*_(init|setup)\(")
 _PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
 
 

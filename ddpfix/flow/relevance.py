@@ -101,7 +101,13 @@ class Relevance:
 
     def exports(self, module: Module) -> list[str]:
         """The top-level names through which a wrapper, a sampler or an answer about the rank may reach importers."""
-        return [name for line in statements(module.tree.body) for name in self._exported_by(module, line)]
+        found: dict[ast.stmt, list[str]] = {}
+        makers = -1
+        while makers < len(self._makers):  # a function may call a maker that is defined below it
+            makers = len(self._makers)
+            lines = [line for line in statements(module.tree.body) if not found.get(line)]
+            found.update({line: self._exported_by(module, line) for line in lines})
+        return [name for names in found.values() for name in names]
 
     def _exported_by(self, module: Module, line: ast.stmt) -> list[str]:
         if isinstance(line, ast.Assign):

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from ddpfix.flow.choices import MOST_NODES, Chooser
 from ddpfix.flow.codebase import Codebase
-from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, Cond, Logic, Sort
+from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, OTHER_RANK, Cond, Logic, Sort
 from ddpfix.flow.facts import Episode, Fact, Place, RuledOut
 from ddpfix.flow.frames import Attempt, Frame, Loop, Waiting
 from ddpfix.flow.modules import SHORT_TRY, Module, Site, catches
@@ -137,8 +137,11 @@ class Run:
     def simplify(self, test: Cond) -> Cond:
         """A small condition that is the same as `test` on the current path."""
         logic = self.logic
+        if test <= ALWAYS:
+            return test
+        parts_the_ranks = OTHER_RANK in (logic.worlds[test], logic.worlds[logic.negate(test)])
         if (
-            not logic.is_small(test, 2)
+            (parts_the_ranks or not logic.is_small(test, 2))
             and logic.worlds[test] & DDP
             and logic.worlds[logic.both(self.path, self.episode.started)] & DDP
         ):

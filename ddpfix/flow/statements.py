@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ from ddpfix.flow import (
     gradients,
     loaders,
     loops,
+    naming,
     operators,
     scopes,
 )
@@ -28,8 +28,6 @@ from ddpfix.flow.frames import Attempt
 from ddpfix.flow.modules import SHORT_TRY, Def, catches, last_name
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import FALSE, Alt, Const, Function, Kind, Object, Value, data, layers
-
-_STARTS_A_GROUP = re.compile(r"init_process_group|(init|setup)\w*_(ddp|dist)\w*\(|(ddp|dist)\w*_(init|setup)\(")
 
 
 def run_block(run: Run, block: list[ast.stmt]) -> None:
@@ -87,7 +85,7 @@ def _assume_filled(run: Run, node: ast.If) -> None:
 
 
 def _starts_a_group(run: Run, block: list[ast.stmt]) -> bool:
-    return any(_STARTS_A_GROUP.search(run.frame.module.lines_of(statement)) for statement in block)
+    return any(naming.STARTS_A_GROUP.search(run.frame.module.lines_of(statement)) for statement in block)
 
 
 def _match(run: Run, node: ast.Match) -> None:

@@ -52,6 +52,9 @@ def construct(run: Run, wrapper: Wrapper, arguments: Arguments, cls: Class | Non
         return model
     if wrapper.kind == "ddp":
         run.rule_out(ONE_PROCESS)
+        for alt in alts_of(model):
+            if isinstance(alt.value, Wrapped) and alt.value.wrapper.kind == "dp" and run.logic.support(alt.value.born):
+                run.rule_out(alt.when)  # the option for DataParallel, such as `n_gpu`, is taken to be off under DDP
         if "process_group" not in arguments.keywords:  # its constructor broadcasts the weights
             run.record(GroupCall(run.place(arguments.node), Role.OPTIONAL_COLLECTIVE, wrapper.name, arguments.is_open))
     made = wrap(run, wrapper, model, arguments.node, run.path)

@@ -9,6 +9,7 @@ from ddpfix.libraries import (
     apex,
     ignite,
     left_alone,
+    loaders,
     openmmlab,
     python,
     ray,
@@ -18,9 +19,10 @@ from ddpfix.libraries import (
 )
 from ddpfix.libraries.schema import LoaderFactory, Meaning
 
-_FILES = (accelerate, apex, ignite, left_alone, openmmlab, python, ray, super_gradients, torch, transformers)
+_FILES = (accelerate, apex, ignite, left_alone, loaders, openmmlab, python, ray, super_gradients, torch, transformers)
 _MEANINGS = {key: meaning for file in _FILES for key, meaning in file.LIBRARY.names.items()}
 _PROPERTIES = {key for file in _FILES for key in file.LIBRARY.properties}
+PACKAGES = frozenset(key.partition(":")[0].partition(".")[0] for key in _MEANINGS)
 FACTORY_KEYWORDS = frozenset(meaning.keyword for meaning in _MEANINGS.values() if isinstance(meaning, LoaderFactory))
 
 

@@ -1,6 +1,6 @@
 """Hugging Face accelerate 1.16."""
 
-from ddpfix.libraries.schema import Library, Preparer, Role, each
+from ddpfix.libraries.schema import Library, Preparer, Role, each, words
 from ddpfix.libraries.torch import DDP
 
 PREPARE = Preparer(ddp=DDP, takes_anything=True)
@@ -9,6 +9,8 @@ PREPARE_MODEL = Preparer(ddp=DDP, opt_outs=("evaluation_mode",))
 # Signs that `prepare` may return FSDP, a DeepSpeed engine or a compiled model.
 OTHER_BACKENDS = ("DeepSpeedPlugin", "FullyShardedDataParallelPlugin", "TorchDynamoPlugin", "deepspeed_plugin",
                   "fsdp_plugin", "dynamo_backend", "dynamo_plugin")  # fmt: skip
+ENGINE_NAMES = words("backward load_checkpoint optimizer save_checkpoint step zero_optimization_stage")
+"""Names of DeepSpeed's engine, which code that is written for it uses on what `prepare` returns."""
 OTHER_BACKENDS_IN_CONFIG = r"distributed_type:\s*['\"]?(FSDP|DEEPSPEED)|dynamo_backend:\s*(?!['\"]?(NO|no)\b)\S"
 
 _STATE = {

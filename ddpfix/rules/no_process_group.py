@@ -75,8 +75,11 @@ def _cause(evidence: Evidence, call: GroupCall) -> Step | None:
     place, episode = call.place, call.place.episode
     if episode.starts:
         return telling.step(episode.starts[0], "the process group is started only here")
-    for other in episode.of(GroupCall):
-        is_guarded = other.role is not Role.OPTIONAL_COLLECTIVE and evidence.logic.worlds[other.place.path] == DDP
+    others, worlds = episode.of(GroupCall), evidence.logic.worlds
+    if any(other.role in _FALLBACKS and worlds[other.place.path] & ONE_PROCESS for other in others):
+        return None  # a guard on the group's size allows for a group of one, not for none
+    for other in others:
+        is_guarded = other.role is not Role.OPTIONAL_COLLECTIVE and worlds[other.place.path] == DDP
         if is_guarded and episode.joined:
             return telling.step(episode.joined, "a process group is started here, but only in a distributed launch")
         if is_guarded and other.place.frame is place.frame:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from codemods.edits import HOLE
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow import loaders
-from ddpfix.flow.conditions import NEVER, SINGLE, Cond, Sort
+from ddpfix.flow.conditions import DDP, NEVER, SINGLE, Cond, Sort
 from ddpfix.flow.facts import LoaderMade
 from ddpfix.flow.modules import Site, last_name
 from ddpfix.flow.values import Alt, Kind, alts_of, is_none, possible
@@ -69,7 +69,13 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _distributed(made: LoaderMade) -> list[Alt]:
-    return [alt for alt in alts_of(made.sampler) if loaders.is_kind(alt.value, Kind.DISTRIBUTED_SAMPLER)]
+    """The samplers that a distributed launch brings. A plain one counts if only such a launch has it."""
+    return [
+        alt
+        for alt in alts_of(made.sampler)
+        if loaders.is_kind(alt.value, Kind.DISTRIBUTED_SAMPLER)
+        or (loaders.is_kind(alt.value, Kind.PLAIN_SAMPLER) and alt.when == DDP)
+    ]
 
 
 def _fails(evidence: Evidence, made: LoaderMade) -> Cond:

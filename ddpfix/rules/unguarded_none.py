@@ -130,13 +130,13 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
 
 
 def _is_ema(use: Use) -> bool:
-    labels = [vars(option).get("label", "") for option in possible(use.subject)]
     objects = [option for option in possible(use.subject) if not is_missing(option)]
+    labels = [vars(option).get("label", "") for option in objects]
     is_setting = not naming.pieces(last_name(use.expression)).isdisjoint(_ABOUT_AN_EMA)
     return (
         bool(objects)
         and not is_setting
-        and any(map(naming.is_ema, [last_name(use.expression), *labels]))
+        and (naming.is_ema(last_name(use.expression)) or all(map(naming.is_ema, labels)))
         and any(option.site for option in objects)
     )
 

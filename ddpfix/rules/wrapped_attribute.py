@@ -104,6 +104,8 @@ def _is_kept(use: Use) -> bool:
 def _fails(evidence: Evidence, use: Use) -> Cond:
     if excuses.is_handled(use.place, "TypeError" if use.name in _PROTOCOL_ERRORS else "AttributeError"):
         return NEVER
+    if unwrapping.is_meant_for_an_engine(evidence, use):
+        return NEVER
     blocked = [(alt, layer) for alt, layer in use.blocked if not _may_be_written_first(evidence, use, layer)]
     is_an_inner_wrappers = any(inner.wrapper.has(use.name) for _, layer in blocked for inner in layers(layer.inner))
     inside = (core for _, layer in blocked for core in cores(layer))

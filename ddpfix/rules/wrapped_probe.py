@@ -72,6 +72,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 def _fails(evidence: Evidence, use: Use) -> Cond:
     if use.name in _WRAPPER_SIGNS or (use.other and any(map(wrapping.wrapper_of, class_tests.classes_in(use.other)))):
         return NEVER
+    if unwrapping.is_meant_for_an_engine(evidence, use):
+        return NEVER
     if not evidence.witness_wrapper(use.place, weights.wrapped_alts(use.subject)):
         return NEVER  # asked first, as it is cheaper than searching the project
     misled = _misled(evidence, use)

@@ -180,6 +180,11 @@ def uses_other_backends(evidence: Evidence) -> bool:
     return False
 
 
+def is_meant_for_an_engine(evidence: Evidence, use: Use) -> bool:
+    is_prepared = all(layer.prepared_by for _, layer in use.blocked)
+    return use.name in accelerate.ENGINE_NAMES and is_prepared and evidence.once(uses_other_backends)
+
+
 def is_scripted(evidence: Evidence, site: Site) -> bool:
     """Whether TorchScript may compile this place, which a call of the helper would break."""
     function = site.module.scope_of(site.node)
