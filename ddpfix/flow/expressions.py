@@ -203,8 +203,8 @@ def _spread_keywords(run: Run, arguments: Arguments, mapping: Value, node: ast.e
     if isinstance(mapping, Dict):
         for key, value in mapping.fields.items():
             if isinstance(value, Choice) and any(isinstance(option, Unbound) for option in possible(value)):
-                # Where the key is absent the default holds, which for a sampler is None.
-                absent = Const(None) if key == "sampler" else data()
+                # Where the key is absent the default holds, which for these keys of a loader is None.
+                absent = Const(None) if key in ("sampler", "shuffle") else data()
                 value = run.choose(Alt(a.when, absent) if isinstance(a.value, Unbound) else a for a in value.alts)
             arguments.keywords[str(key)] = value
 
