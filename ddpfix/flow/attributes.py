@@ -52,6 +52,7 @@ def read(run: Run, node: ast.expr, expression: ast.expr, subject: Value, name: s
     """`subject.name`, where `subject` is the value of `expression`."""
     if type(subject) is External:
         return library.named(run, f"{subject.dotted}.{name}")
+    subject = outside.as_group(run, expression, subject)
     if name == "__class__":
         uses.note(run, Access.CLASS_TEST, "", node, expression, subject)
     use = uses.note(run, Access.READ, name, node, expression, subject)

@@ -16,7 +16,7 @@ from ddpfix.flow.values import NONE, Function, Object, Value, Weight
 from ddpfix.libraries.schema import TrainerBase
 
 _SETS_UP = re.compile(
-    r"_*(set_?up|build|init|prepare|configure|connect|create|register|before_(train|run)$|on_\w+_(start|begin)$)"
+    r"_*((run_)?set_?up|build|init|prepare|configure|connect|create|register|before_(train|run)$|on_\w+_(start|begin)$)"
 )
 _WORKS = re.compile(
     r"train|fit|eval|test|val|step|run|save|forward|predict|sample|log|infer|epoch|iter|loss|optimi|^on_|^after_|call"
@@ -57,11 +57,13 @@ def run_class(run: Run, cls: Class) -> None:
     for method in methods:
         if method is not constructor and (method.name in _hooks_of(cls) or _matters_to(run, instance, cls, method)):
             # Each meets the object as it was set up: we do not know the order in which they are called.
-            journal, ruled_out = len(run.journal), run.ruled_out
+            journal, ruled_out, wraps = len(run.journal), run.ruled_out, len(run.wraps)
             run_function(run, method, *_first_arguments(run, instance, cls, method))
             if not _SETS_UP.match(method.name):
                 run.undo(journal)
                 run.ruled_out = ruled_out
+                for wrapper in run.wraps[wraps:]:
+                    wrapper.is_undone = True
     run.visited.update(method.node for method in cls.methods() if is_due(run, method))
 
 

@@ -18,6 +18,7 @@ from ddpfix.flow import (
     loaders,
     methods,
     operators,
+    outside,
     scopes,
     uses,
 )
@@ -141,7 +142,7 @@ def _attribute(run: Run, node: ast.Attribute) -> Value:
 
 
 def _subscript(run: Run, node: ast.Subscript) -> Value:
-    holder, key = evaluate(run, node.value), evaluate(run, node.slice)
+    holder, key = outside.as_group(run, node.value, evaluate(run, node.value)), evaluate(run, node.slice)
     use = uses.note(run, Access.ITEM, "__getitem__", node, node.value, holder)
     if inside := gradients.from_inside(run, use):
         return inside

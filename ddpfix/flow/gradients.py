@@ -160,7 +160,7 @@ def bypass(run: Run, model: Value, alt: Alt, node: ast.AST, method: str = "forwa
             continue
         for wrapper in core.wraps:
             when = run.logic.both(alt.when, wrapper.born)
-            if wrapper.wrapper.kind == "ddp" and run.logic.both(run.path, when) != NEVER:
+            if wrapper.wrapper.kind == "ddp" and not wrapper.is_undone and run.logic.both(run.path, when) != NEVER:
                 run.record(Forward(run.place(node), model, wrapper, Alt(when, core, alt.trail), through_wrapper=False))
                 marks |= {Mark(Origin.BYPASS, node, core)}
     return marks

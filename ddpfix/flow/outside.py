@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Hashable, Iterable
 
 from ddpfix.flow import naming
 from ddpfix.flow.conditions import ALWAYS, DDP, FIRST_PROCESS, MAIN_RANK, NEVER, ONE_PROCESS, OTHER_RANK, SINGLE, Cond
+from ddpfix.flow.modules import last_name
 from ddpfix.flow.naming import Sense
 from ddpfix.flow.state import Run
 from ddpfix.flow.values import (
@@ -15,6 +17,7 @@ from ddpfix.flow.values import (
     Alt,
     AtLeast,
     Checkpoint,
+    Choice,
     Const,
     Kind,
     Object,
@@ -83,6 +86,15 @@ def unknown(run: Run, name: str) -> Value:
         found = Object(name)
         found.is_launch_like = naming.is_launch_like(name)
     return found
+
+
+def as_group(run: Run, expression: ast.expr, value: Value) -> Value:
+    """What is looked into is no flag, whatever its name: `config.distributed` may be a group of settings."""
+    if type(value) is not Choice or naming.sense_of(last_name(expression)) is not Sense.DISTRIBUTED:
+        return value
+    return (
+        field_of(run, run.environment, "settings of the distributed launch") if value.weight is Weight.FLAG else value
+    )
 
 
 def setting(run: Run, name: str, default: Value) -> Value:

@@ -75,6 +75,7 @@ class Run:
     """The functions that have been interpreted."""
     have_wrapped: set[ast.AST] = field(default_factory=set)
     """Those of them in which a model was wrapped."""
+    wraps: list[Wrapped] = field(default_factory=list)
     unfollowed: set[ast.AST] = field(default_factory=set)
     """The functions that were given a wrapper in a call that a budget kept us from following."""
     explored: set[Path] = field(default_factory=set)

@@ -166,6 +166,8 @@ class Wrapped(Object):
     takes_any_name = False
     """Names that we could not see were written on it."""
     broadcasts_buffers = True
+    is_undone = False
+    """It was made by a method whose stores have been taken back."""
 
     def __init__(self, wrapper: Wrapper, inner: Value, site: Site, born: Cond) -> None:
         super().__init__(wrapper.name)

@@ -70,6 +70,7 @@ def construct(run: Run, wrapper: Wrapper, arguments: Arguments, cls: Class | Non
 
 def wrap(run: Run, wrapper: Wrapper, model: Value, node: ast.AST, when: Cond) -> Wrapped:
     made = Wrapped(wrapper, model, run.site(node), when)
+    run.wraps.append(made)
     if run.frame.function:
         run.have_wrapped.add(run.frame.function.node)
     for core in cores(model):

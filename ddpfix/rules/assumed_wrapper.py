@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from codemods.edits import HOLE
 from ddpfix.findings import Finding, Manual
-from ddpfix.flow import wrapping
+from ddpfix.flow import naming, wrapping
 from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, SINGLE, Atom, Cond, Sort
 from ddpfix.flow.facts import Access, Use
 from ddpfix.flow.modules import Site
@@ -58,12 +58,30 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     tested: set[ast.AST] = set()
     for visits in by_node(uses):
         place = visits[0].place
-        wrappers = [layer for use in visits for layer in weights.parallel_layers(use.subject)]
+        wrappers = [layer for use in visits for layer in _wrappers(evidence, use)]
         fault = wrappers and first_fault(visits, lambda use: _fails(evidence, use))
         if fault and (statement := place.module.statement_of(place.node)) not in tested:
             if _is_a_test(place.site):
                 tested.add(statement)
             yield _describe(evidence, visits, wrappers, *fault)
+
+
+def _wrappers(evidence: Evidence, use: Use) -> list[Wrapped]:
+    """Those that the model may be in; or else those that it gets further down, under the test that this is under."""
+    place, logic = use.place, evidence.logic
+
+    def shares_its_test(layer: Wrapped) -> bool:
+        return layer.born != place.frame.born and not logic.without(place.path, layer.born)
+
+    later = [
+        layer
+        for core in cores(use.subject)
+        if isinstance(core, Object) and (core.cls or core.site)
+        for layer in core.wraps
+        if layer.site.module is place.module and layer.site.line > place.site.line
+        if (core.cls and core.cls.is_fully_known) or shares_its_test(layer)
+    ]
+    return weights.parallel_layers(use.subject) or later
 
 
 def _lacking(evidence: Evidence, use: Use) -> list[Alt]:
@@ -79,7 +97,7 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
     if excuses.is_handled(use.place, "AttributeError", skipping_is_meant=use.name == "module"):
         return NEVER
     cause = evidence.any_of(alt.when for alt in _lacking(evidence, use))
-    wraps = [layer.born for layer in weights.parallel_layers(use.subject)]
+    wraps = [layer.born for layer in _wrappers(evidence, use)]
     models, logic = set(cores(use.subject)), evidence.logic
     own_guards = {logic.atoms[i] for i in logic.support(use.place.path) - logic.support(use.place.frame.born)}
 
@@ -93,6 +111,8 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
         )
 
     worlds = evidence.witness(use.place, cause, origins=wraps, firm=ALWAYS & ~SINGLE, doubts=may_test_for_the_wrapper)
+    on_the_cpu = {index for index in logic.support(cause) if naming.pieces(logic.atoms[index].label) & {"cpu", "cuda"}}
+    worlds &= SINGLE | logic.worlds[logic.without(use.place.path, logic.for_some(logic.negate(cause), on_the_cpu))]
     if not use.place.episode.is_script and logic.support(cause):
         worlds &= ~DDP  # an object that is bare in DDP has, most likely, been set up in an order that we guessed wrong
     return worlds if worlds and not excuses.may_be_guarded_by_caller(evidence, use.place) else NEVER

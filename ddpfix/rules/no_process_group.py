@@ -22,7 +22,8 @@ MANUAL = Manual(
     fault="""\
 The program starts a process group only when it runs on several GPUs, but calls `barrier()`, `get_rank()` or a
 collective in every launch. A program that always starts a group is distributed-only by design, and is not faulted.
-Nor is one that leaves the start to accelerate or to its caller, unless it guards another such call.""",
+Nor is a function that leaves the start to its caller, unless it guards another such call. accelerate starts none
+in a single process.""",
     fix="""\
 Safe. The call goes under `if dist.is_initialized():`; the rank falls back to 0 and the world size to 1.
 
@@ -75,13 +76,13 @@ def _cause(evidence: Evidence, call: GroupCall) -> Step | None:
     place, episode = call.place, call.place.episode
     if episode.starts:
         return telling.step(episode.starts[0], "the process group is started only here")
+    if episode.joined and call.role is not Role.DISTRIBUTED_SAMPLER:
+        return telling.step(episode.joined, "a process group is started here, but only in a distributed launch")
     others, worlds = episode.of(GroupCall), evidence.logic.worlds
     if any(other.role in _FALLBACKS and worlds[other.place.path] & ONE_PROCESS for other in others):
         return None  # a guard on the group's size allows for a group of one, not for none
     for other in others:
         is_guarded = other.role is not Role.OPTIONAL_COLLECTIVE and worlds[other.place.path] == DDP
-        if is_guarded and episode.joined:
-            return telling.step(episode.joined, "a process group is started here, but only in a distributed launch")
         if is_guarded and other.place.frame is place.frame:
             return telling.step(other.place.site, "this call is guarded, so the function also runs without a group")
     return None

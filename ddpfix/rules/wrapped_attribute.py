@@ -107,11 +107,19 @@ def _fails(evidence: Evidence, use: Use) -> Cond:
     if unwrapping.is_meant_for_an_engine(evidence, use):
         return NEVER
     blocked = [(alt, layer) for alt, layer in use.blocked if not _may_be_written_first(evidence, use, layer)]
+    if use.name in _PROTOCOL_ERRORS and any(_spares_containers(evidence, layer) for _, layer in blocked):
+        return NEVER
     is_an_inner_wrappers = any(inner.wrapper.has(use.name) for _, layer in blocked for inner in layers(layer.inner))
     inside = (core for _, layer in blocked for core in cores(layer))
     if not is_an_inner_wrappers and all(_lacks_it_too(evidence, core, use.name) for core in inside):
         return NEVER
     return evidence.witness_wrapper(use.place, blocked)
+
+
+def _spares_containers(evidence: Evidence, layer: Wrapped) -> bool:
+    """Whether the wrap is only for what is no list or dict, so that code which indexes gets something else."""
+    atoms = (evidence.logic.atoms[index] for index in evidence.logic.support(layer.born))
+    return any(atom.label.endswith((" list", " dict", " tuple")) for atom in atoms)
 
 
 def _writes(evidence: Evidence) -> dict[str, list[Use]]:
