@@ -8,7 +8,8 @@ PREPARE_MODEL = Preparer(ddp=DDP, opt_outs=("evaluation_mode",))
 
 # Signs that `prepare` may return FSDP, a DeepSpeed engine or a compiled model.
 OTHER_BACKENDS = ("DeepSpeedPlugin", "FullyShardedDataParallelPlugin", "TorchDynamoPlugin", "deepspeed_plugin",
-                  "fsdp_plugin", "dynamo_backend", "dynamo_plugin")  # fmt: skip
+                  "fsdp_plugin", "dynamo_backend", "dynamo_plugin", "DistributedType.FSDP",
+                  "DistributedType.DEEPSPEED")  # fmt: skip
 ENGINE_NAMES = words("backward load_checkpoint optimizer save_checkpoint step zero_optimization_stage")
 """Names of DeepSpeed's engine, which code that is written for it uses on what `prepare` returns."""
 OTHER_BACKENDS_IN_CONFIG = r"distributed_type:\s*['\"]?(FSDP|DEEPSPEED)|dynamo_backend:\s*(?!['\"]?(NO|no)\b)\S"
