@@ -44,7 +44,7 @@ def save(run: Run, arguments: Arguments) -> Value:
 
 
 def _weights_in(run: Run, value: Value, keys: tuple[Hashable, ...]) -> Iterator[tuple[tuple[Hashable, ...], Choice]]:
-    alts = [copied for alt in alts_of(value) if run.can(alt.when) for copied in _originals(run, alt)]
+    alts = _feasible_originals(run, value)
     if weights := [alt for alt in alts if isinstance(alt.value, Weights)]:
         yield keys, Choice(weights, Weight.CARGO)
     for alt in alts:
@@ -63,7 +63,7 @@ def load_into(run: Run, model: Value, expression: ast.expr, arguments: Arguments
     source, strict = arguments.get(0, "state_dict"), arguments.get(1, "strict")
     if source:
         is_strict = strict is None or (isinstance(strict, Const) and bool(strict.value))
-        feasible = [copied for alt in alts_of(source) if run.can(alt.when) for copied in _originals(run, alt)]
+        feasible = _feasible_originals(run, source)
         run.record(Loaded(run.place(arguments.node), model, expression, run.choose(feasible), is_strict))
 
 
@@ -72,6 +72,10 @@ def items(run: Run, weights: Object) -> Value:
     key = data("key")
     key.kind, key.holder = Kind.KEY, weights
     return containers.open_sequence(run, containers.sequence(run, [key, data(marks=weights.marks)]))
+
+
+def _feasible_originals(run: Run, value: Value) -> list[Alt]:
+    return [original for alt in alts_of(value) if run.can(alt.when) for original in _originals(run, alt)]
 
 
 def _originals(run: Run, alt: Alt) -> list[Alt]:

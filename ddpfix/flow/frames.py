@@ -52,6 +52,10 @@ class Frame(Object):
     def top(self) -> Frame:
         return self.outer.top if self.outer else self
 
+    @property
+    def scope_node(self) -> ast.AST:
+        return self.function.node if self.function else self.module.tree
+
 
 @dataclass(eq=False)
 class Loop:

@@ -68,12 +68,14 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 def _wrappers(evidence: Evidence, use: Use) -> list[Wrapped]:
     """Those that the model may be in; or else those that it gets further down, under the test that this is under."""
+    if around := weights.parallel_layers(use.subject):
+        return around
     place, logic = use.place, evidence.logic
 
     def shares_its_test(layer: Wrapped) -> bool:
         return layer.born != place.frame.born and not logic.without(place.path, layer.born)
 
-    later = [
+    return [
         layer
         for core in cores(use.subject)
         if isinstance(core, Object) and (core.cls or core.site)
@@ -81,7 +83,6 @@ def _wrappers(evidence: Evidence, use: Use) -> list[Wrapped]:
         if layer.site.module is place.module and layer.site.line > place.site.line
         if (core.cls and core.cls.is_fully_known) or shares_its_test(layer)
     ]
-    return weights.parallel_layers(use.subject) or later
 
 
 def _lacking(evidence: Evidence, use: Use) -> list[Alt]:

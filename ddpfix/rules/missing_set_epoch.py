@@ -162,7 +162,7 @@ def _was_asked_in_vain(passing: LoaderLoop, module: Module, call: ast.AST) -> bo
     """Whether a call that we never reached stands, in code that did run, under a probe of the wrong object."""
     guard, scope = module.parent(module.statement_of(call)), module.scope_of(call)
     frames = (frame for frame, _ in passing.place.stack() if frame.module is module)
-    has_run = any(scope is (frame.function.node if frame.function else module.tree) for frame in frames)
+    has_run = any(scope is frame.scope_node for frame in frames)
     return has_run and isinstance(guard, ast.If) and last_name(guard.test) in ("hasattr", "isinstance")
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from ddpfix.findings import Finding, Fix, Manual, Step
 from ddpfix.flow.conditions import Cond
 from ddpfix.flow.facts import Place
-from ddpfix.flow.frames import Frame
 from ddpfix.flow.modules import Site, span_of
 from ddpfix.flow.values import Trail, Wrapped
 from ddpfix.rules.support.evidence import launches_in
@@ -64,12 +63,8 @@ def call_steps(place: Place, since: Site | None = None) -> list[Step]:
     """The calls that lead to a place, from the function that holds `since`, or else from the root."""
     steps = []
     for frame, _ in place.stack():
-        if since and frame.module is since.module and since.module.scope_of(since.node) is _scope_node(frame):
+        if since and frame.module is since.module and since.module.scope_of(since.node) is frame.scope_node:
             break
         if frame.function and frame.caller and frame.call and not frame.is_guessed:
             steps.append(step(Site(frame.caller.module, frame.call), f"calls {frame.function.name}()"))
     return steps[:_MOST_STOPS][::-1]
-
-
-def _scope_node(frame: Frame) -> ast.AST:
-    return frame.function.node if frame.function else frame.module.tree
