@@ -26,13 +26,13 @@ def apply_edits(text: str, edits: Iterable[Edit]) -> str:
     first_use = sum(parsed.places[node].end.line < min(lines, default=len(text) + 1) for node in parsed.module.body)
     rewriter = Rewriter(parsed, [edit for edit in edits if isinstance(edit, Rewrite)])
     try:
-        module = parsed.module.visit(_Together(rewriter, BlockEditor(parsed, edits)))
+        module = parsed.module.visit(_Combined(rewriter, BlockEditor(parsed, edits)))
         return parsed.print(add_to_preamble(module, edits, parsed.style, first_use))
     except cst.CSTValidationError as error:
         raise EditError(f"the edit does not fit its place: {error}") from None
 
 
-class _Together(cst.CSTTransformer):
+class _Combined(cst.CSTTransformer):
     """Runs transformers side by side. Each knows its targets by identity, which a second pass would have lost."""
 
     def __init__(self, *transformers: cst.CSTTransformer) -> None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 HOLE = "__kept__"
-FENCE = "# %%"
+CELL_SEPARATOR = "# %%"
 """Starts a comment that divides a file. No edit moves one, and no guard reaches across one."""
-CELL_MARK = f"{FENCE} <ddpfix cell>"
-"""The fence that opens a notebook's cell. Space above it would be the end of the cell before."""
+CELL_MARK = f"{CELL_SEPARATOR} <ddpfix cell>"
+"""The separator that opens a notebook's cell. Space above it would be the end of the cell before."""
 
 
 class Span(NamedTuple):

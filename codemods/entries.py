@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import libcst as cst
 
-from codemods.edits import CELL_MARK, FENCE
+from codemods.edits import CELL_MARK, CELL_SEPARATOR
 from codemods.style import Statement
 
 BLANK = cst.EmptyLine(indent=False)
@@ -40,14 +40,14 @@ def split_off_comments(lines: Sequence[cst.EmptyLine]) -> tuple[Lines, Lines]:
     """The gap, and the run of comments that touches the statement below."""
     start = len(lines)
     while start and (comment := lines[start - 1].comment):
-        if comment.value.startswith(FENCE) or _FOR_THE_WHOLE_FILE.match(comment.value):
+        if comment.value.startswith(CELL_SEPARATOR) or _FOR_THE_WHOLE_FILE.match(comment.value):
             break
         start -= 1
     return list(lines[:start]), list(lines[start:])
 
 
-def has_fence(lines: Sequence[cst.EmptyLine]) -> bool:
-    return any(line.comment and line.comment.value.startswith(FENCE) for line in lines)
+def has_cell_separator(lines: Sequence[cst.EmptyLine]) -> bool:
+    return any(line.comment and line.comment.value.startswith(CELL_SEPARATOR) for line in lines)
 
 
 def split_off_blanks(lines: Sequence[cst.EmptyLine]) -> tuple[Lines, Lines]:
@@ -64,13 +64,13 @@ def spaced(statement: Statement, blanks: int) -> Statement:
     return statement.with_changes(leading_lines=[*[BLANK] * (blanks - len(have)), *have, *rest])
 
 
-def land_above(anchor: Entry, newcomers: Sequence[Entry], block: list[Entry], *, apart: bool) -> None:
+def insert_above(anchor: Entry, entries: Sequence[Entry], block: list[Entry], *, apart: bool) -> None:
     """Put statements between `anchor`'s gap and its comments. With `apart`, a blank line follows them."""
     blanks = split_off_blanks(anchor.gap[::-1])[0]
-    newcomers[0].gap, anchor.gap = anchor.gap, []
+    entries[0].gap, anchor.gap = anchor.gap, []
     if isinstance(anchor.statement, cst.FunctionDef | cst.ClassDef) or (apart and blanks):
         anchor.gap = [BLANK] * max(len(blanks), 1)
-    elif apart and (anchor.comments or newcomers[0].comments):
+    elif apart and (anchor.comments or entries[0].comments):
         anchor.gap = [BLANK]
     index = block.index(anchor)
-    block[index:index] = newcomers
+    block[index:index] = entries

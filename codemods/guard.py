@@ -7,8 +7,8 @@ from functools import reduce
 
 import libcst as cst
 
-from codemods.entries import Entry, has_fence
-from codemods.parentheses import fitted
+from codemods.entries import Entry, has_cell_separator
+from codemods.parentheses import parenthesize_for
 from codemods.style import Style
 
 
@@ -28,7 +28,7 @@ def guard(block: list[Entry], style: Style) -> list[Entry]:
             runs
             and entry.conditions
             and entry.conditions[:1] == runs[-1][0].conditions[:1]
-            and not has_fence(entry.gap)
+            and not has_cell_separator(entry.gap)
         ):
             runs[-1].append(entry)
         else:
@@ -55,7 +55,9 @@ def _under_one_if(run: list[Entry], style: Style) -> Entry:
 def _both(left: cst.BaseExpression, right: cst.BaseExpression) -> cst.BaseExpression:
     both = cst.BooleanOperation(cst.Name("left"), cst.And(), cst.Name("right"))
     is_conjunction = isinstance(left, cst.BooleanOperation) and isinstance(left.operator, cst.And)
-    return both.with_changes(left=left if is_conjunction else fitted(left, both), right=fitted(right, both))
+    return both.with_changes(
+        left=left if is_conjunction else parenthesize_for(left, both), right=parenthesize_for(right, both)
+    )
 
 
 class _Indenter(cst.CSTTransformer):

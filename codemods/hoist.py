@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import libcst as cst
 
-from codemods.entries import BLANK, Entry, Lines, land_above, split_off_blanks
+from codemods.entries import BLANK, Entry, Lines, insert_above, split_off_blanks
 from codemods.errors import EditError
 
 
@@ -23,7 +23,7 @@ def hoist(block: list[Entry], footer: Lines, anchors: Mapping[cst.CSTNode, cst.C
     for anchor, entries in movers.items():
         for entry in reversed(entries):
             _take_out(entry, block, footer)
-        land_above(anchor, entries, block, apart=True)
+        insert_above(anchor, entries, block, apart=True)
 
 
 def _take_out(entry: Entry, block: list[Entry], footer: Lines) -> None:

@@ -14,23 +14,23 @@ _LONGEST_JOINED_LINE = 88
 
 
 def add_import(top: list[Statement], new: Statement) -> None:
-    """Put an import among its kin, as isort would; one that has none starts a paragraph."""
+    """Put an import into its section, as isort would; one that has none starts a paragraph."""
     if any(_first_part(new).deep_equals(_first_part(other)) for other in top):
         return
-    kin = [index for index, statement in enumerate(top) if _family(statement) == _family(new)]
-    for index in kin:
+    section = [index for index, statement in enumerate(top) if _section(statement) == _section(new)]
+    for index in section:
         if joined := _joined(top[index], new):
             top[index] = joined
             return
-    later = [index for index in kin if _sort_key(top[index]) > _sort_key(new)]
+    later = [index for index in section if _sort_key(top[index]) > _sort_key(new)]
     if later:
         entry = Entry.of(top[later[0]])
         gap, entry.gap = entry.gap, []
         top[later[0] : later[0] + 1] = [new.with_changes(leading_lines=gap), entry.joined()]
-    elif kin:
-        top.insert(kin[-1] + 1, new)
-    elif _family(new) == "standard":
-        index = sum(_family(node) == "__future__" or (at == 0 and is_docstring(node)) for at, node in enumerate(top))
+    elif section:
+        top.insert(section[-1] + 1, new)
+    elif _section(new) == "standard":
+        index = sum(_section(node) == "__future__" or (at == 0 and is_docstring(node)) for at, node in enumerate(top))
         top[index : index + 1] = [spaced(new, min(index, 1)), *(spaced(node, 1) for node in top[index : index + 1])]
     else:
         top.append(spaced(new, 1 if top else 0))
@@ -70,7 +70,7 @@ def _first_part(statement: cst.CSTNode) -> cst.CSTNode:
     return statement.body[0] if isinstance(statement, cst.SimpleStatementLine) else statement
 
 
-def _family(statement: Statement) -> str | None:
+def _section(statement: Statement) -> str | None:
     name = imported_by(statement)
     if name is None or name == "__future__":
         return name

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import libcst as cst
 
-from codemods.entries import Entry, land_above
+from codemods.entries import Entry, insert_above
 from codemods.guard import is_main_test
 from codemods.style import Style
 
@@ -19,6 +19,6 @@ def insert(block: list[Entry], codes: Mapping[cst.CSTNode, Sequence[str]], style
             for entry in entries:
                 entry.conditions = list(filter(is_main_test, anchor.conditions))
             if entries:
-                land_above(anchor, entries, block, apart=False)
+                insert_above(anchor, entries, block, apart=False)
                 if anchor.comments and not anchor.gap:  # a paragraph's comment stays at its head
                     entries[0].comments, anchor.comments = [*anchor.comments, *entries[0].comments], []

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
 
 
-class Stretch(NamedTuple):
+class Opcode(NamedTuple):
     """Lines of the old text, and those that stand for them in the new. Both count from 0."""
 
     kind: Literal["equal", "replace", "insert", "delete"]
@@ -15,29 +15,29 @@ class Stretch(NamedTuple):
     new: range
 
 
-def align(old: Sequence[str], new: Sequence[str]) -> list[Stretch]:
+def align(old: Sequence[str], new: Sequence[str]) -> list[Opcode]:
     """Pair off two lists of lines, from the first to the last."""
     # difflib is quadratic in repeated lines, so it sees only the part between the first change and the last.
     head = _common_length(old, new)
     tail = _common_length(old[head:][::-1], new[head:][::-1])
     old_end, new_end = len(old) - tail, len(new) - tail
     matcher = SequenceMatcher(None, old[head:old_end], new[head:new_end], autojunk=old_end - head > 3000)
-    stretches = [
-        Stretch("equal", range(head), range(head)),
+    opcodes = [
+        Opcode("equal", range(head), range(head)),
         *(
-            Stretch(kind, range(head + old_start, head + old_stop), range(head + new_start, head + new_stop))
+            Opcode(kind, range(head + old_start, head + old_stop), range(head + new_start, head + new_stop))
             for kind, old_start, old_stop, new_start, new_stop in matcher.get_opcodes()
         ),
-        Stretch("equal", range(old_end, len(old)), range(new_end, len(new))),
+        Opcode("equal", range(old_end, len(old)), range(new_end, len(new))),
     ]
-    return [stretch for stretch in stretches if stretch.old or stretch.new]
+    return [opcode for opcode in opcodes if opcode.old or opcode.new]
 
 
 def unchanged_lines(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, int]]:
     """The index in `old` and the index in `new` of each line that both have."""
-    for stretch in align(old, new):
-        if stretch.kind == "equal":
-            yield from zip(stretch.old, stretch.new, strict=True)
+    for opcode in align(old, new):
+        if opcode.kind == "equal":
+            yield from zip(opcode.old, opcode.new, strict=True)
 
 
 def _common_length(old: Sequence[str], new: Sequence[str]) -> int:

@@ -15,9 +15,9 @@ _TAKE_ANY_EXPRESSION = (
 )  # fmt: skip
 
 
-def fitted(node: cst.BaseExpression, parent: cst.CSTNode | None) -> cst.BaseExpression:
+def parenthesize_for(node: cst.BaseExpression, parent: cst.CSTNode | None) -> cst.BaseExpression:
     """`node`, in parentheses if it would otherwise fall apart inside `parent`."""
-    if node.lpar or _strength(node) >= _needed_by(parent):
+    if node.lpar or _precedence(node) >= _precedence_needed_by(parent):
         return node
     return parenthesized(node)
 
@@ -26,7 +26,7 @@ def parenthesized(node: Expression) -> Expression:
     return node.with_changes(lpar=[cst.LeftParen(), *node.lpar], rpar=[*node.rpar, cst.RightParen()])
 
 
-def _strength(node: cst.BaseExpression) -> int:
+def _precedence(node: cst.BaseExpression) -> int:
     match node:
         case cst.Tuple() | cst.GeneratorExp() | cst.Yield() | cst.NamedExpr():
             return _ALWAYS
@@ -43,7 +43,7 @@ def _strength(node: cst.BaseExpression) -> int:
     return _PRIMARY
 
 
-def _needed_by(parent: cst.CSTNode | None) -> int:
+def _precedence_needed_by(parent: cst.CSTNode | None) -> int:
     match parent:
         case cst.IfExp() | cst.CompFor() | cst.CompIf():
             return _BOOLEAN

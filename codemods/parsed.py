@@ -9,7 +9,7 @@ from libcst.metadata import CodePosition, MetadataWrapper, PositionProvider
 
 from codemods.edits import Span
 from codemods.errors import EditError
-from codemods.oddities import Oddities
+from codemods.roundtrip import RoundTrip
 from codemods.style import Style
 
 
@@ -21,7 +21,7 @@ class Parsed:
             raise EditError(f"libcst cannot parse the file: {str(error).splitlines()[0]}") from None
         self.places = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
         self.style = Style.of(self.module, self.places)
-        self._oddities = Oddities(text, self.module.code)
+        self._round_trip = RoundTrip(text, self.module.code)
 
     def expression_at(self, span: Span) -> cst.BaseExpression:
         place = self._position(span.line, span.column), self._position(span.end_line, span.end_column)
@@ -37,11 +37,11 @@ class Parsed:
         return self._statements[start]
 
     def print(self, module: cst.Module) -> str:
-        """The code of an edited module, with the oddities put back."""
-        return self._oddities.put_back(module.code)
+        """The code of an edited module, with what libcst dropped put back."""
+        return self._round_trip.restore(module.code)
 
     def _position(self, line: int, byte_column: int) -> CodePosition:
-        return CodePosition(*self._oddities.printed_position(line, byte_column))
+        return CodePosition(*self._round_trip.printed_position(line, byte_column))
 
     @cached_property
     def _expressions(self) -> dict[tuple[CodePosition, CodePosition], cst.BaseExpression]:

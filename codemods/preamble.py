@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import libcst as cst
 
 from codemods.edits import AddHelper, AddImport, Edit
-from codemods.entries import Lines, has_fence, spaced, split_off_comments
+from codemods.entries import Lines, has_cell_separator, spaced, split_off_comments
 from codemods.imports import add_import, imported_by, is_docstring
 from codemods.style import Statement, Style
 
@@ -31,14 +31,14 @@ def add_to_preamble(module: cst.Module, edits: Iterable[Edit], style: Style, fir
     had_imports = any(map(imported_by, top))
     for statement in imports:
         add_import(top, statement)
-    afterword: Lines = []
+    trailing: Lines = []
     if rest and top and helpers:
-        afterword, leading_lines = _split_off_afterword(rest[0].leading_lines)
+        trailing, leading_lines = _split_off_trailing_comments(rest[0].leading_lines)
         rest[0] = rest[0].with_changes(leading_lines=leading_lines)
     for first, *others in helpers:
         first = spaced(first, _blanks_between(top[-1], first) if top else 0)
-        top += [first.with_changes(leading_lines=[*afterword, *first.leading_lines]), *others]
-        afterword = []
+        top += [first.with_changes(leading_lines=[*trailing, *first.leading_lines]), *others]
+        trailing = []
     if rest and (helpers or not had_imports):
         rest[0] = spaced(rest[0], _blanks_between(top[-1], rest[0]))
     return module.with_changes(header=header, body=[*top, *rest])
@@ -48,9 +48,9 @@ def _blanks_between(*neighbours: Statement) -> int:
     return 2 if any(isinstance(statement, cst.FunctionDef | cst.ClassDef) for statement in neighbours) else 1
 
 
-def _split_off_afterword(lines: Sequence[cst.EmptyLine]) -> tuple[Lines, Lines]:
+def _split_off_trailing_comments(lines: Sequence[cst.EmptyLine]) -> tuple[Lines, Lines]:
     """The comments that touch the statement above and not the one below, such as `# isort: on`; and the rest."""
-    count = next((index for index, line in enumerate(lines) if not line.comment or has_fence([line])), 0)
+    count = next((index for index, line in enumerate(lines) if not line.comment or has_cell_separator([line])), 0)
     return list(lines[:count]), list(lines[count:])
 
 

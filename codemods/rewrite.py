@@ -11,7 +11,7 @@ import libcst as cst
 
 from codemods.edits import HOLE, Rewrite
 from codemods.errors import EditError
-from codemods.parentheses import fitted, parenthesized
+from codemods.parentheses import parenthesize_for, parenthesized
 from codemods.parsed import Parsed
 from codemods.style import Style
 
@@ -58,12 +58,12 @@ class Rewriter(cst.CSTTransformer):
             filling = self._results[kept]
             if kept is original:
                 filling = target.with_changes(lpar=target.lpar[outer:], rpar=target.rpar[:own])
-            result = cast(cst.BaseExpression, result.visit(_Filler(filling)))
+            result = cast(cst.BaseExpression, result.visit(_HoleFiller(filling)))
         result = result.with_changes(lpar=[*target.lpar[:outer], *result.lpar], rpar=[*result.rpar, *target.rpar[own:]])
         parent = self._ancestors[-1]
         if isinstance(parent, cst.FormattedStringExpression) and self._code(result).startswith("{"):
             return parenthesized(result)
-        return fitted(result, parent)
+        return parenthesize_for(result, parent)
 
     def _style(self) -> Style:
         """The file's; but before Python 3.12, an f-string cannot hold its own quote."""
@@ -87,7 +87,7 @@ class Rewriter(cst.CSTTransformer):
         return self._parsed.module.code_for_node(node)
 
 
-class _Filler(cst.CSTTransformer):
+class _HoleFiller(cst.CSTTransformer):
     def __init__(self, filling: cst.BaseExpression) -> None:
         self._filling = filling
         self._ancestors: list[cst.CSTNode] = []
@@ -102,4 +102,4 @@ class _Filler(cst.CSTTransformer):
             return updated_node
         if original_node.lpar and not self._filling.lpar:
             return parenthesized(self._filling)
-        return fitted(self._filling, self._ancestors[-1]) if self._ancestors else self._filling
+        return parenthesize_for(self._filling, self._ancestors[-1]) if self._ancestors else self._filling

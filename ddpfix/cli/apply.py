@@ -58,7 +58,7 @@ def apply(dry_run: bool, unsafe: bool, interactive: bool, output_format: str, **
 
     outcome = summary.Outcome(
         command="ddpfix apply" + " --unsafe" * unsafe + " -i" * interactive + request.as_arguments,
-        mended=sum(len(repair.mended()) for repair in repairs),
+        mended=sum(len(repair.fixed()) for repair in repairs),
         files=sum(len(repair.texts()) for repair in repairs),
         unwritable=len(write_errors),
         dry_run=dry_run,

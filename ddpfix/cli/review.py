@@ -9,7 +9,7 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from ddpfix.fixing import Repair, Survey, Unit, edited_texts, units_of
+from ddpfix.fixing import FixGroup, Repair, Survey, edited_texts, fix_groups
 from ddpfix.report.fixes import FixView
 from ddpfix.report.progress import ProgressBar
 from ddpfix.report.results import Found
@@ -29,17 +29,17 @@ class Review:
         """Ask about each fix that passes its checks, and make those that are accepted."""
         whole = Repair.start(survey)
         with ProgressBar("Verifying") as progress:
-            offered = whole.make(units_of(survey.findings, unsafe=unsafe), progress)
-        accepted: list[Unit] = []
-        for number, unit in enumerate(offered, 1):
+            offered = whole.make(fix_groups(survey.findings, unsafe=unsafe), progress)
+        accepted: list[FixGroup] = []
+        for number, group in enumerate(offered, 1):
             answer = self._standing_answer
             if answer is None:
-                self._show(survey, accepted, unit)
+                self._show(survey, accepted, group)
                 answer = self._ask(f"Make this fix? ({number} of {len(offered)})")
             if answer in ("a", "q"):
                 self._standing_answer = answer
             if answer in ("a", "y"):
-                accepted.append(unit)
+                accepted.append(group)
         if accepted == offered:
             return whole
         part = Repair(survey, survey, dropped=whole.dropped)
@@ -47,13 +47,13 @@ class Review:
             part.make(accepted, progress)
         return part
 
-    def _show(self, survey: Survey, accepted: list[Unit], unit: Unit) -> None:
+    def _show(self, survey: Survey, accepted: list[FixGroup], group: FixGroup) -> None:
         """The diff is against the fixes accepted so far, so that a helper appears with the first that needs it."""
         project = survey.project
-        earlier = [fix for other in accepted if not other.paths.isdisjoint(unit.paths) for fix in other.fixes]
-        before, after = (project.edited(edited_texts(project, fixes)) for fixes in (earlier, earlier + unit.fixes))
-        mended = [Found(finding, project) for finding in unit.findings]
-        show_block(self.console, FixView("fix", mended, unit.paths, before, after))
+        earlier = [fix for other in accepted if not other.paths.isdisjoint(group.paths) for fix in other.fixes]
+        before, after = (project.edited(edited_texts(project, fixes)) for fixes in (earlier, earlier + group.fixes))
+        mended = [Found(finding, project) for finding in group.findings]
+        show_block(self.console, FixView("fix", mended, group.paths, before, after))
 
     def _ask(self, question: str) -> str:
         choices = ", ".join(f"[{letter}]{word[1:]}" for letter, word in _ANSWERS.items())

@@ -1,8 +1,8 @@
 """From findings to verified edits."""
 
 from ddpfix.fixing.editing import FixFailed, edited_texts
-from ddpfix.fixing.repair import Repair, mend
+from ddpfix.fixing.groups import FixGroup, fix_groups
+from ddpfix.fixing.repair import Repair, fix_project
 from ddpfix.fixing.survey import Survey
-from ddpfix.fixing.units import Unit, units_of
 
-__all__ = ["FixFailed", "Repair", "Survey", "Unit", "edited_texts", "mend", "units_of"]
+__all__ = ["FixFailed", "FixGroup", "Repair", "Survey", "edited_texts", "fix_groups", "fix_project"]

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from ddpfix.findings import Finding
 from ddpfix.fixing.editing import FixFailed
+from ddpfix.fixing.groups import FixGroup, connected_components, fix_groups
 from ddpfix.fixing.survey import Progress, Survey
-from ddpfix.fixing.tracking import Fault, origins
-from ddpfix.fixing.units import Unit, connected, units_of
+from ddpfix.fixing.tracking import FindingKey, origins
 from ddpfix.fixing.verification import verified
 from ddpfix.project import Project
 from ddpfix.project.writing import Replacement
@@ -26,8 +26,8 @@ class Repair:
 
     before: Survey
     after: Survey
-    made: list[Unit] = field(default_factory=list)
-    dropped: dict[Fault, str] = field(default_factory=dict)
+    made: list[FixGroup] = field(default_factory=list)
+    dropped: dict[FindingKey, str] = field(default_factory=dict)
     """The findings of `before` whose fix failed its checks, with the reason."""
 
     @classmethod
@@ -37,14 +37,14 @@ class Repair:
     def make_all(self, *, unsafe: bool, progress: Progress | None = None) -> None:
         """Go on until a second run would change nothing: one fix can make another possible."""
         for _ in range(_MAX_ROUNDS):
-            if not self.make(units_of(self.after.findings, unsafe=unsafe), progress):
+            if not self.make(fix_groups(self.after.findings, unsafe=unsafe), progress):
                 return
 
-    def make(self, units: Sequence[Unit], progress: Progress | None = None) -> list[Unit]:
-        """Make those of the units that pass, and return them. One analysis does for all, unless some fail."""
+    def make(self, groups: Sequence[FixGroup], progress: Progress | None = None) -> list[FixGroup]:
+        """Make those of the groups that pass, and return them. One analysis does for all, unless some fail."""
         base = self.after
-        passed: list[Unit] = []
-        pending = [list(units)] if units else []
+        passed: list[FixGroup] = []
+        pending = [list(groups)] if groups else []
         while pending:
             batch = pending.pop()
             try:
@@ -62,61 +62,64 @@ class Repair:
 
     def replacements(self) -> list[list[Replacement]]:
         """The files that change, in the groups that fixes tie together."""
-        groups = (sorted({path for unit in units for path in unit.paths}) for units in connected(self.made, _paths))
-        return [[self._replacement(path) for path in paths] for paths in groups]
+        tied = connected_components(self.made, _paths)
+        files = (sorted({path for group in groups for path in group.paths}) for groups in tied)
+        return [[self._replacement(path) for path in paths] for paths in files]
 
     def give_up(self, paths: Collection[Path]) -> None:
         """Take back the fixes in these files, which are whole groups."""
-        self.made = [unit for unit in self.made if unit.paths.isdisjoint(paths)]
+        self.made = [group for group in self.made if group.paths.isdisjoint(paths)]
         texts = self.texts()
         self.after = self.before.of(self.before.project.edited(texts)) if texts else self.before
 
     def texts(self) -> dict[Path, str]:
-        return {path: self.after.project.text(path) for unit in self.made for path in unit.paths}
+        return {path: self.after.project.text(path) for group in self.made for path in group.paths}
 
-    def mended(self) -> list[Finding]:
+    def fixed(self) -> list[Finding]:
         """The findings of `before` that are gone."""
         staying = set(self._origins(self.after).values())
-        return [finding for finding in self.before.findings if Fault.of(finding) not in staying]
+        return [finding for finding in self.before.findings if FindingKey.of(finding) not in staying]
 
     def left(self, *, written: bool) -> list[Finding]:
         """The findings that stay: at their new lines if the files were written, else at their old ones."""
         if written:
             origin = self._origins(self.after)
-            return [self._explained(finding, origin[Fault.of(finding)]) for finding in self.after.findings]
-        mended = set(self.mended())
+            return [self._explained(finding, origin[FindingKey.of(finding)]) for finding in self.after.findings]
+        fixed = set(self.fixed())
         return [
-            self._explained(finding, Fault.of(finding)) for finding in self.before.findings if finding not in mended
+            self._explained(finding, FindingKey.of(finding)) for finding in self.before.findings if finding not in fixed
         ]
 
     def failures(self) -> list[tuple[Finding, str]]:
         """The findings of `before` that stay because their fix was dropped, with the reason."""
-        faults = {Fault.of(finding): finding for finding in self.left(written=False)}
+        faults = {FindingKey.of(finding): finding for finding in self.left(written=False)}
         return [(faults[fault], reason) for fault, reason in self.dropped.items() if fault in faults]
 
-    def _origins(self, survey: Survey) -> dict[Fault, Fault | None]:
-        return origins(self.before, survey, {Fault.of(finding) for unit in self.made for finding in unit.findings})
+    def _origins(self, survey: Survey) -> dict[FindingKey, FindingKey | None]:
+        return origins(
+            self.before, survey, {FindingKey.of(finding) for group in self.made for finding in group.findings}
+        )
 
-    def _drop(self, unit: Unit, base: Survey, reason: str) -> None:
+    def _drop(self, group: FixGroup, base: Survey, reason: str) -> None:
         origin = self._origins(base)
-        for finding in unit.findings:
-            self.dropped[origin[Fault.of(finding)] or Fault.of(finding)] = reason
+        for finding in group.findings:
+            self.dropped[origin[FindingKey.of(finding)] or FindingKey.of(finding)] = reason
 
-    def _explained(self, finding: Finding, origin: Fault | None) -> Finding:
+    def _explained(self, finding: Finding, origin: FindingKey | None) -> Finding:
         if origin is None or origin not in self.dropped:
             return finding
-        apology = f"The fix was dropped, which is ddpfix's fault and not your code's: {self.dropped[origin]}."
-        return replace(finding, fix=None, advice=f"{finding.advice} {apology}")
+        note = f"The fix was dropped, which is ddpfix's fault and not your code's: {self.dropped[origin]}."
+        return replace(finding, fix=None, advice=f"{finding.advice} {note}")
 
     def _replacement(self, path: Path) -> Replacement:
         return Replacement(path, self.before.project.source(path).data, self.after.project.source(path).data)
 
 
-def _paths(unit: Unit) -> set[Path]:
-    return unit.paths
+def _paths(group: FixGroup) -> set[Path]:
+    return group.paths
 
 
-def mend(project: Project, rules: Collection[str] = NAMES, *, unsafe: bool = False) -> Repair:
+def fix_project(project: Project, rules: Collection[str] = NAMES, *, unsafe: bool = False) -> Repair:
     """Do in memory what `ddpfix apply` does. The result's `texts()` are the edited files."""
     repair = Repair.start(Survey.take(project, rules))
     repair.make_all(unsafe=unsafe)

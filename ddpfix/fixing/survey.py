@@ -10,7 +10,7 @@ from pathlib import Path
 from ddpfix.analysis import Analysis, analyse
 from ddpfix.findings import Finding
 from ddpfix.project import Project
-from ddpfix.project.screening import Screening
+from ddpfix.project.syntax_check import SyntaxCheck
 
 Progress = Callable[[int, int], None]
 
@@ -24,9 +24,9 @@ class Survey:
     @classmethod
     def take(cls, project: Project, rules: Collection[str], progress: Progress | None = None) -> Survey:
         """Analyse a project, and check the syntax of the files that the analysis had no need of."""
-        with Screening(project) as screening:
+        with SyntaxCheck(project) as syntax_check:
             analysis = analyse(project, rules, progress)
-            screening.finish(progress)
+            syntax_check.finish(progress)
         return cls(project, rules, analysis)
 
     def of(self, edited: Project, progress: Progress | None = None) -> Survey:

@@ -10,16 +10,16 @@ from pathlib import Path
 
 from codemods.edits import AddImport, Edit, Guard, Hoist, Rewrite, spans_of
 from ddpfix.fixing.editing import FixFailed, edited_texts, edits_by_file
+from ddpfix.fixing.groups import FixGroup
 from ddpfix.fixing.survey import Progress, Survey
-from ddpfix.fixing.tracking import Fault, origins
-from ddpfix.fixing.units import Unit
+from ddpfix.fixing.tracking import FindingKey, origins
 from ddpfix.project import Project, Refused
 from ddpfix.project.lexing import literals
 
 
-def verified(before: Survey, units: Sequence[Unit], progress: Progress | None = None) -> Survey:
+def verified(before: Survey, groups: Sequence[FixGroup], progress: Progress | None = None) -> Survey:
     """The survey of the project with these fixes made. Raises `FixFailed` if they do not pass."""
-    fixes = [fix for unit in units for fix in unit.fixes]
+    fixes = [fix for group in groups for fix in group.fixes]
     try:
         edited = before.project.edited(edited_texts(before.project, fixes))
     except Refused as refusal:
@@ -28,7 +28,7 @@ def verified(before: Survey, units: Sequence[Unit], progress: Progress | None = 
         _require_compiles(before.project, edited, path)
         _require_rest_unchanged(before.project, edited, path, edits)
     after = before.of(edited, progress)
-    _require_mended(before, after, {Fault.of(finding) for unit in units for finding in unit.findings})
+    _require_fixed(before, after, {FindingKey.of(finding) for group in groups for finding in group.findings})
     return after
 
 
@@ -36,11 +36,11 @@ def _require_compiles(original: Project, edited: Project, path: Path) -> None:
     """Compiling the tree rather than the text allows for newer syntax; what the original gets wrong is excused."""
     if edited.tree(path) is None:
         raise FixFailed(f"the edited {path.name} would not parse ({edited.errors[path]})")
-    if (complaint := _complaint(edited.tree(path))) and not _complaint(original.tree(path)):
-        raise FixFailed(f"the edited {path.name} would not compile ({complaint})")
+    if (error := _compile_error(edited.tree(path))) and not _compile_error(original.tree(path)):
+        raise FixFailed(f"the edited {path.name} would not compile ({error})")
 
 
-def _complaint(tree: ast.Module | None) -> str | None:
+def _compile_error(tree: ast.Module | None) -> str | None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -94,12 +94,12 @@ def _comments(text: str) -> Counter[str]:
     return Counter(text[literal.start : literal.end] for literal in literals(text) if literal.is_comment)
 
 
-def _require_mended(before: Survey, after: Survey, meant_to_go: set[Fault]) -> None:
+def _require_fixed(before: Survey, after: Survey, targeted: set[FindingKey]) -> None:
     for path, cause in after.analysis.failures.items():
         if path not in before.analysis.failures:
             raise FixFailed(f"{path.name} could no longer be analysed ({cause})")
-    for fault, origin in origins(before, after, meant_to_go).items():
+    for fault, origin in origins(before, after, targeted).items():
         if origin is None:
             raise FixFailed(f"it would bring a new {fault.rule} finding into {fault.path.name}")
-        if origin in meant_to_go:
+        if origin in targeted:
             raise FixFailed("the finding would still be there")

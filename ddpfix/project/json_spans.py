@@ -7,16 +7,16 @@ import re
 from collections.abc import Iterator
 
 _DECODER = json.JSONDecoder()
-_FILLER = re.compile(r"[\s,:]*")
+_SEPARATORS = re.compile(r"[\s,:]*")
 
 
 def items(document: str, start: int) -> Iterator[slice]:
     """The values in the array that starts at `start`; for an object, keys and values in turn. The JSON is valid."""
-    position = skip_filler(document, start + 1)
+    position = _skip_separators(document, start + 1)
     while document[position] not in "]}":
         end = _DECODER.raw_decode(document, position)[1]
         yield slice(position, end)
-        position = skip_filler(document, end)
+        position = _skip_separators(document, end)
 
 
 def member(document: str, start: int, key: str) -> slice:
@@ -25,6 +25,6 @@ def member(document: str, start: int, key: str) -> slice:
     return {json.loads(document[name]): value for name, value in zip(spans[::2], spans[1::2], strict=True)}[key]
 
 
-def skip_filler(document: str, position: int) -> int:
-    filler = _FILLER.match(document, position)
-    return filler.end() if filler else position
+def _skip_separators(document: str, position: int) -> int:
+    separators = _SEPARATORS.match(document, position)
+    return separators.end() if separators else position

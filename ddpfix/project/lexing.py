@@ -32,7 +32,7 @@ def literals(text: str) -> Iterator[Literal]:
         yield literal
 
 
-def skeleton(text: str) -> str:
+def mask_literals(text: str) -> str:
     """`text` with each character of a string turned into `$`, and of a comment into a space."""
     pieces, position = [], 0
     for start, end, is_comment, _ in literals(text):

@@ -9,7 +9,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from ddpfix.project.lexing import Literal, literals, skeleton
+from ddpfix.project.lexing import Literal, literals, mask_literals
 from ddpfix.project.nesting import guarded_parse
 
 _NAME = r"[\w\x80-\xff]+"
@@ -29,7 +29,7 @@ def parse_lowered(text: str) -> ast.Module:
     code = text.encode().decode("latin-1")
     strings: set[int] = set()
     characters = list(_lower_strings(code, 0, strings))
-    _lower_statements(skeleton(code), characters)
+    _lower_statements(mask_literals(code), characters)
     tree = guarded_parse("".join(characters).encode("latin-1").decode())
     places = {(code.count("\n", 0, start) + 1, start - code.rfind("\n", 0, start) - 1) for start in strings}
     if places:
@@ -37,24 +37,24 @@ def parse_lowered(text: str) -> ast.Module:
     return tree
 
 
-def _lower_statements(bones: str, characters: list[str]) -> None:
-    for match in _GENERIC.finditer(bones):
-        _erase_brackets(bones, match.end(), characters)
-    for match in _ALIAS.finditer(bones):
-        _erase_brackets(bones, match.end(), characters)
-    for match in (*_ALIAS.finditer(bones), *_LAZY_IMPORT.finditer(bones)):
+def _lower_statements(masked: str, characters: list[str]) -> None:
+    for match in _GENERIC.finditer(masked):
+        _erase_brackets(masked, match.end(), characters)
+    for match in _ALIAS.finditer(masked):
+        _erase_brackets(masked, match.end(), characters)
+    for match in (*_ALIAS.finditer(masked), *_LAZY_IMPORT.finditer(masked)):
         characters[slice(*match.span(1))] = match[2].ljust(len(match[1]))
-    for match in _EXCEPT.finditer(bones):
+    for match in _EXCEPT.finditer(masked):
         characters[slice(*match.span(1))] = " " * len(match[1])
         if match[2]:
             characters[slice(*match.span(2))] = match[2].replace(",", "|")
-    for match in (*_STARRED_ANNOTATION.finditer(bones), *_stars_in_subscripts(bones)):
+    for match in (*_STARRED_ANNOTATION.finditer(masked), *_stars_in_subscripts(masked)):
         characters[match.end() - 1] = " "
 
 
-def _stars_in_subscripts(bones: str) -> Iterator[re.Match[str]]:
+def _stars_in_subscripts(masked: str) -> Iterator[re.Match[str]]:
     is_subscript = [False]
-    for match in _BRACKET_OR_STAR.finditer(bones):
+    for match in _BRACKET_OR_STAR.finditer(masked):
         if match[0] in "([{":
             is_subscript.append(bool(match["subscript"]))
         elif match[0] in ")]}":
@@ -63,9 +63,9 @@ def _stars_in_subscripts(bones: str) -> Iterator[re.Match[str]]:
             yield match
 
 
-def _erase_brackets(bones: str, start: int, characters: list[str]) -> None:
+def _erase_brackets(masked: str, start: int, characters: list[str]) -> None:
     depth = 0
-    for bracket in _BRACKET.finditer(bones, start) if bones[start] == "[" else ():
+    for bracket in _BRACKET.finditer(masked, start) if masked[start] == "[" else ():
         depth += 1 if bracket[0] == "[" else -1
         if depth == 0:
             # A backslash at the end of a line moves nothing, and keeps the statement in one piece.
@@ -93,13 +93,13 @@ def _lower_strings(code: str, offset: int, lowered: set[int]) -> str:
 
 def _runs_of_strings(code: str, *, enclosed: bool) -> Iterator[list[Literal]]:
     """The strings, in the groups that Python joins into one."""
-    bones = skeleton(code)
+    masked = mask_literals(code)
     run: list[Literal] = []
     depth, position = int(enclosed), 0
     for literal in literals(code):
         if literal.is_comment:
             continue
-        gap = bones[position : literal.start]
+        gap = masked[position : literal.start]
         depth += sum(map(gap.count, "([{")) - sum(map(gap.count, ")]}"))
         ends_statement = depth <= 0 and "\n" in gap.replace("\\\n", "")
         if run and (ends_statement or not _GAP_BETWEEN_STRINGS.fullmatch(gap)):

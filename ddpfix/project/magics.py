@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ddpfix.project.lexing import skeleton
+from ddpfix.project.lexing import mask_literals
 
 _PYTHON_CELL_MAGICS = frozenset({"capture", "debug", "prun", "time"})
 """Not `timeit`: what its cell defines is gone afterwards."""
@@ -39,6 +39,6 @@ def magic_lines(lines: list[str]) -> set[int]:
 
 def _is_complete(lines: list[str]) -> bool:
     """Whether the next line starts a statement, rather than going on with a string or a bracket."""
-    bones = skeleton("\n".join([*lines, ""]))
-    in_brackets = sum(map(bones.count, "([{")) > sum(map(bones.count, ")]}"))
-    return not in_brackets and not bones.endswith(("$", "\\\n"))
+    masked = mask_literals("\n".join([*lines, ""]))
+    in_brackets = sum(map(masked.count, "([{")) > sum(map(masked.count, ")]}"))
+    return not in_brackets and not masked.endswith(("$", "\\\n"))

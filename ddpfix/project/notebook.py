@@ -1,7 +1,7 @@
 """A Jupyter notebook as one Python text.
 
 A comment opens each code cell, and another stands in for each line of IPython's. The codemods take both for
-fences, which no edit moves or crosses, so that the edited text can be cut into cells again.
+separators, which no edit moves or crosses, so that the edited text can be cut into cells again.
 """
 
 from __future__ import annotations
@@ -13,25 +13,25 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from codemods.edits import CELL_MARK, FENCE
+from codemods.edits import CELL_MARK, CELL_SEPARATOR
 from ddpfix.project import json_spans
 from ddpfix.project.errors import Refused
-from ddpfix.project.lexing import skeleton
+from ddpfix.project.lexing import mask_literals
 from ddpfix.project.magics import magic_lines
 from ddpfix.project.source import MAX_CODE_BYTES, Place, Source, plain_line_ends, split_lines, with_line_ends_of
 
 MAX_NOTEBOOK_BYTES = 64_000_000
 
-_MAGIC_MARK = f"{FENCE} <ddpfix magic>"
-_STAND_IN = re.compile(rf"^([ \t]*)(pass  )?{re.escape(_MAGIC_MARK)}$", re.MULTILINE)
+_MAGIC_MARK = f"{CELL_SEPARATOR} <ddpfix magic>"
+_PLACEHOLDER = re.compile(rf"^([ \t]*)(pass  )?{re.escape(_MAGIC_MARK)}$", re.MULTILINE)
 
 
 class Cell(NamedTuple):
     number: int
     """Among all cells, Markdown too, from 1."""
-    typed: str
+    original: str
     code: str
-    """`typed` with plain line ends, without its margin, and with stand-ins for the magics."""
+    """`original` with plain line ends, without its margin, and with placeholders for the magics."""
     magics: list[str]
     margin: str
     """The indentation of the whole cell, which IPython takes off."""
@@ -43,7 +43,7 @@ class Notebook(Source):
 
     @cached_property
     def lines(self) -> list[str]:
-        return [line for cell in self.cells for line in ("", *plain_line_ends(cell.typed).split("\n"))] + [""]
+        return [line for cell in self.cells for line in ("", *plain_line_ends(cell.original).split("\n"))] + [""]
 
     def is_authors(self, line: int) -> bool:
         return line not in self._mark_lines and line < len(self.lines)
@@ -68,8 +68,8 @@ class Notebook(Source):
         document = self._document
         for cell, code, span in reversed(list(zip(self.cells, codes, self._source_spans, strict=True))):
             if code != cell.code:
-                typed = with_line_ends_of(cell.typed, _with_margin(_with_magics(code, cell), cell.margin))
-                document = document[: span.start] + _respell(document, span, typed) + document[span.stop :]
+                original = with_line_ends_of(cell.original, _with_margin(_with_magics(code, cell), cell.margin))
+                document = document[: span.start] + _as_json(document, span, original) + document[span.stop :]
         return document.encode()
 
     def _cell_index(self, line: int) -> int:
@@ -98,9 +98,9 @@ def read_notebook(data: bytes) -> Notebook:
     if not isinstance(content, dict) or not isinstance(content.get("cells"), list):
         raise Refused("is not a notebook of format 4: it has no list of cells")
     sources = dict(enumerate(map(_code_of, content["cells"]), 1)) if _is_python(content.get("metadata")) else {}
-    if sum(len(typed or "") for typed in sources.values()) > MAX_CODE_BYTES:
+    if sum(len(original or "") for original in sources.values()) > MAX_CODE_BYTES:
         raise Refused(f"has more code than the limit of {MAX_CODE_BYTES // 10**6} MB")
-    cells = [_cell(number, typed) for number, typed in sources.items() if typed]
+    cells = [_cell(number, original) for number, original in sources.items() if original]
     return Notebook(data, "".join(f"{CELL_MARK}\n{cell.code}\n" for cell in cells), cells)
 
 
@@ -126,20 +126,20 @@ def _code_of(cell: Any) -> str | None:
         raise Refused("is a broken notebook: the source of a code cell is not text") from None
 
 
-def _cell(number: int, typed: str) -> Cell:
-    lines = plain_line_ends(typed).split("\n")
-    if _MAGIC_MARK in typed or CELL_MARK in typed:
+def _cell(number: int, original: str) -> Cell:
+    lines = plain_line_ends(original).split("\n")
+    if _MAGIC_MARK in original or CELL_MARK in original:
         raise Refused(f"cell {number} has a comment that ddpfix uses as a mark of its own")
     margin = _margin_of(lines)
     lines = [line[len(margin) :] if line.strip() else line for line in lines] if margin else lines
     indices = sorted(magic_lines(lines))
     magics = [lines[index] for index in indices]
     for index in indices:
-        code_above = skeleton("\n".join(lines[:index])).rstrip() if lines[index].startswith((" ", "\t")) else ""
+        code_above = mask_literals("\n".join(lines[:index])).rstrip() if lines[index].startswith((" ", "\t")) else ""
         indent = _indent_of(lines[index]) if code_above else ""
         # A magic may be all that its block holds.
         lines[index] = indent + ("pass  " if code_above.endswith(":") else "") + _MAGIC_MARK
-    return Cell(number, typed, "\n".join(lines), magics, margin)
+    return Cell(number, original, "\n".join(lines), magics, margin)
 
 
 def _indent_of(line: str) -> str:
@@ -157,31 +157,31 @@ def _with_margin(code: str, margin: str) -> str:
 
 
 def _starts_indented(code: str) -> bool:
-    return next((line for line in skeleton(code).split("\n") if line.strip()), "").startswith((" ", "\t"))
+    return next((line for line in mask_literals(code).split("\n") if line.strip()), "").startswith((" ", "\t"))
 
 
 def _with_magics(code: str, cell: Cell) -> str:
-    """Put the magics back, each indented by as much more as its stand-in is."""
-    stand_ins = list(_STAND_IN.finditer(cell.code))
-    if len(_STAND_IN.findall(code)) != len(stand_ins):
+    """Put the magics back, each indented by as much more as its placeholder is."""
+    placeholders = list(_PLACEHOLDER.finditer(cell.code))
+    if len(_PLACEHOLDER.findall(code)) != len(placeholders):
         raise Refused("the edit would move a magic to another cell")
-    pairs = zip(stand_ins, cell.magics, strict=True)
+    pairs = zip(placeholders, cell.magics, strict=True)
 
     def restore(now: re.Match[str]) -> str:
         before, magic = next(pairs)
         return now[1][: len(now[1]) - len(before[1])] + magic
 
-    return _STAND_IN.sub(restore, code)
+    return _PLACEHOLDER.sub(restore, code)
 
 
-def _respell(document: str, span: slice, typed: str) -> str:
-    """`typed` as JSON, laid out like the value at `span`. A line that was there keeps its escapes."""
+def _as_json(document: str, span: slice, original: str) -> str:
+    """`original` as JSON, laid out like the value at `span`. A line that was there keeps its escapes."""
     ensure_ascii = document.isascii()
     if document[span.start] != "[":
-        return json.dumps(typed, ensure_ascii=ensure_ascii)
+        return json.dumps(original, ensure_ascii=ensure_ascii)
     pieces = list(json_spans.items(document, span.start))
     spellings = {json.loads(document[piece]): document[piece] for piece in pieces}
     opening, closing = document[span.start : pieces[0].start], document[pieces[-1].stop : span.stop]
     separator = document[pieces[0].stop : pieces[1].start] if len(pieces) > 1 else "," + opening[1:]
-    lines = (spellings.get(line) or json.dumps(line, ensure_ascii=ensure_ascii) for line in split_lines(typed))
+    lines = (spellings.get(line) or json.dumps(line, ensure_ascii=ensure_ascii) for line in split_lines(original))
     return opening + separator.join(lines) + closing

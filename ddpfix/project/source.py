@@ -54,11 +54,11 @@ class Source:
     def encode(self, text: str) -> bytes:
         """The file's bytes with `text` for its code, in the same encoding and with the same line ends."""
         encoding = _encoding_of(self.data)
-        typed = self.data.decode(encoding)
-        if typed.encode(encoding) != self.data:
+        original = self.data.decode(encoding)
+        if original.encode(encoding) != self.data:
             raise Refused(f"its bytes would not survive being written as {encoding} again")
         try:
-            return with_line_ends_of(typed, text).encode(encoding)
+            return with_line_ends_of(original, text).encode(encoding)
         except UnicodeEncodeError as error:
             raise Refused(f"{error.object[error.start]!r} cannot be written in {encoding}") from None
 
@@ -70,13 +70,13 @@ def read_script(data: bytes) -> Source:
         raise Refused(f"has a NUL byte on line {_line_at(data, data.index(0))}, so it is not Python source")
     encoding = _encoding_of(data)
     try:
-        typed = data.decode(encoding)
+        original = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = _line_at(error.object, error.start)
         raise Refused(f"line {line} is not valid {encoding}; declare the encoding in a coding line") from None
     except (LookupError, UnicodeError):
         raise Refused(f"its coding line names {encoding}, which is no text encoding") from None
-    return Source(data, plain_line_ends(typed))
+    return Source(data, plain_line_ends(original))
 
 
 def plain_line_ends(text: str) -> str:
@@ -101,18 +101,18 @@ def _encoding_of(data: bytes) -> str:
         raise Refused(f"has a bad coding line ({error.msg})") from None
 
 
-def with_line_ends_of(typed: str, new: str) -> str:
-    """Each line of `new` that is in `typed` keeps its end; the others take the commonest."""
-    pairs = typed.count("\r\n")
-    counts = {"\n": typed.count("\n") - pairs, "\r\n": pairs, "\r": typed.count("\r") - pairs}
+def with_line_ends_of(original: str, new: str) -> str:
+    """Each line of `new` that is in `original` keeps its end; the others take the commonest."""
+    pairs = original.count("\r\n")
+    counts = {"\n": original.count("\n") - pairs, "\r\n": pairs, "\r": original.count("\r") - pairs}
     usual = max(counts, key=counts.__getitem__)
     if counts[usual] == sum(counts.values()):
         return new.replace("\n", usual)
 
     from codemods.lines import unchanged_lines
 
-    typed_lines, new_lines = split_lines(typed), split_lines(new)
+    original_lines, new_lines = split_lines(original), split_lines(new)
     lines = [line.replace("\n", usual) for line in new_lines]
-    for before, after in unchanged_lines(split_lines(plain_line_ends(typed)), new_lines):
-        lines[after] = typed_lines[before]
+    for before, after in unchanged_lines(split_lines(plain_line_ends(original)), new_lines):
+        lines[after] = original_lines[before]
     return "".join(lines)

@@ -28,7 +28,7 @@ class WriteError(Exception):
 def require_writable(group: Sequence[Replacement]) -> None:
     """Raise the `WriteError` that can be foreseen without writing."""
     for path, old, _ in group:
-        with _blaming(path):
+        with _as_write_error(path):
             # The mode counts for the superuser too: it says that the file is not meant to change.
             if not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK):
                 raise WriteError(path, "it is read-only")
@@ -48,7 +48,7 @@ def replace_together(group: Sequence[Replacement]) -> None:
         require_writable(group)
         with ExitStack() as undo:
             for index, (path, _, _) in enumerate(group):
-                with _blaming(path):
+                with _as_write_error(path):
                     os.replace(staged[index], path.resolve())
                 if index < len(backups):
                     undo.callback(os.replace, backups[index], path.resolve())
@@ -58,10 +58,10 @@ def replace_together(group: Sequence[Replacement]) -> None:
 @contextmanager
 def _staged(path: Path, data: bytes) -> Iterator[str]:
     """A temporary file beside the one that `path` leads to, with its permissions and owner."""
-    with _blaming(path):
+    with _as_write_error(path):
         descriptor, name = tempfile.mkstemp(prefix=".ddpfix-", suffix=".tmp", dir=path.resolve().parent)
     try:
-        with _blaming(path):
+        with _as_write_error(path):
             with open(descriptor, "wb") as file:
                 file.write(data)
                 file.flush()
@@ -79,7 +79,7 @@ def _staged(path: Path, data: bytes) -> Iterator[str]:
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _as_write_error(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

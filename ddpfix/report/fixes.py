@@ -55,7 +55,7 @@ class FixView:
 
 def views_of(repair: Repair, verdict: str) -> Iterator[FixView]:
     """One view for each group of files that were mended together."""
-    before, all_mended = repair.before.project, repair.mended()
+    before, all_mended = repair.before.project, repair.fixed()
     for group in repair.replacements():
         paths = {replacement.path for replacement in group}
         mended = [finding for finding in all_mended if _home_of(finding) in paths]

@@ -7,7 +7,7 @@ from pathlib import Path
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from ddpfix.fixing import Survey, mend
+from ddpfix.fixing import Survey, fix_project
 from ddpfix.project import Project
 from ddpfix.rules import NAMES
 
@@ -103,7 +103,7 @@ def project_of(text):
 
 
 def applied(text):
-    repair = mend(project_of(text))
+    repair = fix_project(project_of(text))
     assert repair.dropped == {}
     return repair.after.project.source(SCRIPT).data.decode()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ddpfix.analysis import analyse
 from ddpfix.findings import Finding
-from ddpfix.fixing import mend
+from ddpfix.fixing import fix_project
 from ddpfix.project import Project
 from ddpfix.rules import NAMES
 
@@ -26,6 +26,6 @@ def check(files: dict[str, str]) -> list[Finding]:
 
 
 def apply(files: dict[str, str], *, unsafe: bool = False) -> dict[str, str]:
-    repair = mend(Project.from_texts(ROOT, files), unsafe=unsafe)
+    repair = fix_project(Project.from_texts(ROOT, files), unsafe=unsafe)
     assert not repair.dropped, f"a fix was dropped: {list(repair.dropped.values())}"
     return files | {name_of(path): text for path, text in repair.texts().items()}

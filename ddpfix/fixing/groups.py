@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Unit:
+class FixGroup:
     findings: tuple[Finding, ...]
 
     @property
@@ -26,7 +26,7 @@ class Unit:
         return {path for fix in self.fixes for path, _ in fix.edits}
 
 
-def units_of(findings: Iterable[Finding], *, unsafe: bool) -> list[Unit]:
+def fix_groups(findings: Iterable[Finding], *, unsafe: bool) -> list[FixGroup]:
     """The fixes that may be made. Those that are equal, or share an edit other than a new import or helper, are one."""
 
     def ties(finding: Finding) -> list[Hashable]:
@@ -34,24 +34,24 @@ def units_of(findings: Iterable[Finding], *, unsafe: bool) -> list[Unit]:
         return [finding.fix, *(edit for edit in edits if not isinstance(edit.edit, AddImport | AddHelper))]
 
     fixable = [finding for finding in findings if finding.fix and (unsafe or finding.fix.safety == "safe")]
-    return [Unit(tuple(group)) for group in connected(fixable, ties)]
+    return [FixGroup(tuple(group)) for group in connected_components(fixable, ties)]
 
 
-def connected(items: list[T], ties: Callable[[T], Iterable[Hashable]]) -> list[list[T]]:
+def connected_components(items: list[T], ties: Callable[[T], Iterable[Hashable]]) -> list[list[T]]:
     """The groups of items that are linked, directly or not, by a tie that they share. Order is kept."""
-    leaders = list(range(len(items)))
+    parents = list(range(len(items)))
 
-    def leader(index: int) -> int:
-        while leaders[index] != index:
-            index = leaders[index]
+    def find(index: int) -> int:
+        while parents[index] != index:
+            index = parents[index]
         return index
 
     holders: dict[Hashable, int] = {}
     for index, item in enumerate(items):
         for tie in ties(item):
-            first, second = sorted((leader(holders.setdefault(tie, index)), leader(index)))
-            leaders[second] = first
+            first, second = sorted((find(holders.setdefault(tie, index)), find(index)))
+            parents[second] = first
     groups: dict[int, list[T]] = {}
     for index, item in enumerate(items):
-        groups.setdefault(leader(index), []).append(item)
+        groups.setdefault(find(index), []).append(item)
     return list(groups.values())

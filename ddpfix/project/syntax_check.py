@@ -15,7 +15,7 @@ from ddpfix.project.project import Project
 _FILES_WORTH_A_PROCESS = 40
 
 
-class Screening:
+class SyntaxCheck:
     """Checks the syntax of every file that is reported on, and leaves the causes in `Project.errors`.
 
     Entering it starts a second process at the last file, if that pays. `finish` works from the first, until the two
@@ -29,7 +29,7 @@ class Screening:
         self._is_fine = mmap.mmap(-1, len(self._files) + 1)
         self._worker: int | None = None
 
-    def __enter__(self) -> Screening:
+    def __enter__(self) -> SyntaxCheck:
         if len(self._files) >= _FILES_WORTH_A_PROCESS and hasattr(os, "fork") and (os.cpu_count() or 1) > 1:
             try:
                 self._worker = os.fork()
