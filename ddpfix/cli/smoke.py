@@ -116,17 +116,17 @@ def _findings(outcomes: list[Outcome]) -> list[Findings]:
     """For each outcome, the findings of `ddpfix check` on the line of its fault."""
     from ddpfix.smoke.outcome import FAULTS
 
-    places = [outcome.verdict.place if outcome.verdict.result in FAULTS else None for outcome in outcomes]
-    if not any(places):
+    locations = [outcome.verdict.location if outcome.verdict.result in FAULTS else None for outcome in outcomes]
+    if not any(locations):
         return [[] for _ in outcomes]
     from ddpfix.smoke.explanation import findings_at
 
     try:
-        found = findings_at({place for place in places if place})
+        found = findings_at({location for location in locations if location})
     except Exception as error:  # The results stand without it.
         tell("warning", f"could not run `ddpfix check` on the lines that failed: {str(error) or type(error).__name__}")
         found = {}
-    return [found.get(place, []) if place else [] for place in places]
+    return [found.get(location, []) if location else [] for location in locations]
 
 
 def _show(table: LaunchTable, findings: list[Findings]) -> None:

@@ -21,7 +21,7 @@ from ddpfix.report.console import Canvas
 from ddpfix.report.listing import coloured, listed
 from ddpfix.report.results import relative
 from ddpfix.smoke.outcome import FAULTS, Outcome, Result
-from ddpfix.smoke.stage.places import Place
+from ddpfix.smoke.runtime.locations import Location
 
 _TAIL_LINES = 12
 _TAIL_BYTES = 16_000
@@ -33,8 +33,8 @@ def _style(result: Result) -> str:
     return "bold green" if result == "ok" else "bold red" if result in FAULTS else "bold yellow"
 
 
-def _location(place: Place) -> str:
-    return f"{relative(Path(place.path))}:{place.line}"
+def _path_and_line(location: Location) -> str:
+    return f"{relative(Path(location.path))}:{location.line}"
 
 
 class LaunchTable:
@@ -64,7 +64,7 @@ class LaunchTable:
             name = Text(launch, "bold magenta")
             if index < len(outcomes):
                 verdict = outcomes[index].verdict
-                detail = _location(verdict.place) if verdict.place else verdict.message.partition("\n")[0]
+                detail = _path_and_line(verdict.location) if verdict.location else verdict.message.partition("\n")[0]
                 result = Text(verdict.result, _style(verdict.result))
                 table.add_row(name, result, f"{outcomes[index].seconds:.1f} s", canvas.prose(detail))
             elif index == len(outcomes):
@@ -92,14 +92,14 @@ class FailureView:
         rail = canvas.drawn("      │ ")
         for line in more[:_MESSAGE_LINES]:
             yield from canvas.hanging(rail, canvas.text(line.expandtabs(4)), rail)
-        stops = [(f"rank {position.rank} {position.doing}", position.place) for position in verdict.positions]
+        stops = [(f"rank {position.rank} {position.doing}", position.location) for position in verdict.positions]
         if not stops and verdict.rank is not None:
-            stops = [(f"rank {verdict.rank}", verdict.place)]
-        for index, (who, place) in enumerate(stops):
-            where = Text.assemble(" at ", canvas.text(_location(place), "blue")) if place else Text()
+            stops = [(f"rank {verdict.rank}", verdict.location)]
+        for index, (who, location) in enumerate(stops):
+            where = Text.assemble(" at ", canvas.text(_path_and_line(location), "blue")) if location else Text()
             yield from canvas.hanging(canvas.drawn("      ├─▶ " if index else "      ╭─▶ "), canvas.text(who) + where)
-            if place:
-                yield from _source_line(canvas, place, rail)
+            if location:
+                yield from _source_line(canvas, location, rail)
         if verdict.hint:
             lead = Text.assemble(canvas.drawn("      ├ "), ("hint  ", "bold blue"))
             yield from canvas.hanging(lead, canvas.prose(verdict.hint), rail)
@@ -112,10 +112,10 @@ class FailureView:
             )
 
 
-def _source_line(canvas: Canvas, place: Place, rail: Text) -> Iterator[Text]:
-    if source := linecache.getline(place.path, place.line).strip():
+def _source_line(canvas: Canvas, location: Location, rail: Text) -> Iterator[Text]:
+    if source := linecache.getline(location.path, location.line).strip():
         (code,) = coloured(canvas, [canvas.code(source)])
-        yield from listed(canvas, canvas.drawn(f"{place.line:>5} │ "), rail, code)
+        yield from listed(canvas, canvas.drawn(f"{location.line:>5} │ "), rail, code)
 
 
 def _tail(log: Path) -> list[str]:
@@ -135,7 +135,8 @@ def as_json(outcomes: Sequence[Outcome], findings: Sequence[Sequence[Finding]]) 
 def _entry(outcome: Outcome, findings: Sequence[Finding]) -> dict[str, object]:
     verdict = outcome.verdict
     positions = (
-        f"rank {position.rank} {position.doing}" + (f" at {_location(position.place)}" if position.place else "")
+        f"rank {position.rank} {position.doing}"
+        + (f" at {_path_and_line(position.location)}" if position.location else "")
         for position in verdict.positions
     )
     explained = (f"ddpfix check finds {finding.rule}: {finding.message}" for finding in findings)
@@ -144,7 +145,7 @@ def _entry(outcome: Outcome, findings: Sequence[Finding]) -> dict[str, object]:
         "launch": outcome.launch,
         "result": verdict.result,
         "rank": verdict.rank,
-        "path": verdict.place and relative(Path(verdict.place.path)),
-        "line": verdict.place and verdict.place.line,
+        "path": verdict.location and relative(Path(verdict.location.path)),
+        "line": verdict.location and verdict.location.line,
         "message": "; ".join([verdict.message, *positions, *explained, *hints]),
     }

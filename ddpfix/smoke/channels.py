@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ddpfix.smoke.process import Process, place_from
-from ddpfix.smoke.stage.places import Place
+from ddpfix.smoke.process import Process, location_from
+from ddpfix.smoke.runtime.locations import Location
 
 
 @dataclass(eq=False)
@@ -18,26 +18,26 @@ class Channel:
     members: list[int]
     made: Counter[int] = field(default_factory=Counter)
     incomplete: dict[int, dict[int, Call]] = field(default_factory=dict)
-    """By turn and by rank, the calls that not all members have matched."""
+    """By sequence number and by rank, the calls that not all members have matched."""
 
 
 class Call(NamedTuple):
     channel: Channel
-    turn: int
+    sequence: int
     process: Process
     name: str
     signature: str
-    place: Place | None
+    location: Location | None
 
     @property
     def absent(self) -> list[int]:
-        return [rank for rank in self.channel.members if self.channel.made[rank] <= self.turn]
+        return [rank for rank in self.channel.members if self.channel.made[rank] <= self.sequence]
 
 
 class Stall(NamedTuple):
     cause: str
     calls: list[Call]
-    leaver: Process | None = None
+    departed: Process | None = None
 
 
 class Channels:
@@ -53,23 +53,23 @@ class Channels:
         return bool(self._channels)
 
     def enter(self, process: Process, event: dict[str, Any]) -> Stall | None:
-        """Add a call. If another rank has made a different one in this turn, that is a stall."""
+        """Add a call. If another rank has made a different one at this position in the sequence, that is a stall."""
         world, name, members, rank = event["channel"]
         if event["signature"] == "message" and not self.matches_messages:
             return None
         channel = self._channels.setdefault((world, name), Channel(world, members))
         self._members[world, rank] = process
-        turn = channel.made[rank]
+        sequence = channel.made[rank]
         channel.made[rank] += 1
-        call = Call(channel, turn, process, event["name"], event["signature"], place_from(event["place"]))
+        call = Call(channel, sequence, process, event["name"], event["signature"], location_from(event["location"]))
         if event["blocks"]:
             self._blocking[process] = call
-        together = channel.incomplete.setdefault(turn, {})
+        together = channel.incomplete.setdefault(sequence, {})
         together[rank] = call
         if any(other.signature != call.signature for other in together.values()):
             return Stall("the ranks are in different collectives", list(together.values()))
         if not call.absent:
-            del channel.incomplete[turn]
+            del channel.incomplete[sequence]
         return None
 
     def waiting_in(self, process: Process) -> Call | None:
@@ -77,13 +77,13 @@ class Channels:
         return call if call and self._awaited(call) else None
 
     def stall(self) -> Stall | None:
-        return self._desertion() or self._deadlock()
+        return self._wait_for_departed_rank() or self._deadlock()
 
     def _incomplete(self) -> list[Call]:
-        turns = (turn for channel in self._channels.values() for turn in channel.incomplete.values())
-        return [call for turn in turns for call in turn.values()]
+        pending = (sequence for channel in self._channels.values() for sequence in channel.incomplete.values())
+        return [call for sequence in pending for call in sequence.values()]
 
-    def _desertion(self) -> Stall | None:
+    def _wait_for_departed_rank(self) -> Stall | None:
         if any(process.has_left for process in self._processes.values()):
             for call in self._incomplete():
                 for peer in self._awaited(call):
@@ -112,7 +112,7 @@ class Channels:
     def _sibling(self, call: Call, rank: int) -> Process | None:
         """The process that should be this rank, though it has not joined: one started along with the caller."""
         siblings = [process for process in self._processes.values() if process.parent == call.process.parent]
-        namesakes = [process for process in siblings if process.rank == call.process.rank]
+        same_rank = [process for process in siblings if process.rank == call.process.rank]
         candidates = [process for process in siblings if process.rank == rank]
-        generation = namesakes.index(call.process)
-        return candidates[generation] if len(candidates) >= len(namesakes) else None
+        generation = same_rank.index(call.process)
+        return candidates[generation] if len(candidates) >= len(same_rank) else None

@@ -6,7 +6,7 @@ import os
 import socket
 
 from ddpfix.findings import Launch
-from ddpfix.smoke.stage import settings, trackers
+from ddpfix.smoke.runtime import settings, trackers
 
 # Left over from a launcher or a cluster's job, these would make `single` take itself for a rank.
 _INHERITED = ("RANK", "LOCAL_RANK", "GROUP_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "PYTHON_EXEC")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ddpfix.smoke.process import place_from
-from ddpfix.smoke.stage.places import Place
+from ddpfix.smoke.process import location_from
+from ddpfix.smoke.runtime.locations import Location
 
 Event = dict[str, Any]
 
@@ -14,7 +14,7 @@ class Drift(NamedTuple):
     parameter: str
     ranks: tuple[int, int]
     when: str
-    place: Place | None
+    location: Location | None
     cause: str
 
 
@@ -48,5 +48,5 @@ class Comparison:
             for other in others:
                 if by_rank[other]["checksums"].get(name) != checksum:
                     cause = next((each["cause"] for each in by_rank.values() if each["cause"]), "")
-                    return Drift(name, (first, other), when, place_from(blamed["place"]), cause)
+                    return Drift(name, (first, other), when, location_from(blamed["location"]), cause)
         return None

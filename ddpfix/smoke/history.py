@@ -1,4 +1,4 @@
-"""Replay a launch's journal, and keep the first thing that went wrong: all that follows is its echo."""
+"""Replay a launch's journal, and keep the first thing that went wrong: all that follows is a consequence of it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 from ddpfix.smoke.channels import Channels, Stall
 from ddpfix.smoke.drift import Comparison, Drift
-from ddpfix.smoke.process import Error, Process, place_from
+from ddpfix.smoke.process import Error, Process, location_from
 
 
 class History:
@@ -18,7 +18,7 @@ class History:
         self.fault: Process | Stall | Drift | None = None
         self.status: int | None = None
         """Of the process that the launch started."""
-        self.stray_errors: list[tuple[Process | None, Error]] = []
+        self.nonfatal_errors: list[tuple[Process | None, Error]] = []
         """Those that ended only a thread, a helper or the launcher."""
         self.torch_error = ""
         self.shortened: set[tuple[int | None, int | None]] = set()
@@ -36,7 +36,7 @@ class History:
     def is_over(self) -> bool:
         if isinstance(self.fault, Process):  # Its traceback is printed as it ends, or by the process that spawned it.
             return self.first_ancestor(self.fault).status is not None
-        if isinstance(self.fault, Stall):  # The last word is still to come only from a rank that is on its way out.
+        if isinstance(self.fault, Stall):  # Wait for ranks that may still report an error.
             called = {call.process for call in self.fault.calls}
             return all(each in called or self.channels.waiting_in(each) for each in self.ranks if each.status is None)
         return isinstance(self.fault, Drift) or (self.status is not None and all(p.is_ending for p in self.running))
@@ -66,7 +66,7 @@ class History:
             self.fault = fault or self.channels.stall()
 
     def _apply(self, event: dict[str, Any], process: Process | None) -> Process | Stall | Drift | None:
-        error, place = Error.from_field(event.get("error")), place_from(event.get("place"))
+        error, location = Error.from_field(event.get("error")), location_from(event.get("location"))
         if event["event"] == "ended" and event["process"] == self._first_pid:
             self.status = event["status"]
         match event["event"], process:
@@ -81,9 +81,9 @@ class History:
             case "weights", _:
                 return self.comparison.add(event)
             case "destroyed", Process():
-                process.has_left, process.last_place, process.unwinding = True, place, error or process.unwinding
+                process.has_left, process.last_location, process.unwinding = True, location, error or process.unwinding
             case "exiting", Process(is_ending=False):
-                process.last_place = place or process.last_place
+                process.last_location = location or process.last_location
             case "left", Process():
                 process.has_left = process.is_ending = True
             case "failed", Process():
@@ -93,7 +93,7 @@ class History:
                 process.status, process.has_left, process.is_ending = event["status"], True, True
                 return process if process.status and process.has_failed else None
             case "failed" | "thread_failed", _ if error:
-                self.stray_errors.append((process, error))
+                self.nonfatal_errors.append((process, error))
             case "torch_unusable", _:
                 self.torch_error = event["message"]
             case "shortened", _:

@@ -18,7 +18,7 @@ from ddpfix.smoke.plan import Plan
 
 OLDEST_PYTHON = (3, 8)
 OLDEST_TORCH = (1, 12)
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 
 # It imports neither torch, which takes seconds, nor the user's module, which would run unprotected.
 _PROBE = """
@@ -75,11 +75,11 @@ def find_interpreter(python: str, plan: Plan) -> Interpreter:
 def _probe(python: str, top_module: str) -> dict[str, Any]:
     command = [python, "-B", "-c", _PROBE, top_module]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_S)
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_S)
     except OSError as error:
         raise InputError(f"cannot run {python}: {cause_of(error)}") from None
     except subprocess.TimeoutExpired:
-        raise InputError(f"{python} did not start within {_PATIENCE_S} seconds") from None
+        raise InputError(f"{python} did not start within {_TIMEOUT_S} seconds") from None
     if answer := re.search(rb'^\{.*"version".*\}$', done.stdout, re.MULTILINE):
         return dict(json.loads(answer[0]))
     said = done.stderr.decode(errors="replace").strip().splitlines()

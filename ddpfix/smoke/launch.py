@@ -15,19 +15,19 @@ from typing import BinaryIO
 
 from ddpfix.findings import Launch
 from ddpfix.project import InputError
-from ddpfix.smoke import doubts, fence, verdict
+from ddpfix.smoke import sandbox, triage, verdict
 from ddpfix.smoke.command import command, environment
 from ddpfix.smoke.history import History
 from ddpfix.smoke.interpreter import Interpreter
 from ddpfix.smoke.outcome import Outcome, Verdict
 from ddpfix.smoke.plan import Plan
 from ddpfix.smoke.process import Process
+from ddpfix.smoke.runtime.settings import SYSTEM_FOLDERS, Settings
 from ddpfix.smoke.stacks import Stacks
-from ddpfix.smoke.stage.settings import SYSTEM_FOLDERS, Settings
 
 _POLL_S = 0.02
 _LONGEST_TEMPORARY = 45
-_SETTLING_S = 2
+_GRACE_PERIOD_S = 2
 """After a fault, the time that the ranks get to reach their next collective, or to print their traceback."""
 
 
@@ -36,7 +36,7 @@ def rehearse(plan: Plan, launch: Launch, python: Interpreter, logs: Path, progre
     started = time.monotonic()
     scratch, history = _new_scratch(), History()
     # The libraries' folders take their bytecode.
-    with fence.ruleset([scratch, str(logs), *SYSTEM_FOLDERS, *python.libraries]) as rules:
+    with sandbox.ruleset([scratch, str(logs), *SYSTEM_FOLDERS, *python.libraries]) as rules:
         settings = Settings(
             script=plan.script,
             is_module=plan.is_module,
@@ -48,15 +48,15 @@ def rehearse(plan: Plan, launch: Launch, python: Interpreter, logs: Path, progre
             logs=str(logs / launch),
             libraries=python.libraries,
             own_code=python.own_code,
-            is_fenced=rules is not None,
+            is_sandboxed=rules is not None,
         )
-        with _kept(command(python.executable, launch, plan.ranks), settings, rules) as keeper:
-            _follow(history, keeper, settings, started + plan.timeout, progress)
+        with _supervised(command(python.executable, launch, plan.ranks), settings, rules) as supervisor:
+            _follow(history, supervisor, settings, started + plan.timeout, progress)
             if history.torch_error:
                 raise InputError(f"torch cannot be used in {python.executable}: {history.torch_error}")
             judged = verdict.judge(history, plan, launch, Stacks(settings))
-    if judged.result == "crash" and settings.is_fenced:
-        judged = doubts.reconsider_refusals(judged, sorted(logs.glob(f"{launch}*.log")))
+    if judged.result == "crash" and settings.is_sandboxed:
+        judged = triage.review_refused_writes(judged, sorted(logs.glob(f"{launch}*.log")))
     return Outcome(launch, judged, time.monotonic() - started, _log_for(judged, history, settings))
 
 
@@ -68,36 +68,36 @@ def _new_scratch() -> str:
 
 
 @contextmanager
-def _kept(program: list[str], settings: Settings, rules: int | None) -> Iterator[subprocess.Popen[bytes]]:
-    keeper_source = str(Path(__file__).with_name("keeper.py"))
+def _supervised(program: list[str], settings: Settings, rules: int | None) -> Iterator[subprocess.Popen[bytes]]:
+    supervisor_source = str(Path(__file__).with_name("supervisor.py"))
     arguments = [settings.scratch, settings.journal, str(-1 if rules is None else rules), *program]
     os.mkdir(settings.temporary)
     Path(settings.journal).touch()
     with open(settings.log_file(), "ab") as log:
-        keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", keeper_source, *arguments],
+        supervisor = subprocess.Popen(
+            [sys.executable, "-I", "-S", supervisor_source, *arguments],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             start_new_session=True,
             pass_fds=() if rules is None else (rules,),
         )
-    assert keeper.stdin
+    assert supervisor.stdin
     try:
-        keeper.stdin.write(json.dumps(environment(settings)).encode() + b"\n")
-        keeper.stdin.flush()
-        yield keeper
+        supervisor.stdin.write(json.dumps(environment(settings)).encode() + b"\n")
+        supervisor.stdin.flush()
+        yield supervisor
     finally:
         with suppress(OSError):
-            keeper.stdin.close()
-        while keeper.returncode is None:
+            supervisor.stdin.close()
+        while supervisor.returncode is None:
             with suppress(KeyboardInterrupt):  # A second Ctrl-C must not return before the processes are gone.
-                keeper.wait()
+                supervisor.wait()
 
 
 def _follow(
     history: History,
-    keeper: subprocess.Popen[bytes],
+    supervisor: subprocess.Popen[bytes],
     settings: Settings,
     deadline: float,
     progress: Callable[[str], None],
@@ -107,10 +107,10 @@ def _follow(
             had_fault = history.fault is not None
             _replay(journal, history)
             if history.fault is not None and not had_fault:
-                deadline = time.monotonic() + _SETTLING_S
+                deadline = time.monotonic() + _GRACE_PERIOD_S
             if history.is_over or history.torch_error or time.monotonic() > deadline:
                 return
-            if keeper.poll() is not None:
+            if supervisor.poll() is not None:
                 raise InputError(f"the launch was ended from outside; its output is in {settings.log_file()}")
             progress(history.activity)
             time.sleep(_POLL_S)

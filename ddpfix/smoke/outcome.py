@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ddpfix.findings import Launch
-from ddpfix.smoke.stage.places import Place
+from ddpfix.smoke.runtime.locations import Location
 
 Result = Literal["ok", "crash", "hang", "drift", "timeout", "unsupported"]
 FAULTS: tuple[Result, ...] = ("crash", "hang", "drift")
@@ -18,7 +18,7 @@ class Position(NamedTuple):
     """Where a rank is in the user's code, and what it does there: "waits in barrier"."""
 
     rank: int
-    place: Place | None
+    location: Location | None
     doing: str
 
 
@@ -27,13 +27,13 @@ class Verdict:
     result: Result
     message: str
     rank: int | None = None
-    place: Place | None = None
+    location: Location | None = None
     positions: tuple[Position, ...] = ()
     hint: str = ""
 
 
-def lacking(feature: str, rank: int | None, place: Place | None) -> Verdict:
-    return Verdict("unsupported", f"the script needs {feature}, which a rehearsal lacks", rank, place)
+def unsupported(feature: str, rank: int | None, location: Location | None) -> Verdict:
+    return Verdict("unsupported", f"the script needs {feature}, which a rehearsal lacks", rank, location)
 
 
 @dataclass(frozen=True)

@@ -6,23 +6,23 @@ import signal
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ddpfix.smoke.stage.places import Place
+from ddpfix.smoke.runtime.locations import Location
 
 
-def place_from(field: Any) -> Place | None:
-    return Place(*field) if field else None
+def location_from(field: Any) -> Location | None:
+    return Location(*field) if field else None
 
 
 class Error(NamedTuple):
     message: str
-    place: Place | None
+    location: Location | None
     missing: str | None
     """What the rehearsal lacks, if that is the cause."""
     lost_peer: bool
 
     @classmethod
     def from_field(cls, field: Any) -> Error | None:
-        return cls(**{**field, "place": place_from(field["place"])}) if field else None
+        return cls(**{**field, "location": location_from(field["location"])}) if field else None
 
 
 @dataclass(eq=False)
@@ -38,12 +38,12 @@ class Process:
     has_left: bool = False
     """It has destroyed its process group, or ended."""
     is_ending: bool = False
-    last_place: Place | None = None
+    last_location: Location | None = None
     status: int | None = None
 
     @property
     def own_error(self) -> Error | None:
-        """An error that is not just the echo of another rank's end."""
+        """An error that is not just a consequence of another rank's end."""
         return next((error for error in (self.error, self.unwinding) if error and not error.lost_peer), None)
 
     @property

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ddpfix.smoke.process import Process
-from ddpfix.smoke.stage import places
-from ddpfix.smoke.stage.settings import STACK_SIGNAL, Settings
+from ddpfix.smoke.runtime import locations
+from ddpfix.smoke.runtime.settings import STACK_SIGNAL, Settings
 
-_PATIENCE_S = 1
+_TIMEOUT_S = 1
 _POLL_S = 0.05
 
 
@@ -21,7 +21,7 @@ _POLL_S = 0.05
 class Stacks:
     settings: Settings
 
-    def place_of(self, process: Process) -> places.Place | None:
+    def location_of(self, process: Process) -> locations.Location | None:
         """The line of the user's code that it is on, or on which a fatal signal met it."""
         file = Path(self.settings.stack_file(process.pid))
         with suppress(OSError):
@@ -29,14 +29,16 @@ class Stacks:
                 _ask(process.pid, file)
             main_thread = file.read_text(errors="replace").rpartition("(most recent call first)")[2]
             frames = re.findall(r'File "(.*)", line (\d+) in', main_thread)
-            return places.last_users(((_unescaped(name), int(line)) for name, line in frames), self.settings)
+            return locations.innermost_user_line(
+                ((_unescaped(name), int(line)) for name, line in frames), self.settings
+            )
         return None
 
 
 def _ask(pid: int, file: Path) -> None:
     size = before = file.stat().st_size
     os.kill(pid, STACK_SIGNAL)
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _TIMEOUT_S
     while time.monotonic() < deadline:
         time.sleep(_POLL_S)
         previous, size = size, file.stat().st_size

@@ -5,16 +5,20 @@ from __future__ import annotations
 import signal
 
 from ddpfix.findings import Launch
-from ddpfix.smoke import doubts
+from ddpfix.smoke import triage
 from ddpfix.smoke.channels import Call, Stall
 from ddpfix.smoke.drift import Drift
 from ddpfix.smoke.history import History
-from ddpfix.smoke.outcome import Position, Verdict, lacking
+from ddpfix.smoke.outcome import Position, Verdict, unsupported
 from ddpfix.smoke.plan import Plan
 from ddpfix.smoke.process import Error, Process
 from ddpfix.smoke.stacks import Stacks
 
-_NOTHING_SHOWN = {"single": "ran to its end", "dp": "DataParallel was not used", "ddp": "no process group was started"}
+_NOTHING_CHECKED = {
+    "single": "ran to its end",
+    "dp": "DataParallel was not used",
+    "ddp": "no process group was started",
+}
 
 
 def judge(history: History, plan: Plan, launch: Launch, stacks: Stacks) -> Verdict:
@@ -29,13 +33,13 @@ def judge(history: History, plan: Plan, launch: Launch, stacks: Stacks) -> Verdi
             verdict = _ended(history, launch)
         case None:
             verdict = _out_of_time(history, plan, stacks)
-    return doubts.reconsider(verdict, history, plan, launch) if verdict.result == "crash" else verdict
+    return triage.review_crash(verdict, history, plan, launch) if verdict.result == "crash" else verdict
 
 
 def _raised(error: Error, rank: int | None) -> Verdict:
     if error.missing:
-        return lacking(error.missing, rank, error.place)
-    return Verdict("crash", error.message, rank, error.place)
+        return unsupported(error.missing, rank, error.location)
+    return Verdict("crash", error.message, rank, error.location)
 
 
 def _failure(process: Process, stacks: Stacks) -> Verdict:
@@ -43,15 +47,15 @@ def _failure(process: Process, stacks: Stacks) -> Verdict:
         return _raised(error, process.rank)
     status = process.status or 0
     return Verdict(
-        "crash", _death(status), process.rank, stacks.place_of(process) if status < 0 else process.last_place
+        "crash", _death(status), process.rank, stacks.location_of(process) if status < 0 else process.last_location
     )
 
 
 def _failure_of_a_child(parent: Process, history: History) -> Verdict | None:
     """For a script that starts itself again with `subprocess`: the child's error says more than its exit status."""
     if parent.error and parent.error.message.startswith("subprocess.CalledProcessError"):
-        for process, error in reversed(history.stray_errors):
-            if process is None and error.place:
+        for process, error in reversed(history.nonfatal_errors):
+            if process is None and error.location:
                 return _raised(error, None)
     return None
 
@@ -64,14 +68,14 @@ def _death(status: int) -> str:
 
 
 def _stalled(stall: Stall, history: History, stacks: Stacks) -> Verdict:
-    # A rank that left, or went to another collective, on its way out with an error: that error is the news.
-    if stall.leaver and stall.leaver.has_failed:
-        return _failure(stall.leaver, stacks)
+    # A rank that left, or went to another collective, on its way out with an error: that error is the cause.
+    if stall.departed and stall.departed.has_failed:
+        return _failure(stall.departed, stacks)
     for call in stall.calls:
         if call.process.unwinding and not call.process.unwinding.lost_peer:
             return _raised(call.process.unwinding, call.process.rank)
     by_process = {call.process: call for call in stall.calls}
-    launched_together = [each for each in history.ranks if not each.is_ending or each in (*by_process, stall.leaver)]
+    launched_together = [each for each in history.ranks if not each.is_ending or each in (*by_process, stall.departed)]
     alike = len({call.name for call in stall.calls}) < len({call.signature for call in stall.calls})
     positions = sorted(
         (
@@ -83,25 +87,27 @@ def _stalled(stall: Stall, history: History, stacks: Stacks) -> Verdict:
     first = min(stall.calls, key=lambda call: call.process.rank or 0)
     lengths = ", ".join(f"{length} on rank {rank}" for rank, length in history.uneven_lengths.items())
     hint = f"The ranks' DataLoaders differ in their number of batches: {lengths}." if lengths else ""
-    return Verdict("hang", stall.cause, first.process.rank, first.place, tuple(positions), hint)
+    return Verdict("hang", stall.cause, first.process.rank, first.location, tuple(positions), hint)
 
 
 def _waiting(call: Call, in_detail: bool = False) -> Position:
-    return Position(call.process.rank or 0, call.place, f"waits in {call.signature if in_detail else call.name}")
+    return Position(call.process.rank or 0, call.location, f"waits in {call.signature if in_detail else call.name}")
 
 
 def _position(process: Process, history: History, stacks: Stacks) -> Position:
     if call := history.channels.waiting_in(process):
         return _waiting(call)
     if process.has_left:
-        return Position(process.rank or 0, process.last_place, "has left" if process.last_place else "has finished")
-    return Position(process.rank or 0, stacks.place_of(process), "is working")
+        return Position(
+            process.rank or 0, process.last_location, "has left" if process.last_location else "has finished"
+        )
+    return Position(process.rank or 0, stacks.location_of(process), "is working")
 
 
 def _drifted(drift: Drift) -> Verdict:
     first, other = drift.ranks
     message = f"`{drift.parameter}` differs between ranks {first} and {other} {drift.when}"
-    return Verdict("drift", message + f": {drift.cause}" * bool(drift.cause), other, drift.place)
+    return Verdict("drift", message + f": {drift.cause}" * bool(drift.cause), other, drift.location)
 
 
 def _ended(history: History, launch: Launch) -> Verdict:
@@ -111,18 +117,18 @@ def _ended(history: History, launch: Launch) -> Verdict:
         if history.status and process.status and process.rank is not None:
             return Verdict("crash", _death(process.status), process.rank)
     if history.status:
-        reason = history.stray_errors[-1][1].message if history.stray_errors else _death(history.status)
+        reason = history.nonfatal_errors[-1][1].message if history.nonfatal_errors else _death(history.status)
         return Verdict("unsupported", f"the launch failed outside the script: {reason}")
-    died = [(process, error) for process, error in history.stray_errors if process]
+    died = [(process, error) for process, error in history.nonfatal_errors if process]
     for process, error in died:
         if error.missing:
             return _raised(error, process.rank)
     return Verdict(
-        "ok", _what_was_shown(history, launch) + "".join(f"; a thread died of {e.message}" for _, e in died[:1])
+        "ok", _what_was_checked(history, launch) + "".join(f"; a thread died of {e.message}" for _, e in died[:1])
     )
 
 
-def _what_was_shown(history: History, launch: Launch) -> str:
+def _what_was_checked(history: History, launch: Launch) -> str:
     if steps := history.comparison.steps_compared:
         return f"the ranks' parameters were equal after {steps} optimizer step{'s' * (steps > 1)}"
     if passes := history.comparison.backwards_compared:
@@ -131,12 +137,12 @@ def _what_was_shown(history: History, launch: Launch) -> str:
         return "the ranks' collectives matched; no DDP model was trained"
     if history.data_parallel_gpus > 1:
         return f"DataParallel ran on {history.data_parallel_gpus} GPUs"
-    return _NOTHING_SHOWN[launch]
+    return _NOTHING_CHECKED[launch]
 
 
 def _out_of_time(history: History, plan: Plan, stacks: Stacks) -> Verdict:
-    for process, error in history.stray_errors:
-        if process and error.place:  # Most likely, the script waits for the thread that died.
+    for process, error in history.nonfatal_errors:
+        if process and error.location:  # Most likely, the script waits for the thread that died.
             return _raised(error, process.rank)
     working = [process for process in history.ranks if process.status is None] or history.running
     calls = [call for process in working if (call := history.channels.waiting_in(process))]
@@ -146,4 +152,4 @@ def _out_of_time(history: History, plan: Plan, stacks: Stacks) -> Verdict:
     busy = next((position for position in positions if position.doing == "is working"), None)
     message = f"still {'working' if positions else 'starting'} after {plan.timeout:g} s"
     hint = "Give the script a smaller configuration, or raise `--timeout`."
-    return Verdict("timeout", message, busy and busy.rank, busy and busy.place, tuple(positions), hint)
+    return Verdict("timeout", message, busy and busy.rank, busy and busy.location, tuple(positions), hint)

@@ -18,7 +18,7 @@ import pytest
 
 SCRIPTS = Path(__file__).with_name("scripts")
 PYTHON = os.environ.get("DDPFIX_TEST_PYTHON", sys.executable)
-"""Set the variable to try the stage in another Python, with another torch."""
+"""Set the variable to try the runtime in another Python, with another torch."""
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Run:
         return Path(re.search(r"^logs: (.*)$", self.stderr, re.MULTILINE)[1], f"{name}.log").read_text()
 
 
-class Theatre:
+class Workspace:
     """A user's project, with a temporary folder beside it that ddpfix is told to use."""
 
     python = PYTHON
@@ -88,7 +88,7 @@ class Theatre:
 
 
 @pytest.fixture
-def theatre() -> Iterator[Theatre]:
+def workspace() -> Iterator[Workspace]:
     # Not under pytest's own folder, whose path is so long that ddpfix would put its scratch space elsewhere.
     with tempfile.TemporaryDirectory() as folder:
-        yield Theatre(Path(folder).resolve())
+        yield Workspace(Path(folder).resolve())

@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from ddpfix.smoke import fence
+from ddpfix.smoke import sandbox
 
 TREES = 150
 
-with fence.ruleset([]) as rules:
-    needs_landlock = pytest.mark.skipif(rules is None, reason="this kernel cannot fence a launch in")
+with sandbox.ruleset([]) as rules:
+    needs_landlock = pytest.mark.skipif(rules is None, reason="this kernel has no Landlock")
 
 
 def plant(folder):
@@ -27,27 +27,27 @@ def fingerprint(folder):
     return {path: (path.lstat().st_ctime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
 
 
-def test_random_operations_answer_as_real_ones_do_and_change_nothing(theatre):
-    theatre.copy("changes_files.py")
+def test_random_operations_answer_as_real_ones_do_and_change_nothing(workspace):
+    workspace.copy("changes_files.py")
     for seed in range(TREES):
-        plant(theatre.root / str(seed) / "data")
-    twin = shutil.copytree(theatre.root, theatre.root.with_name("twin"), symlinks=True)
-    real = subprocess.check_output([theatre.python, "changes_files.py", str(TREES)], cwd=twin, text=True)
-    before = fingerprint(theatre.root)
+        plant(workspace.root / str(seed) / "data")
+    twin = shutil.copytree(workspace.root, workspace.root.with_name("twin"), symlinks=True)
+    real = subprocess.check_output([workspace.python, "changes_files.py", str(TREES)], cwd=twin, text=True)
+    before = fingerprint(workspace.root)
 
-    run = theatre.run("--launch", "single,dp", "changes_files.py", str(TREES))
+    run = workspace.run("--launch", "single,dp", "changes_files.py", str(TREES))
 
     assert run.log("single").splitlines() == real.splitlines()
     assert run.log("dp").splitlines() == real.splitlines(), "the second launch saw what the first wrote"
-    assert fingerprint(theatre.root) == before
+    assert fingerprint(workspace.root) == before
 
 
-def test_files_outside_the_project_are_safe_too(theatre):
-    outside = theatre.root.with_name("checkpoints")
+def test_files_outside_the_project_are_safe_too(workspace):
+    outside = workspace.root.with_name("checkpoints")
     plant(outside)
-    (theatre.root / "shared").symlink_to(outside)
+    (workspace.root / "shared").symlink_to(outside)
     before = fingerprint(outside)
-    theatre.write(
+    workspace.write(
         "clean.py",
         f"""
         import os, shutil
@@ -57,19 +57,19 @@ def test_files_outside_the_project_are_safe_too(theatre):
         assert not os.path.exists("shared")
         """,
     )
-    assert theatre.run("--launch", "single", "clean.py").results == ["ok"]
+    assert workspace.run("--launch", "single", "clean.py").results == ["ok"]
     assert fingerprint(outside) == before
 
 
-def test_an_error_names_the_path_that_the_script_gave(theatre):
-    theatre.write("save.py", "import os\nos.mkdir('out')\nopen('out/missing/last.pt', 'w')")
-    launch = theatre.run("--launch", "single", "save.py").only
+def test_an_error_names_the_path_that_the_script_gave(workspace):
+    workspace.write("save.py", "import os\nos.mkdir('out')\nopen('out/missing/last.pt', 'w')")
+    launch = workspace.run("--launch", "single", "save.py").only
     assert launch["result"] == "crash"
     assert launch["message"] == "FileNotFoundError: [Errno 2] No such file or directory: 'out/missing/last.pt'"
 
 
-def test_a_shell_that_cannot_see_a_written_file_is_not_the_scripts_fault(theatre):
-    theatre.write(
+def test_a_shell_that_cannot_see_a_written_file_is_not_the_scripts_fault(workspace):
+    workspace.write(
         "pack.py",
         """
         import subprocess
@@ -77,16 +77,16 @@ def test_a_shell_that_cannot_see_a_written_file_is_not_the_scripts_fault(theatre
         subprocess.run("cat metrics.csv", shell=True, check=True)
         """,
     )
-    launch = theatre.run("--launch", "single", "pack.py").only
+    launch = workspace.run("--launch", "single", "pack.py").only
     assert launch["result"] == "unsupported"
     assert "metrics.csv" in launch["message"]
 
 
 @needs_landlock
-def test_other_programs_and_native_code_cannot_harm_real_files(theatre):
-    plant(theatre.root / "out")
-    before = fingerprint(theatre.root / "out")
-    theatre.write(
+def test_other_programs_and_native_code_cannot_harm_real_files(workspace):
+    plant(workspace.root / "out")
+    before = fingerprint(workspace.root / "out")
+    workspace.write(
         "clean.py",
         """
         import ctypes, os, subprocess, sys
@@ -96,8 +96,8 @@ def test_other_programs_and_native_code_cannot_harm_real_files(theatre):
         subprocess.run('echo own > "$TMPDIR/note" 2> /dev/null', shell=True, check=True)
         """,
     )
-    assert theatre.run("--launch", "single", "clean.py").results == ["ok"]
-    assert fingerprint(theatre.root / "out") == before
+    assert workspace.run("--launch", "single", "clean.py").results == ["ok"]
+    assert fingerprint(workspace.root / "out") == before
 
 
 @needs_landlock
@@ -111,17 +111,17 @@ def test_other_programs_and_native_code_cannot_harm_real_files(theatre):
         ("subprocess.run(['./out/log.txt'])", "crash", "PermissionError"),
     ],
 )
-def test_a_refused_write_is_not_the_scripts_fault(theatre, source, result, words):
-    plant(theatre.root / "out")
-    theatre.write("clean.py", f"import os, subprocess\n{source}")
-    launch = theatre.run("--launch", "single", "clean.py", env={"LC_ALL": "C"}).only
+def test_a_refused_write_is_not_the_scripts_fault(workspace, source, result, words):
+    plant(workspace.root / "out")
+    workspace.write("clean.py", f"import os, subprocess\n{source}")
+    launch = workspace.run("--launch", "single", "clean.py", env={"LC_ALL": "C"}).only
     assert (launch["result"], launch["line"]) == (result, 2)
     assert words in launch["message"]
 
 
-def test_only_the_logs_are_left(theatre):
-    theatre.write("helper.py", "import tempfile\ntempfile.mkdtemp()")
-    theatre.write("main.py", "import helper")
-    assert theatre.run("--launch", "single", "main.py").results == ["ok"]
-    assert [path.name for path in theatre.temporary.glob("*/*")] == ["single.log"]
-    assert sorted(os.listdir(theatre.root)) == ["helper.py", "main.py", "pyproject.toml"]
+def test_only_the_logs_are_left(workspace):
+    workspace.write("helper.py", "import tempfile\ntempfile.mkdtemp()")
+    workspace.write("main.py", "import helper")
+    assert workspace.run("--launch", "single", "main.py").results == ["ok"]
+    assert [path.name for path in workspace.temporary.glob("*/*")] == ["single.log"]
+    assert sorted(os.listdir(workspace.root)) == ["helper.py", "main.py", "pyproject.toml"]

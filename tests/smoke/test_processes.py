@@ -23,12 +23,12 @@ def wait_for(condition):
         time.sleep(0.05)
 
 
-def pids(theatre):
-    lines = [line for log in theatre.temporary.glob("*/*.log") for line in log.read_text().splitlines(keepends=True)]
+def pids(workspace):
+    lines = [line for log in workspace.temporary.glob("*/*.log") for line in log.read_text().splitlines(keepends=True)]
     return [int(pid) for line in lines if line.startswith("pids") and line.endswith("\n") for pid in line.split()[1:]]
 
 
-def survivors(theatre):
+def survivors(workspace):
     def is_alive(pid):
         try:
             os.kill(pid, 0)
@@ -36,41 +36,41 @@ def survivors(theatre):
             return False
         return True
 
-    assert pids(theatre)
-    return list(filter(is_alive, pids(theatre)))
+    assert pids(workspace)
+    return list(filter(is_alive, pids(workspace)))
 
 
 @pytest.mark.parametrize(("seconds", "result"), [("0", "ok"), ("600", "timeout")])
-def test_after_a_result(theatre, seconds, result):
-    theatre.write("train.py", LEAVES_A_DAEMON)
-    assert theatre.run("--launch", "single", "--timeout", "3", "train.py", seconds).results == [result]
-    assert survivors(theatre) == []
+def test_after_a_result(workspace, seconds, result):
+    workspace.write("train.py", LEAVES_A_DAEMON)
+    assert workspace.run("--launch", "single", "--timeout", "3", "train.py", seconds).results == [result]
+    assert survivors(workspace) == []
 
 
 @pytest.mark.parametrize(("launch", "processes", "stop"), [("ddp", 4, signal.SIGINT), ("single", 2, signal.SIGTERM)])
-def test_after_an_interrupt(theatre, launch, processes, stop):
-    theatre.write("train.py", LEAVES_A_DAEMON)
-    command = theatre.start("--launch", launch, "train.py", "600", start_new_session=True)
-    wait_for(lambda: len(pids(theatre)) == processes)
+def test_after_an_interrupt(workspace, launch, processes, stop):
+    workspace.write("train.py", LEAVES_A_DAEMON)
+    command = workspace.start("--launch", launch, "train.py", "600", start_new_session=True)
+    wait_for(lambda: len(pids(workspace)) == processes)
     os.killpg(command.pid, stop)
     assert "interrupted" in command.communicate()[1]
     assert command.returncode == 130
-    assert survivors(theatre) == []
+    assert survivors(workspace) == []
 
 
-def test_after_ddpfix_itself_is_killed(theatre):
-    theatre.write("train.py", LEAVES_A_DAEMON)
-    command = theatre.start("--launch", "single", "train.py", "600")
-    wait_for(lambda: pids(theatre))
+def test_after_ddpfix_itself_is_killed(workspace):
+    workspace.write("train.py", LEAVES_A_DAEMON)
+    command = workspace.start("--launch", "single", "train.py", "600")
+    wait_for(lambda: pids(workspace))
     command.kill()
     command.communicate()
-    wait_for(lambda: len(list(theatre.temporary.iterdir())) == 1)
-    assert survivors(theatre) == []
+    wait_for(lambda: len(list(workspace.temporary.iterdir())) == 1)
+    assert survivors(workspace) == []
 
 
 @pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="shared memory has no files here")
-def test_shared_memory_is_freed(theatre):
-    theatre.write(
+def test_shared_memory_is_freed(workspace):
+    workspace.write(
         "train.py",
         """
         import os, torch
@@ -80,5 +80,5 @@ def test_shared_memory_is_freed(theatre):
         os._exit(0)
         """,
     )
-    assert theatre.run("--launch", "single", "train.py").results == ["ok"]
-    assert not glob.glob(f"/dev/shm/torch_{pids(theatre)[0]}_*")
+    assert workspace.run("--launch", "single", "train.py").results == ["ok"]
+    assert not glob.glob(f"/dev/shm/torch_{pids(workspace)[0]}_*")

@@ -34,11 +34,11 @@ batch = torch.arange(8.0).view(4, 2).cuda() ** (rank + 1)
 
 
 @pytest.fixture
-def on_two_ranks(theatre):
+def on_two_ranks(workspace):
     def run(*bodies, start=FORKED, options=()):
         body = "".join(textwrap.indent(textwrap.dedent(each), "    ") for each in bodies)
-        theatre.write("train.py", f"{PREAMBLE}\ndef main(rank):{body}{start}")
-        return theatre.run("--launch", "ddp" if start == TORCHRUN else "dp", *options, "train.py")
+        workspace.write("train.py", f"{PREAMBLE}\ndef main(rank):{body}{start}")
+        return workspace.run("--launch", "ddp" if start == TORCHRUN else "dp", *options, "train.py")
 
     return run
 
@@ -47,10 +47,10 @@ def where(launch):
     return launch["result"], launch["rank"], launch["path"], launch["line"]
 
 
-def test_ok_in_every_launch_and_last_pt_survives(theatre):
-    theatre.copy("train.py")
-    theatre.write("last.pt", "three weeks of training")
-    run = theatre.run("train.py")
+def test_ok_in_every_launch_and_last_pt_survives(workspace):
+    workspace.copy("train.py")
+    workspace.write("last.pt", "three weeks of training")
+    run = workspace.run("train.py")
     assert [(each["launch"], each["result"]) for each in run.launches] == [
         ("single", "ok"),
         ("dp", "ok"),
@@ -59,10 +59,10 @@ def test_ok_in_every_launch_and_last_pt_survives(theatre):
     assert list(run.launches[0]) == ["launch", "result", "rank", "path", "line", "message"]
     assert "after 6 optimizer steps" in run.launches[2]["message"]
     assert run.status == 0
-    assert (theatre.root / "last.pt").read_text() == "three weeks of training"
+    assert (workspace.root / "last.pt").read_text() == "three weeks of training"
 
 
-def test_crash_names_the_rank_that_failed_and_not_its_peer(theatre, on_two_ranks):
+def test_crash_names_the_rank_that_failed_and_not_its_peer(workspace, on_two_ranks):
     run = on_two_ranks(
         """
         ema = torch.ones(1) if rank == 0 else None
@@ -75,18 +75,18 @@ def test_crash_names_the_rank_that_failed_and_not_its_peer(theatre, on_two_ranks
         """,
         start=TORCHRUN,
     )
-    assert where(run.only) == ("crash", 1, "train.py", theatre.line_of("train.py", "ema.add_"))
+    assert where(run.only) == ("crash", 1, "train.py", workspace.line_of("train.py", "ema.add_"))
     assert run.only["message"].startswith("AttributeError: 'NoneType' object has no attribute 'add_'")
     assert run.status == 1
 
 
-def test_crash_in_a_spawned_child(theatre, on_two_ranks):
+def test_crash_in_a_spawned_child(workspace, on_two_ranks):
     run = on_two_ranks("\n[0][rank]\ndist.barrier()\n", start=FORKED.replace('"fork"', '"spawn"'))
-    assert where(run.only) == ("crash", 1, "train.py", theatre.line_of("train.py", "[0][rank]"))
+    assert where(run.only) == ("crash", 1, "train.py", workspace.line_of("train.py", "[0][rank]"))
 
 
 @pytest.mark.parametrize("clause", ["finally: dist.barrier()", "except Exception: dist.barrier(); sys.exit(1)"])
-def test_crash_behind_a_barrier_on_the_way_out(theatre, on_two_ranks, clause):
+def test_crash_behind_a_barrier_on_the_way_out(workspace, on_two_ranks, clause):
     run = on_two_ranks(
         f"""
         try:
@@ -94,22 +94,24 @@ def test_crash_behind_a_barrier_on_the_way_out(theatre, on_two_ranks, clause):
         {clause}
         """
     )
-    assert where(run.only) == ("crash", 1, "train.py", theatre.line_of("train.py", "all_reduce"))
+    assert where(run.only) == ("crash", 1, "train.py", workspace.line_of("train.py", "all_reduce"))
 
 
 @pytest.mark.parametrize(
     ("statement", "message"),
     [("os._exit(3)", "exited with status 3"), ("__import__('ctypes').string_at(0)", "killed by SIGSEGV")],
 )
-def test_crash_without_an_exception(theatre, on_two_ranks, statement, message):
+def test_crash_without_an_exception(workspace, on_two_ranks, statement, message):
     run = on_two_ranks(f"\nif rank == 1:\n    {statement}\ndist.barrier()\n")
-    assert where(run.only) == ("crash", 1, "train.py", theatre.line_of("train.py", statement))
+    assert where(run.only) == ("crash", 1, "train.py", workspace.line_of("train.py", statement))
     assert run.only["message"] == message
 
 
-def test_crash_in_a_loaders_worker_points_into_the_dataset(theatre):
-    theatre.write("data/labels.py", "class Labels(list):\n    def __getitem__(self, index):\n        return {}['cat']")
-    theatre.write(
+def test_crash_in_a_loaders_worker_points_into_the_dataset(workspace):
+    workspace.write(
+        "data/labels.py", "class Labels(list):\n    def __getitem__(self, index):\n        return {}['cat']"
+    )
+    workspace.write(
         "train.py",
         """
         from torch.utils.data import DataLoader
@@ -117,12 +119,12 @@ def test_crash_in_a_loaders_worker_points_into_the_dataset(theatre):
         list(DataLoader(Labels([1]), num_workers=1))
         """,
     )
-    launch = theatre.run("--launch", "single", "train.py").only
+    launch = workspace.run("--launch", "single", "train.py").only
     assert (*where(launch), launch["message"]) == ("crash", 0, "data/labels.py", 3, "KeyError: 'cat'")
 
 
-def test_crash_in_a_process_that_the_script_starts_again(theatre):
-    theatre.write(
+def test_crash_in_a_process_that_the_script_starts_again(workspace):
+    workspace.write(
         "train.py",
         """
         import subprocess, sys
@@ -131,12 +133,12 @@ def test_crash_in_a_process_that_the_script_starts_again(theatre):
         subprocess.run([sys.executable, __file__, "again"], check=True)
         """,
     )
-    launch = theatre.run("--launch", "single", "train.py").only
+    launch = workspace.run("--launch", "single", "train.py").only
     assert (launch["result"], launch["line"], launch["message"]) == ("crash", 3, "KeyError: 'in the child'")
 
 
-def test_a_helper_that_fails_or_is_stopped_is_no_crash(theatre):
-    theatre.write(
+def test_a_helper_that_fails_or_is_stopped_is_no_crash(workspace):
+    workspace.write(
         "train.py",
         """
         import multiprocessing, subprocess, sys, time
@@ -148,10 +150,10 @@ def test_a_helper_that_fails_or_is_stopped_is_no_crash(theatre):
         helper.join()
         """,
     )
-    assert theatre.run("--launch", "single", "train.py").results == ["ok"]
+    assert workspace.run("--launch", "single", "train.py").results == ["ok"]
 
 
-def test_hang_in_different_collectives(theatre, on_two_ranks):
+def test_hang_in_different_collectives(workspace, on_two_ranks):
     run = on_two_ranks(
         """
         if rank == 0:
@@ -161,16 +163,16 @@ def test_hang_in_different_collectives(theatre, on_two_ranks):
         start=TORCHRUN,
         options=("--timeout", "inf"),
     )
-    reduce, barrier = (theatre.line_of("train.py", name) for name in ("all_reduce", "barrier"))
+    reduce, barrier = (workspace.line_of("train.py", name) for name in ("all_reduce", "barrier"))
     assert where(run.only) == ("hang", 0, "train.py", reduce)
     assert f"rank 0 waits in all_reduce at train.py:{reduce}" in run.only["message"]
     assert f"rank 1 waits in barrier at train.py:{barrier}" in run.only["message"]
     assert run.status == 1
 
 
-def test_hang_when_a_rank_has_left(theatre, on_two_ranks):
+def test_hang_when_a_rank_has_left(workspace, on_two_ranks):
     run = on_two_ranks("\nif rank == 1:\n    dist.barrier()\n", start=TORCHRUN)
-    assert where(run.only) == ("hang", 1, "train.py", theatre.line_of("train.py", "barrier"))
+    assert where(run.only) == ("hang", 1, "train.py", workspace.line_of("train.py", "barrier"))
     assert "rank 0 has finished" in run.only["message"]
 
 
@@ -197,7 +199,7 @@ def test_other_hangs(on_two_ranks, body, words):
     assert words in run.only["message"]
 
 
-def test_hang_in_a_lone_ddp_forward(theatre, on_two_ranks):
+def test_hang_in_a_lone_ddp_forward(workspace, on_two_ranks):
     run = on_two_ranks(
         DDP,
         """
@@ -208,13 +210,13 @@ def test_hang_in_a_lone_ddp_forward(theatre, on_two_ranks):
         dist.barrier()
         """,
     )
-    assert where(run.only) == ("hang", 0, "train.py", theatre.line_of("train.py", "eval"))
+    assert where(run.only) == ("hang", 0, "train.py", workspace.line_of("train.py", "eval"))
     assert "broadcast of buffers" in run.only["message"]
 
 
-def test_hang_in_a_backward_that_one_rank_skips(theatre, on_two_ranks):
+def test_hang_in_a_backward_that_one_rank_skips(workspace, on_two_ranks):
     run = on_two_ranks(DDP, "\nloss = model(batch).sum()\nif rank == 1:\n    loss.backward()\n")
-    assert where(run.only) == ("hang", 1, "train.py", theatre.line_of("train.py", "backward"))
+    assert where(run.only) == ("hang", 1, "train.py", workspace.line_of("train.py", "backward"))
     assert "all_reduce of gradients" in run.only["message"]
 
 
@@ -229,7 +231,7 @@ def test_hang_in_the_backward_passes_of_different_models(on_two_ranks):
     assert "rank 1 waits in DDP's all_reduce of gradients (model 2)" in run.only["message"]
 
 
-def test_hang_of_loaders_that_differ_past_the_cut(theatre, on_two_ranks):
+def test_hang_of_loaders_that_differ_past_the_cut(workspace, on_two_ranks):
     run = on_two_ranks(
         DDP,
         """
@@ -240,20 +242,20 @@ def test_hang_of_loaders_that_differ_past_the_cut(theatre, on_two_ranks):
     )
     assert run.results == ["hang"]
     assert (
-        f"rank 1 waits in DDP's forward (broadcast of buffers) at train.py:{theatre.line_of('train.py', 'backward')}"
+        f"rank 1 waits in DDP's forward (broadcast of buffers) at train.py:{workspace.line_of('train.py', 'backward')}"
         in run.only["message"]
     )
     assert "100 on rank 0, 101 on rank 1" in run.only["message"]
 
 
-def test_drift_names_the_first_parameter(theatre, on_two_ranks):
+def test_drift_names_the_first_parameter(workspace, on_two_ranks):
     run = on_two_ranks(DDP, "\nbare[0](batch).sum().backward()\noptimizer.step()\n", start=TORCHRUN)
-    assert where(run.only) == ("drift", 1, "train.py", theatre.line_of("train.py", "optimizer.step"))
+    assert where(run.only) == ("drift", 1, "train.py", workspace.line_of("train.py", "optimizer.step"))
     assert run.only["message"].startswith("`0.weight` differs between ranks 0 and 1 after optimizer step 1")
     assert run.status == 1
 
 
-def test_drift_when_only_one_rank_steps(theatre, on_two_ranks):
+def test_drift_when_only_one_rank_steps(workspace, on_two_ranks):
     run = on_two_ranks(
         DDP,
         """
@@ -263,10 +265,10 @@ def test_drift_when_only_one_rank_steps(theatre, on_two_ranks):
                 optimizer.step()
         """,
     )
-    assert where(run.only) == ("drift", 1, "train.py", theatre.line_of("train.py", "optimizer.step"))
+    assert where(run.only) == ("drift", 1, "train.py", workspace.line_of("train.py", "optimizer.step"))
 
 
-def test_drift_without_an_optimizer(theatre, on_two_ranks):
+def test_drift_without_an_optimizer(workspace, on_two_ranks):
     run = on_two_ranks(
         DDP,
         """
@@ -275,20 +277,20 @@ def test_drift_without_an_optimizer(theatre, on_two_ranks):
             bare[0].bias.data -= 0.1 * rank
         """,
     )
-    assert where(run.only) == ("drift", 1, "train.py", theatre.line_of("train.py", "backward"))
+    assert where(run.only) == ("drift", 1, "train.py", workspace.line_of("train.py", "backward"))
     assert run.only["message"] == "`0.bias` differs between ranks 0 and 1 at backward pass 2"
 
 
-def test_timeout_says_where_the_script_is(theatre):
-    theatre.write("tränen.py", "import time\nwhile True: time.sleep(0.1)")
-    run = theatre.run("--launch", "single", "--timeout", "2", "tränen.py")
+def test_timeout_says_where_the_script_is(workspace):
+    workspace.write("tränen.py", "import time\nwhile True: time.sleep(0.1)")
+    run = workspace.run("--launch", "single", "--timeout", "2", "tränen.py")
     assert where(run.only) == ("timeout", 0, "tränen.py", 2)
     assert run.status == 2
 
 
-def test_waiting_for_a_rank_that_still_works_is_no_hang(theatre, on_two_ranks):
+def test_waiting_for_a_rank_that_still_works_is_no_hang(workspace, on_two_ranks):
     run = on_two_ranks("\ntime.sleep(600 * rank)\ndist.barrier()\n", options=("--timeout", "12"))
-    assert where(run.only) == ("timeout", 1, "train.py", theatre.line_of("train.py", "sleep"))
+    assert where(run.only) == ("timeout", 1, "train.py", workspace.line_of("train.py", "sleep"))
     assert "rank 0 waits in barrier" in run.only["message"]
 
 
@@ -306,16 +308,16 @@ def test_waiting_for_a_rank_that_still_works_is_no_hang(theatre, on_two_ranks):
         ),
     ],
 )
-def test_unsupported_names_what_is_lacking(theatre, source, named):
-    theatre.write("train.py", source)
-    run = theatre.run("--launch", "single", "train.py")
+def test_unsupported_names_what_is_missing(workspace, source, named):
+    workspace.write("train.py", source)
+    run = workspace.run("--launch", "single", "train.py")
     assert where(run.only) == ("unsupported", 0, "train.py", 2)
     assert named in run.only["message"]
     assert run.status == 2
 
 
-def test_unsupported_when_the_script_counts_on_a_whole_pass(theatre):
-    theatre.write(
+def test_unsupported_when_the_script_counts_on_a_whole_pass(workspace):
+    workspace.write(
         "train.py",
         """
         import torch
@@ -323,6 +325,6 @@ def test_unsupported_when_the_script_counts_on_a_whole_pass(theatre):
         torch.cat(list(torch.utils.data.DataLoader(labels, batch_size=4))) == labels
         """,
     )
-    launch = theatre.run("--launch", "single", "train.py").only
+    launch = workspace.run("--launch", "single", "train.py").only
     assert where(launch) == ("unsupported", 0, "train.py", 3)
     assert "a whole pass over a DataLoader" in launch["message"]

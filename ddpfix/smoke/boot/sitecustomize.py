@@ -1,4 +1,4 @@
-"""Set the stage in every Python process of a launch. Python imports this at start, from PYTHONPATH."""
+"""Install the runtime in every Python process of a launch. Python imports this at start, from PYTHONPATH."""
 
 import importlib.machinery
 import importlib.util
@@ -8,14 +8,14 @@ import sys
 HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-def load_stage() -> None:
-    """Import `../stage` by its path, as the user's environment need not have ddpfix."""
-    source = os.path.join(os.path.dirname(HERE), "stage", "__init__.py")
-    spec = importlib.util.spec_from_file_location("_ddpfix_stage", source)
+def load_runtime() -> None:
+    """Import `../runtime` by its path, as the user's environment need not have ddpfix."""
+    source = os.path.join(os.path.dirname(HERE), "runtime", "__init__.py")
+    spec = importlib.util.spec_from_file_location("_ddpfix_runtime", source)
     assert spec and spec.loader
-    stage = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(stage)
-    importlib.import_module("_ddpfix_stage.install").install()
+    runtime = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(runtime)
+    importlib.import_module("_ddpfix_runtime.install").install()
 
 
 def run_shadowed_sitecustomize() -> None:
@@ -27,7 +27,7 @@ def run_shadowed_sitecustomize() -> None:
 
 if "DDPFIX_SMOKE" in os.environ:
     try:
-        load_stage()
+        load_runtime()
     except Exception as error:
         # Python would carry on, with the user's files unprotected.
         print("ddpfix smoke cannot protect files in", sys.executable, "-", repr(error), file=sys.stderr, flush=True)
