@@ -11,6 +11,7 @@ from codemods.edits import Edit, Span
 Launch = Literal["single", "dp", "ddp"]
 LAUNCHES: tuple[Launch, ...] = ("single", "dp", "ddp")
 Safety = Literal["safe", "unsafe"]
+Effect = Literal["crash", "hang", "silent"]
 
 
 class Step(NamedTuple):
@@ -47,6 +48,11 @@ class Finding:
     advice: str
     """What the fix does, or what to do by hand and why."""
     fix: Fix | None = None
+    effect: Effect = "crash"
+    options: tuple[str, ...] = ()
+    """Phrases that say when it happens, such as "with `--distributed`" or "on several nodes". All of them must hold."""
+    cause: Step | None = None
+    """Findings of one rule with an equal cause, or with an equal fix, are shown as one."""
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from ddpfix.fixing import Repair, Survey
 from ddpfix.fixing.saving import save
 from ddpfix.report import summary
 from ddpfix.report.console import make_console
+from ddpfix.report.escape import escape_code
 from ddpfix.report.fixes import views_of
-from ddpfix.report.inert import inert_code
 from ddpfix.report.patch import as_patch, base_of
 from ddpfix.report.progress import ProgressBar
-from ddpfix.report.results import Found, Results
+from ddpfix.report.results import LocatedFinding, Results
 from ddpfix.report.terminal import show_block, show_findings, show_sentence
 
 
@@ -51,10 +51,10 @@ def apply(dry_run: bool, unsafe: bool, interactive: bool, output_format: str, **
         write_errors |= save(repair, dry_run=dry_run)
         results.add(repair.before if dry_run else repair.after, repair.left(written=not dry_run))
         for finding, reason in repair.failures():
-            where = Found(finding, repair.before.project).start
+            where = LocatedFinding(finding, repair.before.project).start
             tell("warning", f"{where}: dropped a fix that failed its checks, which is ddpfix's fault: {reason}")
     results.errors |= write_errors
-    request.tell_of_trouble(results)
+    request.print_errors(results)
 
     outcome = summary.Outcome(
         command="ddpfix apply" + " --unsafe" * unsafe + " -i" * interactive + request.as_arguments,
@@ -91,7 +91,7 @@ def _print_patch(repairs: list[Repair]) -> None:
     patch = as_patch(files, base)
     if sys.stdout.isatty():  # then a person reads it, and an escape in the source must not act
         for line in patch.decode(errors="backslashreplace").removesuffix("\n").split("\n") if patch else ():
-            print(inert_code(line.removesuffix("\r")))
+            print(escape_code(line.removesuffix("\r")))
     else:
         sys.stdout.buffer.write(patch)
     sys.stdout.flush()

@@ -35,7 +35,7 @@ def check(output_format: str, **options: Any) -> None:
     request, results = Request(**options), Results()
     for survey in request.surveys():
         results.add(survey, survey.findings)
-    request.tell_of_trouble(results)
+    request.print_errors(results)
     with writing_to(sys.stdout):
         if output_format in _FOR_PROGRAMS:
             sys.stdout.write(_FOR_PROGRAMS[output_format](results))

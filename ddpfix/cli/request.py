@@ -5,14 +5,15 @@ from __future__ import annotations
 import gc
 import os
 import shlex
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from ddpfix.cli.output import tell
+from ddpfix.findings import LAUNCHES
 from ddpfix.fixing import Survey
 from ddpfix.project import Config, InputError, Project
 from ddpfix.project.config import require_known, unknown_name
@@ -25,9 +26,10 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 def request_options(command: Command) -> Command:
     """The parameters that make up a `Request`."""
-    rules: dict[str, Any] = {"metavar": "RULE,...", "multiple": True, "callback": _rule_names}
+    rules, launches = _list_of("rule", NAMES), _list_of("launch", LAUNCHES)
     for decorate in (
         click.option("--verbose", is_flag=True, help="Say where the analysis ran out of a budget."),
+        click.option("--launch", help="Only faults that show in these: single, dp, ddp.", **launches),
         click.option("--ignore", help="Leave these rules out.", **rules),
         click.option("--select", help="Use only these rules.", **rules),
         click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False)),
@@ -36,12 +38,17 @@ def request_options(command: Command) -> Command:
     return command
 
 
-def _rule_names(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
-    names = tuple(name for value in values for name in value.replace(",", " ").split())
-    if values and not names:
-        raise InputError(f"--{option.name} needs the name of a rule")
-    require_known("rule", names, NAMES, f" in --{option.name}")
-    return names
+def _list_of(kind: str, known: Collection[str]) -> dict[str, Any]:
+    """The settings of an option that takes names with commas between, and can be repeated."""
+
+    def parse(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+        names = tuple(name for value in values for name in value.replace(",", " ").split())
+        if values and not names:
+            raise InputError(f"--{option.name} needs the name of a {kind}")
+        require_known(kind, names, known, f" in --{option.name}")
+        return names
+
+    return {"metavar": f"{kind.upper()},...", "multiple": True, "callback": parse}
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class Request:
     paths: tuple[str, ...]
     select: tuple[str, ...]
     ignore: tuple[str, ...]
+    launch: tuple[str, ...]
     verbose: bool
 
     def surveys(self) -> list[Survey]:
@@ -65,12 +73,12 @@ class Request:
 
                 require_helper(project, project.config.unwrap)
         with ProgressBar("Analysing") as progress:
-            surveys = [Survey.take(project, self._rules(project.config), progress) for project in projects]
+            surveys = [self._survey(project, progress) for project in projects]
         for warning in _warnings(names, surveys):
             tell("warning", warning)
         return surveys
 
-    def tell_of_trouble(self, results: Results) -> None:
+    def print_errors(self, results: Results) -> None:
         for limit in results.limits if self.verbose else ():
             tell("limit", limit)
         for path, cause in results.named_errors:
@@ -79,11 +87,15 @@ class Request:
     @property
     def as_arguments(self) -> str:
         """For the command that the summary suggests: each word after a space."""
-        options = {"--select": self.select, "--ignore": self.ignore}
+        options = {"--select": self.select, "--ignore": self.ignore, "--launch": self.launch}
         words = [word for flag, names in options.items() if names for word in (flag, ",".join(names))]
         paths = [f"./{path}" if path.startswith("-") else path for path in self.paths]
         paths = paths if len(paths) <= 3 else ["PATH..."]
         return "".join(f" {shlex.quote(word)}" for word in (*words, *paths))
+
+    def _survey(self, project: Project, progress: ProgressBar) -> Survey:
+        survey = Survey.take(project, self._rules(project.config), progress)
+        return replace(survey, launches=self.launch or survey.launches)
 
     def _rules(self, config: Config) -> list[str]:
         """`--select` replaces the configuration's whole choice; `--ignore` adds to it."""

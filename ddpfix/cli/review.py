@@ -12,7 +12,7 @@ from rich.text import Text
 from ddpfix.fixing import FixGroup, Repair, Survey, edited_texts, fix_groups
 from ddpfix.report.fixes import FixView
 from ddpfix.report.progress import ProgressBar
-from ddpfix.report.results import Found
+from ddpfix.report.results import LocatedFinding
 from ddpfix.report.terminal import show_block, show_sentence
 
 _ANSWERS = {"y": "yes", "n": "no", "a": "all", "q": "quit"}
@@ -52,7 +52,7 @@ class Review:
         project = survey.project
         earlier = [fix for other in accepted if not other.paths.isdisjoint(group.paths) for fix in other.fixes]
         before, after = (project.edited(edited_texts(project, fixes)) for fixes in (earlier, earlier + group.fixes))
-        mended = [Found(finding, project) for finding in group.findings]
+        mended = [LocatedFinding(finding, project) for finding in group.findings]
         show_block(self.console, FixView("fix", mended, group.paths, before, after))
 
     def _ask(self, question: str) -> str:

@@ -20,6 +20,7 @@ class Survey:
     project: Project
     rules: Collection[str]
     analysis: Analysis
+    launches: Collection[str]
 
     @classmethod
     def take(cls, project: Project, rules: Collection[str], progress: Progress | None = None) -> Survey:
@@ -27,11 +28,11 @@ class Survey:
         with SyntaxCheck(project) as syntax_check:
             analysis = analyse(project, rules, progress)
             syntax_check.finish(progress)
-        return cls(project, rules, analysis)
+        return cls(project, rules, analysis, project.config.launches)
 
     def of(self, edited: Project, progress: Progress | None = None) -> Survey:
         """The same survey, of the project after some edits."""
-        return Survey(edited, self.rules, analyse(edited, self.rules, progress))
+        return replace(self, project=edited, analysis=analyse(edited, self.rules, progress))
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -40,6 +41,7 @@ class Survey:
             self._within_bounds(finding)
             for finding in self.analysis.findings
             if self.project.covers(finding.path)
+            and any(launch in self.launches for launch in finding.launches)
             and not self.project.suppressions(finding.path).covers(finding.rule, finding.span.line)
         ]
 

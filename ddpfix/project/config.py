@@ -9,6 +9,7 @@ from keyword import iskeyword
 from pathlib import Path
 from typing import Any
 
+from ddpfix.findings import LAUNCHES
 from ddpfix.project.errors import InputError, cause_of
 
 
@@ -17,6 +18,8 @@ class Config:
     select: tuple[str, ...] | None = None
     """The rules to run; None for all."""
     ignore: tuple[str, ...] = ()
+    launches: tuple[str, ...] = LAUNCHES
+    """Only faults that show in one of these are reported."""
     exclude: tuple[str, ...] = ()
     """Patterns as in `.gitignore`, for files that are neither reported nor edited."""
     unwrap: str | None = None
@@ -76,6 +79,9 @@ def _config_from(table: dict[str, Any], rules: Collection[str] | None) -> Config
     if rules is not None:
         for key in ("select", "ignore"):
             require_known("rule", lists.get(key, ()), rules, f" in tool.ddpfix.{key}")
+    require_known("launch", lists.get("launches", ()), LAUNCHES, " in tool.ddpfix.launches")
+    if lists.get("launches") == ():
+        raise InputError(f"tool.ddpfix.launches needs at least one of {', '.join(LAUNCHES)}")
     for name in lists.get("wrappers", ()):
         if not _is_dotted_name(name):
             raise InputError(f"tool.ddpfix.wrappers takes dotted names such as 'pkg.module.wrap', not {name!r}")

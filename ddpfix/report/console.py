@@ -12,7 +12,7 @@ from rich.console import Console, ConsoleOptions
 from rich.text import Text
 from rich.theme import Theme
 
-from ddpfix.report.inert import inert, inert_code
+from ddpfix.report.escape import escape, escape_code
 
 _UNLIMITED = 100_000
 _PROSE_WIDTH = 120
@@ -70,10 +70,10 @@ class Canvas:
         return Text.styled(glyphs.translate(_ASCII) if self.options.ascii_only else glyphs, style)
 
     def text(self, text: str, style: str = "") -> Text:
-        return Text(inert(text, self.options.encoding), style)
+        return Text(escape(text, self.options.encoding), style)
 
     def code(self, code: str) -> str:
-        return inert_code(code, self.options.encoding)
+        return escape_code(code, self.options.encoding)
 
     def prose(self, sentence: str, style: str = "") -> Text:
         """Text in which `code` stands out."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -12,10 +12,10 @@ from ddpfix.findings import Finding
 from ddpfix.project import Project
 from ddpfix.report.console import Canvas
 from ddpfix.report.listing import coloured, listed
-from ddpfix.report.results import Found
-from ddpfix.report.wording import remedy
+from ddpfix.report.results import LocatedFinding, Location
+from ddpfix.report.wording import EFFECTS, conditions, fix_label
 
-REMEDY_STYLES = {"safe fix": "bold green", "unsafe fix": "bold yellow", "advice": "bold blue"}
+_FIX_STYLES = {"safe fix": "bold green", "unsafe fix": "bold yellow", "advice": "bold blue"}
 _MOST_LINES = 3
 
 
@@ -25,9 +25,11 @@ class FindingView:
 
     finding: Finding
     project: Project
+    others: Sequence[LocatedFinding] = ()
+    """Those with the same cause."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        canvas, found = Canvas(console, options), Found(self.finding, self.project)
+        canvas, found = Canvas(console, options), LocatedFinding(self.finding, self.project)
         margin = " " * (len(str(found.end.place.line)) + 2)
         yield from headline(canvas, "error", "bold red", found)
         yield from canvas.hanging(canvas.drawn(f"{margin}╭─▶ "), canvas.text(str(found.start), "blue"))
@@ -40,22 +42,41 @@ class FindingView:
             rail = canvas.drawn(margin + ("│ " if corner == "├" else "  "))
             return canvas.hanging(lead, body, rail)
 
-        yield from note("fails in", Text(", ").join(Text(launch, "bold magenta") for launch in self.finding.launches))
-        yield from note("symptom", canvas.prose(self.finding.symptom))
-        trace = [(canvas.text(str(location), "blue"), canvas.prose(step)) for location, step in found.trace]
-        widest = max((location.cell_len for location, _ in trace), default=0)
-        for index, (location, step) in enumerate(trace):
-            padding = " " * (2 + (widest - location.cell_len) * (widest < canvas.width // 2))
-            yield from note("" if index else "trace", Text.assemble(location, padding, step))
-        yield from note(remedy(found), canvas.prose(self.finding.advice), REMEDY_STYLES[remedy(found)], "╰")
+        def places(label: str, rows: Sequence[tuple[Location, str]]) -> Iterator[Text]:
+            cells = [(canvas.text(str(location), "blue"), canvas.prose(words)) for location, words in rows]
+            widest = max((location.cell_len for location, _ in cells), default=0)
+            for index, (location, words) in enumerate(cells):
+                padding = " " * (2 + (widest - location.cell_len) * (widest < canvas.width // 2))
+                yield from note("" if index else label, Text.assemble(location, padding, words))
+
+        yield from note("fails in", canvas.prose(conditions(self.finding), "bold magenta"))
+        effect = Text(f"{EFFECTS[self.finding.effect]}: ", "red")
+        yield from note("symptom", Text.assemble(effect, canvas.prose(self.finding.symptom)))
+        yield from places("cause", [found.cause] if found.cause else [])
+        yield from places("trace", [step for step in found.trace if step != found.cause])
+        yield from places("also at", [(other.start, self._summary_of(other.finding)) for other in self.others])
+
+        # Places with one cause can still differ in how far ddpfix can fix them.
+        first_of_kind: dict[str, LocatedFinding] = {}
+        for each in (found, *self.others):
+            first_of_kind.setdefault(fix_label(each), each)
+        for number, (label, each) in enumerate(first_of_kind.items(), 1):
+            where = f"At {each.start}: " if len(first_of_kind) > 1 else ""
+            corner = "╰" if number == len(first_of_kind) else "├"
+            yield from note(label, canvas.prose(where + each.finding.advice), _FIX_STYLES[label], corner)
+
+    def _summary_of(self, other: Finding) -> str:
+        """Its message, and how it fails if that is not as the first does."""
+        same = all(getattr(other, name) == getattr(self.finding, name) for name in ("launches", "options", "effect"))
+        return other.message if same else f"{other.message} ({EFFECTS[other.effect]} in {conditions(other)})"
 
 
-def headline(canvas: Canvas, verdict: str, style: str, found: Found) -> Iterator[Text]:
+def headline(canvas: Canvas, verdict: str, style: str, found: LocatedFinding) -> Iterator[Text]:
     title = Text.assemble((f"{verdict}[{found.finding.rule}]", style), " ", canvas.prose(found.finding.message, "bold"))
     return canvas.hanging(Text(), title)
 
 
-def _excerpt(canvas: Canvas, found: Found, margin: str) -> Iterator[Text]:
+def _excerpt(canvas: Canvas, found: LocatedFinding, margin: str) -> Iterator[Text]:
     source, span = found.project.source(found.finding.path), found.span
     numbers = range(span.line, min(span.end_line + 1, span.line + _MOST_LINES))
     lines = [source.lines[number - 1] for number in numbers]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,11 +11,14 @@ from rich.text import Text
 
 from ddpfix.findings import Finding
 from ddpfix.fixing import Repair
+from ddpfix.fixing.groups import connected_components
 from ddpfix.project import Project
+from ddpfix.report.causes import causes_of
 from ddpfix.report.console import Canvas
 from ddpfix.report.diff import DiffView
 from ddpfix.report.finding import headline
-from ddpfix.report.results import Found
+from ddpfix.report.results import LocatedFinding
+from ddpfix.report.wording import conditions
 
 _MOST_PLACES = 5
 
@@ -25,32 +28,37 @@ class FixView:
     """A renderable: give it to `Console.print`."""
 
     verdict: str
-    mended: Sequence[Found]
+    mended: Sequence[LocatedFinding]
     paths: Collection[Path]
     before: Project
     after: Project
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         canvas = Canvas(console, options)
-        alike: dict[tuple[str, str, str], list[Found]] = {}
-        for found in self.mended:
-            alike.setdefault((found.finding.rule, found.finding.message, found.finding.advice), []).append(found)
-        for group in alike.values():
+        for group in connected_components(list(self.mended), _grouping_keys):
             finding = group[0].finding
             is_unsafe = finding.fix is not None and finding.fix.safety == "unsafe"
             yield from headline(canvas, self.verdict, "bold yellow" if is_unsafe else "bold green", group[0])
             places = Text(", ").join(canvas.text(str(found.start), "blue") for found in group[:_MOST_PLACES])
             if group[_MOST_PLACES:]:
                 places.append(f" and {len(group) - _MOST_PLACES:,} more")
-            launches = Text(", ".join(finding.launches), "magenta")
+            launches = canvas.prose(conditions(finding), "magenta")
             yield from canvas.hanging(Text("  "), Text.assemble(places, (" in ", "dim"), launches))
             warning = Text("Unsafe. " if is_unsafe else "", "bold yellow")
-            yield from canvas.hanging(Text("  "), Text.assemble(warning, canvas.prose(finding.advice)))
+            for advice in dict.fromkeys(found.finding.advice for found in group):
+                yield from canvas.hanging(Text("  "), Text.assemble(warning, canvas.prose(advice)))
             yield Text()
         for index, path in enumerate(sorted(self.paths)):
             if index:
                 yield Text()
             yield DiffView(path, self.before.source(path), self.after.source(path))
+
+
+def _grouping_keys(found: LocatedFinding) -> list[Hashable]:
+    """Fixes of one safety go under one heading if they share a cause, or would read the same."""
+    finding = found.finding
+    wording = finding.rule, finding.message, finding.advice
+    return [(finding.fix and finding.fix.safety, key) for key in (wording, *causes_of(finding))]
 
 
 def views_of(repair: Repair, verdict: str) -> Iterator[FixView]:
@@ -59,7 +67,9 @@ def views_of(repair: Repair, verdict: str) -> Iterator[FixView]:
     for group in repair.replacements():
         paths = {replacement.path for replacement in group}
         mended = [finding for finding in all_mended if _home_of(finding) in paths]
-        yield FixView(verdict, [Found(finding, before) for finding in mended], paths, before, repair.after.project)
+        yield FixView(
+            verdict, [LocatedFinding(finding, before) for finding in mended], paths, before, repair.after.project
+        )
 
 
 def _home_of(finding: Finding) -> Path:

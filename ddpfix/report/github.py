@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ddpfix.report.inert import inert
-from ddpfix.report.results import Found, Results
+from ddpfix.report.escape import escape
+from ddpfix.report.results import LocatedFinding, Results
 from ddpfix.report.wording import in_full
 
 
@@ -12,7 +12,7 @@ def as_github(results: Results) -> str:
     return "".join([*map(_annotation, results.found), *errors])
 
 
-def _annotation(found: Found) -> str:
+def _annotation(found: LocatedFinding) -> str:
     start, end = found.start, found.end
     where = {"line": start.place.file_line, "endLine": end.place.file_line}
     if start.place.cell is None and start.place.line == end.place.line:  # GitHub takes columns only on one line
@@ -23,11 +23,11 @@ def _annotation(found: Found) -> str:
 
 def _command(lines: list[str], **properties: object) -> str:
     listed = ",".join(f"{key}={_property(str(value))}" for key, value in properties.items())
-    message = "%0A".join(inert(line).replace("%", "%25") for line in lines)
+    message = "%0A".join(escape(line).replace("%", "%25") for line in lines)
     return f"::error {listed}::{message}\n"
 
 
 def _property(value: str) -> str:
     for character in "%\r\n:,":
         value = value.replace(character, f"%{ord(character):02X}")
-    return inert(value)
+    return escape(value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from ddpfix.report.results import Found, Location, Results
+from ddpfix.report.results import LocatedFinding, Location, Results
 
 
 def as_json(results: Results) -> str:
@@ -18,7 +18,7 @@ def dumped(document: object) -> str:
     return json.dumps(document, indent=2).replace("##[", r"##\u005b") + "\n"
 
 
-def _finding(found: Found) -> dict[str, object]:
+def _finding(found: LocatedFinding) -> dict[str, object]:
     finding = found.finding
     return {
         "rule": finding.rule,
@@ -26,10 +26,17 @@ def _finding(found: Found) -> dict[str, object]:
         "column": found.start.column,
         "message": finding.message,
         "launches": finding.launches,
-        "trace": [{**_where(location), "note": note} for location, note in found.trace],
+        "trace": [_step(*step) for step in found.trace],
         "fix": finding.fix and finding.fix.safety,
         "advice": finding.advice,
+        "effect": finding.effect,
+        "options": finding.options,
+        "cause": found.cause and _step(*found.cause),
     }
+
+
+def _step(location: Location, note: str) -> dict[str, object]:
+    return {**_where(location), "note": note}
 
 
 def _where(location: Location) -> dict[str, object]:

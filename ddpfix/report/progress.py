@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-PATIENCE_S = 0.5
+_DELAY_S = 0.5
 _REFRESH_S = 0.1
 
 
@@ -18,7 +18,7 @@ class ProgressBar:
 
     def __init__(self, activity: str) -> None:
         self._activity = activity
-        self._next_drawing = time.monotonic() + PATIENCE_S if sys.stderr.isatty() else float("inf")
+        self._next_drawing = time.monotonic() + _DELAY_S if sys.stderr.isatty() else float("inf")
         self._bar: Progress | None = None
 
     def __enter__(self) -> ProgressBar:

@@ -33,7 +33,7 @@ class Location(NamedTuple):
         return ":".join(str(part) for part in (self.path, cell, self.place.line, self.column) if part)
 
 
-class Found(NamedTuple):
+class LocatedFinding(NamedTuple):
     """A finding, with the project whose text its positions refer to."""
 
     finding: Finding
@@ -56,6 +56,11 @@ class Found(NamedTuple):
     def trace(self) -> list[tuple[Location, str]]:
         return [(self._locate_step(step), step.note) for step in self.finding.trace]
 
+    @property
+    def cause(self) -> tuple[Location, str] | None:
+        step = self.finding.cause
+        return step and (self._locate_step(step), step.note)
+
     def _locate(self, line: int, byte_column: int) -> Location:
         source = self.project.source(self.finding.path)
         before = source.lines[line - 1].encode(errors="replace")[: source.margin(line) + byte_column]
@@ -69,14 +74,19 @@ class Found(NamedTuple):
 class Results:
     """Of all the projects of one run."""
 
-    found: list[Found] = field(default_factory=list)
+    found: list[LocatedFinding] = field(default_factory=list)
     errors: dict[Path, str] = field(default_factory=dict)
     limits: list[str] = field(default_factory=list)
     files: int = 0
+    failing: set[str] = field(default_factory=set)
+    """Of the launches that were asked about, those in which a finding is a crash or a hang."""
 
     def add(self, survey: Survey, findings: Iterable[Finding]) -> None:
         project = survey.project
-        self.found += [Found(finding, project) for finding in findings]
+        for finding in findings:
+            self.found.append(LocatedFinding(finding, project))
+            if finding.effect != "silent":
+                self.failing.update(launch for launch in finding.launches if launch in survey.launches)
         self.errors |= survey.errors
         self.limits += survey.analysis.limits
         self.files += sum(project.covers(path) and path not in project.errors for path in project.files)

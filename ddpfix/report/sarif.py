@@ -10,7 +10,7 @@ from urllib.parse import quote
 from ddpfix import __version__
 from ddpfix.findings import Manual
 from ddpfix.report.json_report import dumped
-from ddpfix.report.results import Found, Location, Results
+from ddpfix.report.results import LocatedFinding, Location, Results
 from ddpfix.report.wording import in_full
 from ddpfix.rules import manuals
 
@@ -44,7 +44,7 @@ def _rule(manual: Manual) -> Object:
     }
 
 
-def _result(found: Found) -> Object:
+def _result(found: LocatedFinding) -> Object:
     finding = found.finding
     here = _location(found.start, found.end)
     result = {
@@ -52,7 +52,12 @@ def _result(found: Found) -> Object:
         "level": "error",
         "message": _message("\n".join(in_full(found))),
         "locations": [here],
-        "properties": {"launches": finding.launches, "fix": finding.fix and finding.fix.safety},
+        "properties": {
+            "launches": finding.launches,
+            "fix": finding.fix and finding.fix.safety,
+            "effect": finding.effect,
+            "options": finding.options,
+        },
     }
     if finding.trace:
         steps = [_location(location) | {"message": _message(note)} for location, note in found.trace]
@@ -75,5 +80,5 @@ def _file(path: str) -> Object:
 
 
 def _message(text: str) -> Object:
-    """In a SARIF message, `[text](target)` is a link."""
-    return {"text": text.replace("](", r"\](")}
+    """In a SARIF message, `[text](target)` is a link, and `{0}` a placeholder (3.11.5)."""
+    return {"text": text.replace("](", r"\](").replace("{", "{{").replace("}", "}}")}

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ddpfix.findings import LAUNCHES
 from ddpfix.report.results import Results
-from ddpfix.report.wording import count
+from ddpfix.report.wording import count, joined
 
 
 class Outcome(NamedTuple):
@@ -31,13 +32,21 @@ def of_apply(results: Results, arguments: str, outcome: Outcome) -> str:
         done = f"{verb} {count(outcome.mended, 'finding')} in {count(outcome.files, 'file')}{left}{_errors(results)}."
     else:
         done = ("Nothing was changed. " if results.found or results.errors else "") + _tally(results)
+    failing = _still_failing(results, would=outcome.dry_run and bool(outcome.mended))
     if outcome.unwritable:
-        return f"{done} Run `{outcome.command}` once {'it' if outcome.unwritable == 1 else 'they'} can be written."
+        files = "it" if outcome.unwritable == 1 else "they"
+        return f"{done} Run `{outcome.command}` once {files} can be written.{failing}"
     if outcome.mended and outcome.dry_run:
-        return f"{done} Run `{outcome.command}` to write the changes."
+        return f"{done}{failing} Run `{outcome.command}` to write the changes."
     if results.found:
-        return f"{done} {_next_step(results, arguments)}"
+        return f"{done}{failing} {_next_step(results, arguments)}"
     return f"{done} Try each launch with `ddpfix smoke SCRIPT`." if outcome.mended else done
+
+
+def _still_failing(results: Results, *, would: bool) -> str:
+    launches = [f"`{launch}`" for launch in LAUNCHES if launch in results.failing]
+    noun, verb = ("launch", "still fails") if len(launches) == 1 else ("launches", "still fail")
+    return f" The {joined(launches)} {noun} {'would still fail' if would else verb}." if launches else ""
 
 
 def _tally(results: Results) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from ddpfix.report.causes import by_cause
 from ddpfix.report.console import Canvas
 from ddpfix.report.finding import FindingView
 from ddpfix.report.results import Results
@@ -16,8 +17,8 @@ def show_block(console: Console, block: RenderableType) -> None:
 
 
 def show_findings(console: Console, results: Results) -> None:
-    for finding, project in results.found:
-        show_block(console, FindingView(finding, project))
+    for first, *others in by_cause(results.found):
+        show_block(console, FindingView(first.finding, first.project, others))
 
 
 def show_sentence(console: Console, sentence: str, label: str = "", style: str = "bold") -> None:

@@ -38,7 +38,8 @@ def test_json_has_the_fields_of_the_contract_and_counts_characters(workspace):
     workspace.write({"src/train.py": WRAP + 'print("日本", model.stride)\n', "old.py": "print 1\n"})
     report = workspace.report("./src", "old.py")
     (finding,) = report["findings"]
-    assert list(finding) == ["rule", "path", "line", "column", "message", "launches", "trace", "fix", "advice"]
+    released = ["rule", "path", "line", "column", "message", "launches", "trace", "fix", "advice"]
+    assert list(finding) == [*released, "effect", "options", "cause"]
     assert [finding[key] for key in ("path", "line", "column", "fix")] == ["src/train.py", READ_LINE, 13, "safe"]
     assert "dp" in finding["launches"]
     assert all(list(step) == ["path", "line", "note"] for step in finding["trace"])

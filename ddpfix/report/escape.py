@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 
 
-def inert(text: str, encoding: str = "utf-8") -> str:
+def escape(text: str, encoding: str = "utf-8") -> str:
     """One line, in which control characters, and those that `encoding` lacks, are spelled as Python's escapes."""
     if not text.isprintable():
         text = "".join(map(_shown, text))
@@ -13,9 +13,9 @@ def inert(text: str, encoding: str = "utf-8") -> str:
     return text.replace("##[", r"##\x5b").encode(encoding, "backslashreplace").decode(encoding)
 
 
-def inert_code(code: str, encoding: str = "utf-8") -> str:
-    """Like `inert`, but the white space that is at home in source code stays white."""
-    return inert(code.replace("\t", "    ").replace("\f", ""), encoding)
+def escape_code(code: str, encoding: str = "utf-8") -> str:
+    """Like `escape`, but the white space that is at home in source code stays white."""
+    return escape(code.replace("\t", "    ").replace("\f", ""), encoding)
 
 
 def _shown(character: str) -> str:
