@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ddpfix import rules as all_rules
+from ddpfix.driver import stack
+from ddpfix.driver.roots import Flow, explore
 from ddpfix.findings import Finding
-from ddpfix.flow import budgets, stack
-from ddpfix.flow.conditions import OutOfBudget
-from ddpfix.flow.roots import Flow, explore
+from ddpfix.flow.domain.bdd import OutOfBudget
+from ddpfix.flow.index.program import Program
+from ddpfix.flow.interp import call_policy
 from ddpfix.project import Project
-from ddpfix.rules.support.evidence import Evidence
+from ddpfix.query import merging
+from ddpfix.query.results import Query
 
 
 @dataclass(frozen=True)
@@ -32,20 +35,23 @@ def analyse(project: Project, rules: Collection[str], progress: Callable[[int, i
 
 def _analyse(project: Project, rules: Collection[str], progress: Callable[[int, int], None] | None) -> Analysis:
     flow = explore(project, progress)
-    evidence = Evidence(flow)
-    findings = [finding for name in all_rules.NAMES if name in rules for finding in _check(name, flow, evidence)]
+    queries = [Query(flow.state, trace, Program(flow.state.codebase, module)) for module, trace in flow.traces]
+    findings: list[Finding] = []
+    for name in (name for name in all_rules.NAMES if name in rules):
+        results = [result for query in queries for result in _check(name, flow, query)]
+        findings += getattr(all_rules.load(name), "merge", merging.merge)(results)
     findings.sort(key=lambda finding: (finding.path, finding.span, finding.rule))
-    return Analysis(findings, list(flow.run.limits), flow.failures)
+    return Analysis(findings, list(flow.state.limits), flow.failures)
 
 
-def _check(rule: str, flow: Flow, evidence: Evidence) -> Iterator[Finding]:
+def _check(rule: str, flow: Flow, query: Query) -> Iterator[object]:
     """One rule's findings. If it fails, the others still run."""
-    budgets.renew(flow.run)
+    call_policy.renew(flow.state)
     try:
-        yield from all_rules.load(rule).check(evidence)
+        yield from all_rules.load(rule).check(query)
     except OutOfBudget as error:
-        flow.run.limits[f"{rule} was cut short, as {error}"] = None
+        flow.state.limits[f"{rule} was cut short, as {error}"] = None
     except Exception as error:
-        if evidence.latest is None:
+        if query.latest is None:
             raise
-        flow.note_failure(evidence.latest.module.path, error)
+        flow.note_failure(query.latest.module.path, error)

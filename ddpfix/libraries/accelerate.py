@@ -24,8 +24,8 @@ _STATE = {
 LIBRARY = Library(
     {
         **_STATE,
-        "accelerate:Accelerator": Role.JOINING_SERVICE,
-        **each("accelerate", "AcceleratorState PartialState", Role.SERVICE),
+        "accelerate:Accelerator": Role.LAUNCHING_OBJECT,
+        **each("accelerate", "AcceleratorState PartialState", Role.LIBRARY_OBJECT),
         "accelerate:prepare": PREPARE,
         "accelerate:prepare_data_loader": PREPARE,
         "accelerate:prepare_model": PREPARE_MODEL,

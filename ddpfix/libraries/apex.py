@@ -4,7 +4,6 @@ from ddpfix.libraries.schema import Library, Role, Wrapper, words
 
 DDP = Wrapper(
     "DistributedDataParallel",
-    "ddp",
     words("""
         active_i_buckets allreduce_always_fp32 allreduce_bucket allreduce_buffers allreduce_different_streams
         allreduce_fallback allreduce_maybe_retain allreduce_trigger_params bucket_events bucket_pgs bucket_sizes
@@ -13,6 +12,7 @@ DDP = Wrapper(
         needs_refresh num_allreduce_streams num_buckets prof retain_allreduce_buffers sync_bucket_structure
         warn_on_half world_size
     """),
+    syncs_gradients=True,
 )
 
 LIBRARY = Library(

@@ -4,14 +4,14 @@ from ddpfix.libraries.schema import Library, Role, each
 
 LIBRARY = Library(
     {
-        "deepspeed:initialize": Role.LEAVE_ALONE,
+        "deepspeed:initialize": Role.OPAQUE_WRAPPER,
         "deepspeed:init_distributed": Role.START_GROUP,
-        **each("fairscale", "FullyShardedDataParallel ShardedDataParallel", Role.LEAVE_ALONE),
-        **each("lightning", "Fabric", Role.SERVICE),
-        **each("lightning", "setup setup_module setup_dataloaders", Role.LEAVE_ALONE),
-        **each("lightning_fabric", "Fabric", Role.SERVICE),
-        **each("lightning_fabric", "setup setup_module setup_dataloaders", Role.LEAVE_ALONE),
-        **each("timm", "ModelEma ModelEmaV2 ModelEmaV3", Role.LEAVE_ALONE),
+        **each("fairscale", "FullyShardedDataParallel ShardedDataParallel", Role.OPAQUE_WRAPPER),
+        **each("lightning", "Fabric", Role.LIBRARY_OBJECT),
+        **each("lightning", "setup setup_module setup_dataloaders", Role.OPAQUE_WRAPPER),
+        **each("lightning_fabric", "Fabric", Role.LIBRARY_OBJECT),
+        **each("lightning_fabric", "setup setup_module setup_dataloaders", Role.OPAQUE_WRAPPER),
+        **each("timm", "ModelEma ModelEmaV2 ModelEmaV3", Role.OPAQUE_WRAPPER),
         "timm:unwrap_model": Role.UNWRAP,
         "horovod:init": Role.JOIN_LAUNCH,
         **each("horovod", "rank local_rank", Role.RANK),

@@ -8,16 +8,21 @@ _MMENGINE_STEPS = words("train_step val_step test_step")
 
 LIBRARY = Library(
     {
-        "mmcv:MMDataParallel": Wrapper("MMDataParallel", "dp", _MMCV_STEPS, base=DP),
-        "mmcv:MMDistributedDataParallel": Wrapper("MMDistributedDataParallel", "ddp", _MMCV_STEPS, base=DDP),
+        "mmcv:MMDataParallel": Wrapper("MMDataParallel", _MMCV_STEPS, base=DP, replicates=True),
+        "mmcv:MMDistributedDataParallel": Wrapper(
+            "MMDistributedDataParallel", _MMCV_STEPS, base=DDP, syncs_gradients=True
+        ),
         "mmcv:init_dist": Role.START_GROUP,
         "mmengine:MMDistributedDataParallel": Wrapper(
-            "MMDistributedDataParallel", "ddp", _MMENGINE_STEPS | {"detect_anomalous_params", "_run_forward"}, base=DDP
+            "MMDistributedDataParallel",
+            _MMENGINE_STEPS | {"detect_anomalous_params", "_run_forward"},
+            base=DDP,
+            syncs_gradients=True,
         ),
         "mmengine:MMSeparateDistributedDataParallel": Wrapper(
-            "MMSeparateDistributedDataParallel", "ddp", _MMENGINE_STEPS, base=DDP
+            "MMSeparateDistributedDataParallel", _MMENGINE_STEPS, base=DDP, syncs_gradients=True
         ),
-        "mmengine:MMFullyShardedDataParallel": Role.LEAVE_ALONE,
+        "mmengine:MMFullyShardedDataParallel": Role.OPAQUE_WRAPPER,
         "mmengine:init_dist": Role.START_GROUP,
     }
 )

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Literal
 
 
 class Role(Enum):
@@ -36,7 +35,7 @@ class Role(Enum):
     SAME_PAIR = auto()  # the same, and the optimizer too if it gets one
     UNWRAP = auto()
     BARE_WEIGHTS = auto()
-    LEAVE_ALONE = auto()  # a wrapper that must never be unwrapped
+    OPAQUE_WRAPPER = auto()  # a wrapper that must never be unwrapped
     COPY = auto()
     NO_GRAD = auto()
     ENABLE_GRAD = auto()
@@ -52,8 +51,8 @@ class Role(Enum):
     SAME_ITEMS = auto()  # iterates over its first argument
 
     # Plumbing
-    SERVICE = auto()  # a class whose members have roles of their own
-    JOINING_SERVICE = auto()  # one that starts a group by itself, if the launch is distributed
+    LIBRARY_OBJECT = auto()  # a class whose members have roles of their own
+    LAUNCHING_OBJECT = auto()  # one that starts a group by itself, if the launch is distributed
     PARTIAL = auto()
     PARSER = auto()
     GETENV = auto()
@@ -64,7 +63,7 @@ class Role(Enum):
     EXIT = auto()
 
 
-SERVICES = (Role.SERVICE, Role.JOINING_SERVICE)
+LIBRARY_OBJECTS = (Role.LIBRARY_OBJECT, Role.LAUNCHING_OBJECT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +71,20 @@ class Wrapper:
     """A class that holds a model."""
 
     name: str
-    kind: Literal["dp", "ddp", "compiled"]
     own: frozenset[str] = frozenset()
     """The names that it has beyond those of `nn.Module` and of its base."""
     base: Wrapper | None = None
     inner: str = "module"
+    syncs_gradients: bool = False
+    """It needs a process group, and averages the gradients of the passes that go through its forward."""
+    replicates: bool = False
+    """It copies the model to each GPU of one process, in each forward."""
+    is_transparent: bool = False
+    """It passes reads and writes on to the model."""
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.syncs_gradients or self.replicates
 
     @property
     def lineage(self) -> tuple[Wrapper, ...]:

@@ -22,12 +22,11 @@ WORLD_GROUP = ("distributed.group.WORLD", "distributed.GroupMember.WORLD")
 
 DP = Wrapper(
     "DataParallel",
-    "dp",
     words("device_ids dim gather output_device parallel_apply replicate scatter src_device_obj"),
+    replicates=True,
 )
 DDP = Wrapper(
     "DistributedDataParallel",
-    "ddp",
     words("""
         batched_grad_copy broadcast_bucket_size broadcast_buffers bucket_bytes_cap bucket_bytes_cap_default
         bucket_bytes_cap_list buffer_hook device device_ids device_mesh device_type dim find_unused_parameters
@@ -40,8 +39,9 @@ DDP = Wrapper(
         _run_ddp_forward _set_ddp_runtime_logging_sample_rate _set_params_and_buffers_to_ignore_for_model
         _set_static_graph _sync_buffers _sync_module_buffers _sync_params _sync_params_and_buffers
     """),
+    syncs_gradients=True,
 )
-COMPILED = Wrapper("OptimizedModule", "compiled", inner="_orig_mod")
+COMPILED = Wrapper("OptimizedModule", inner="_orig_mod", is_transparent=True)
 
 # Layers that register no buffer, so that DDP has nothing to broadcast in their forward.
 BUFFERLESS_LAYERS = words("""
@@ -57,7 +57,7 @@ LIBRARY = Library(
         "torch:DistributedDataParallel": DDP,
         "torch:compile": COMPILED,
         "torch:OptimizedModule": COMPILED,
-        **each("torch", "FullyShardedDataParallel AveragedModel", Role.LEAVE_ALONE),
+        **each("torch", "FullyShardedDataParallel AveragedModel", Role.OPAQUE_WRAPPER),
         "torch:convert_sync_batchnorm": Role.SAME_MODEL,
         **each("torch", "no_grad inference_mode", Role.NO_GRAD),
         "torch:enable_grad": Role.ENABLE_GRAD,

@@ -1,6 +1,7 @@
-"""One file for each rule: flow facts in, findings and edits out, with its own manual page.
+"""One file for each rule, named after it: the facts of one root in, findings out, with its own manual page.
 
-A file here is a rule, named after it. What several rules need is in `support`.
+`check` runs once for each root, and yields plain data: findings, vetoes, or records of the rule's own. A rule that
+spans roots joins its records in a `merge` of its own; the others get that of `query.merging`.
 """
 
 from __future__ import annotations
@@ -10,10 +11,10 @@ import pkgutil
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Protocol, cast
 
-from ddpfix.findings import Finding, Manual
+from ddpfix.findings import Manual
 
 if TYPE_CHECKING:
-    from ddpfix.rules.support.evidence import Evidence
+    from ddpfix.query.results import Query
 
 NAMES = tuple(file.name.replace("_", "-") for file in pkgutil.iter_modules(__path__) if not file.ispkg)
 
@@ -21,7 +22,7 @@ NAMES = tuple(file.name.replace("_", "-") for file in pkgutil.iter_modules(__pat
 class Rule(Protocol):
     MANUAL: Manual
 
-    def check(self, evidence: Evidence) -> Iterable[Finding]: ...
+    def check(self, query: Query) -> Iterable[object]: ...
 
 
 def load(name: str) -> Rule:

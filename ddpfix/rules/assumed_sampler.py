@@ -7,14 +7,16 @@ from collections.abc import Iterator, Sequence
 
 from codemods.edits import Guard
 from ddpfix.findings import Finding, Manual
-from ddpfix.flow import loaders
-from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, SINGLE, Cond, Sort
-from ddpfix.flow.facts import Access, Use
-from ddpfix.flow.modules import last_name, span_of
-from ddpfix.flow.values import Alt, Kind, Object, Unbound, alts_of, is_missing, possible
-from ddpfix.rules.support import editing, effects, excuses, guarding, telling
-from ddpfix.rules.support.editing import Remedy
-from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
+from ddpfix.flow.domain.bdd import AtomKind
+from ddpfix.flow.domain.facts import Access, Use
+from ddpfix.flow.domain.values import Case, Kind, Object, Unbound, cases_of, is_missing, possible
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, SINGLE, Cond
+from ddpfix.flow.index.syntax import last_name, span_of
+from ddpfix.flow.semantics.torch import loaders
+from ddpfix.query import diagnostics, exemptions
+from ddpfix.query.results import Query, by_node, first_fault
+from ddpfix.refactor import editing, effects, guarding
+from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
     name="assumed-sampler",
@@ -58,24 +60,26 @@ for epoch in range(2):
 )
 
 
-def check(evidence: Evidence) -> Iterator[Finding]:
-    calls = (use for use in evidence.facts(Use) if _asks_for_set_epoch(use))
+def check(query: Query) -> Iterator[Finding]:
+    calls = (use for use in query.facts(Use) if _asks_for_set_epoch(use))
     for visits in by_node(calls):
-        if fault := first_fault(visits, lambda use: _fails(evidence, use)):
+        if fault := first_fault(visits, lambda use: _fails(query, use)):
             use, worlds = fault
-            alt = next(alt for alt in _plain(use) if evidence.logic.both(alt.when, use.place.path))
-            kind = alt.value.label if isinstance(alt.value, Object) else "NoneType"
-            origin = [telling.step(alt.value.site, "no distributed sampler is made here")] if alt.value.site else []
-            yield telling.finding(
+            case = next(case for case in _plain(use) if query.logic.both(case.when, use.point.path))
+            kind = case.value.label if isinstance(case.value, Object) else "NoneType"
+            origin = (
+                [diagnostics.step(case.value.site, "no distributed sampler is made here")] if case.value.site else []
+            )
+            yield diagnostics.finding(
                 MANUAL,
-                use.place.site,
+                use.point.site,
                 worlds,
-                message=f"{telling.quote(use.expression)} is not always distributed, and then has no `set_epoch`",
-                symptom=f"NameError: {telling.quote(use.expression)} is not bound"
-                if isinstance(alt.value, Unbound)
+                message=f"{diagnostics.quote(use.expression)} is not always distributed, and then has no `set_epoch`",
+                symptom=f"NameError: {diagnostics.quote(use.expression)} is not bound"
+                if isinstance(case.value, Unbound)
                 else f"AttributeError: '{kind}' object has no attribute 'set_epoch'",
-                trace=[*origin, *telling.trail_steps(alt.trail)],
-                remedy=_remedy(evidence, visits, worlds),
+                trace=[*origin, *diagnostics.provenance_steps(case.provenance)],
+                suggestion=_suggest(query, visits, worlds),
             )
 
 
@@ -83,13 +87,13 @@ def _asks_for_set_epoch(use: Use) -> bool:
     if use.access is not Access.NAME:
         return use.name == "set_epoch" and use.access is Access.METHOD
     is_sampler = any(loaders.is_kind(option, Kind.DISTRIBUTED_SAMPLER) for option in possible(use.subject))
-    return is_sampler and last_name(use.place.module.parent(use.expression)) == "set_epoch"
+    return is_sampler and last_name(use.point.module.parent(use.expression)) == "set_epoch"
 
 
-def _plain(use: Use) -> list[Alt]:
+def _plain(use: Use) -> list[Case]:
     """The alternatives that lack `set_epoch`. None counts only beside a distributed sampler."""
     is_optional = any(loaders.is_kind(option, Kind.DISTRIBUTED_SAMPLER) for option in possible(use.subject))
-    return [alt for alt in alts_of(use.subject) if _is_plain(alt.value) or (is_optional and is_missing(alt.value))]
+    return [case for case in cases_of(use.subject) if _is_plain(case.value) or (is_optional and is_missing(case.value))]
 
 
 def _is_plain(value: object) -> bool:
@@ -98,32 +102,32 @@ def _is_plain(value: object) -> bool:
         is_sampler
         and isinstance(value, Object)
         and not (value.cls and value.cls.has("set_epoch"))
-        and "set_epoch" not in value.hot
+        and "set_epoch" not in value.tracked_fields
     )
 
 
-def _fails(evidence: Evidence, use: Use) -> Cond:
-    if excuses.is_handled(use.place, "AttributeError", skipping_is_meant=True):
+def _fails(query: Query, use: Use) -> Cond:
+    if exemptions.is_handled(use.point, "AttributeError", skipping_is_meant=True):
         return NEVER
-    logic, plain = evidence.logic, evidence.any_of(alt.when for alt in _plain(use))
+    logic, plain = query.logic, query.any_of(case.when for case in _plain(use))
     if use.access is Access.NAME:  # it must be unbound for want of a launch, and not for some other reason
-        others = {index for index in logic.support(plain) if logic.atoms[index].sort is not Sort.LAUNCH}
-        plain = logic.without(plain, logic.for_some(logic.negate(plain), others - logic.support(use.place.path)))
-    return evidence.witness(use.place, plain, firm=ALWAYS & ~SINGLE)
+        others = {index for index in logic.support(plain) if logic.atoms[index].kind is not AtomKind.LAUNCH}
+        plain = logic.without(plain, logic.for_some(logic.negate(plain), others - logic.support(use.point.path)))
+    return query.failing_worlds(use.point, plain, strict_worlds=ALWAYS & ~SINGLE)
 
 
-def _remedy(evidence: Evidence, visits: Sequence[Use], worlds: Cond) -> Remedy:
-    use, module = visits[0], visits[0].place.module
+def _suggest(query: Query, visits: Sequence[Use], worlds: Cond) -> Suggestion:
+    use, module = visits[0], visits[0].point.module
     if worlds & DDP:
         return None, "Give the loader a DistributedSampler. A guard would hide that every rank reads the same data."
-    statement, sampler = module.statement_of(use.place.node), ast.unparse(use.expression)
+    statement, sampler = module.statement_of(use.point.node), ast.unparse(use.expression)
     own = guarding.own_calls(module, use.expression, statement)
-    if own is None or effects.impure_part(evidence, use.place.frame, statement, own):
+    if own is None or effects.impure_part(query, use.point.frame, statement, own):
         return None, "Call it only where the sampler has `set_epoch`."
-    is_optional = all(is_missing(alt.value) for visit in visits for alt in _plain(visit))
+    is_optional = all(is_missing(case.value) for visit in visits for case in _plain(visit))
     test = f"{sampler} is not None" if is_optional else f'hasattr({sampler}, "set_epoch")'
     edits = editing.edits_in(module, Guard(span_of(statement), test))
-    bindings = guarding.bindings_to_none(evidence, visits)
+    bindings = guarding.bindings_to_none(query, visits)
     if bindings is None:
         return None, "Call it only under the test that makes the sampler."
     return editing.fix_of("safe", edits + bindings), "Skip the call for a plain sampler, which reshuffles by itself."

@@ -7,16 +7,19 @@ from collections.abc import Iterator, Sequence
 
 from codemods.edits import HOLE
 from ddpfix.findings import Finding, Manual
-from ddpfix.flow import naming, wrapping
-from ddpfix.flow.conditions import ALWAYS, DDP, NEVER, SINGLE, Atom, Cond, Sort
-from ddpfix.flow.facts import Access, Use
-from ddpfix.flow.modules import Site
-from ddpfix.flow.uses import WRAPPER_ONLY
-from ddpfix.flow.values import Alt, Object, Value, Wrapped, alts_of, cores, is_missing
-from ddpfix.rules.support import editing, excuses, telling, unwrapping, weights
-from ddpfix.rules.support.editing import Remedy
-from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
-from ddpfix.rules.support.telling import quote
+from ddpfix.flow import guesses
+from ddpfix.flow.domain.bdd import Atom, AtomKind
+from ddpfix.flow.domain.facts import Access, Use
+from ddpfix.flow.domain.values import Case, Object, Value, Wrapped, cases_of, inner_models, is_missing
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, SINGLE, Cond
+from ddpfix.flow.index.modules import Site
+from ddpfix.flow.semantics.torch import wrapping
+from ddpfix.flow.semantics.torch.uses import WRAPPER_ONLY
+from ddpfix.query import diagnostics, exemptions, state_dicts
+from ddpfix.query.diagnostics import quote
+from ddpfix.query.results import Query, by_node, first_fault
+from ddpfix.refactor import editing, unwrapping
+from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
     name="assumed-wrapper",
@@ -51,89 +54,94 @@ print(list(bare.state_dict()))
 )
 
 
-def check(evidence: Evidence) -> Iterator[Finding]:
-    uses = (
-        use for use in evidence.facts(Use) if use.name in WRAPPER_ONLY and use.access in (Access.READ, Access.METHOD)
-    )
+def check(query: Query) -> Iterator[Finding]:
+    uses = (use for use in query.facts(Use) if use.name in WRAPPER_ONLY and use.access in (Access.READ, Access.METHOD))
     tested: set[ast.AST] = set()
     for visits in by_node(uses):
-        place = visits[0].place
-        wrappers = [layer for use in visits for layer in _wrappers(evidence, use)]
-        fault = wrappers and first_fault(visits, lambda use: _fails(evidence, use))
-        if fault and (statement := place.module.statement_of(place.node)) not in tested:
-            if _is_a_test(place.site):
+        point = visits[0].point
+        wrappers = [wrapper for use in visits for wrapper in _wrappers(query, use)]
+        fault = wrappers and first_fault(visits, lambda use: _fails(query, use))
+        if fault and (statement := point.module.statement_of(point.node)) not in tested:
+            if _is_a_test(point.site):
                 tested.add(statement)
-            yield _describe(evidence, visits, wrappers, *fault)
+            yield _describe(query, visits, wrappers, *fault)
 
 
-def _wrappers(evidence: Evidence, use: Use) -> list[Wrapped]:
+def _wrappers(query: Query, use: Use) -> list[Wrapped]:
     """Those that the model may be in; or else those that it gets further down, under the test that this is under."""
-    if around := weights.parallel_layers(use.subject):
+    if around := state_dicts.parallel_wrappers(use.subject):
         return around
-    place, logic = use.place, evidence.logic
+    point, logic = use.point, query.logic
 
-    def shares_its_test(layer: Wrapped) -> bool:
-        return layer.born != place.frame.born and not logic.without(place.path, layer.born)
+    def shares_its_test(wrapper: Wrapped) -> bool:
+        return wrapper.created_under != point.frame.created_under and not logic.without(
+            point.path, wrapper.created_under
+        )
 
     return [
-        layer
-        for core in cores(use.subject)
-        if isinstance(core, Object) and (core.cls or core.site)
-        for layer in core.wraps
-        if layer.site.module is place.module and layer.site.line > place.site.line
-        if (core.cls and core.cls.is_fully_known) or shares_its_test(layer)
+        wrapper
+        for bare in inner_models(use.subject)
+        if isinstance(bare, Object) and (bare.cls or bare.site)
+        for wrapper in bare.wraps
+        if wrapper.site.module is point.module and wrapper.site.line > point.site.line
+        if (bare.cls and bare.cls.is_fully_known) or shares_its_test(wrapper)
     ]
 
 
-def _lacking(evidence: Evidence, use: Use) -> list[Alt]:
-    both = evidence.logic.both
-    alts = [
-        Alt(both(a.when, wrapping.lacks(evidence.run, a.value, use.name)), a.value, a.trail)
-        for a in alts_of(use.subject)
+def _lacking(query: Query, use: Use) -> list[Case]:
+    both = query.logic.both
+    cases = [
+        Case(both(a.when, wrapping.missing_on_model(query.state, a.value, use.name)), a.value, a.provenance)
+        for a in cases_of(use.subject)
     ]
-    return [alt for alt in alts if both(alt.when, use.place.path)]
+    return [case for case in cases if both(case.when, use.point.path)]
 
 
-def _fails(evidence: Evidence, use: Use) -> Cond:
-    if excuses.is_handled(use.place, "AttributeError", skipping_is_meant=use.name == "module"):
+def _fails(query: Query, use: Use) -> Cond:
+    if exemptions.is_handled(use.point, "AttributeError", skipping_is_meant=use.name == "module"):
         return NEVER
-    cause = evidence.any_of(alt.when for alt in _lacking(evidence, use))
-    wraps = [layer.born for layer in _wrappers(evidence, use)]
-    models, logic = set(cores(use.subject)), evidence.logic
-    own_guards = {logic.atoms[i] for i in logic.support(use.place.path) - logic.support(use.place.frame.born)}
+    cause = query.any_of(case.when for case in _lacking(query, use))
+    wraps = [wrapper.created_under for wrapper in _wrappers(query, use)]
+    models, logic = set(inner_models(use.subject)), query.logic
+    own_guards = {logic.atoms[i] for i in logic.support(use.point.path) - logic.support(use.point.frame.created_under)}
 
     def may_test_for_the_wrapper(atom: Atom) -> bool:
         asked = atom.subject
         is_about_the_model = isinstance(asked, Object) and (
-            asked in models or asked.holder in models or bool(asked.marks)
+            asked in models or asked.holder in models or bool(asked.taints)
         )
         return is_about_the_model or (
-            atom in own_guards and ((atom.sort is Sort.DATA and not atom.subject) or not wraps)
+            atom in own_guards and ((atom.kind is AtomKind.DATA and not atom.subject) or not wraps)
         )
 
-    worlds = evidence.witness(use.place, cause, origins=wraps, firm=ALWAYS & ~SINGLE, doubts=may_test_for_the_wrapper)
-    on_the_cpu = {index for index in logic.support(cause) if naming.pieces(logic.atoms[index].label) & {"cpu", "cuda"}}
-    worlds &= SINGLE | logic.worlds[logic.without(use.place.path, logic.for_some(logic.negate(cause), on_the_cpu))]
-    if not use.place.episode.is_script and logic.support(cause):
+    worlds = query.failing_worlds(
+        use.point, cause, origins=wraps, strict_worlds=ALWAYS & ~SINGLE, untrusted=may_test_for_the_wrapper
+    )
+    on_the_cpu = {index for index in logic.support(cause) if guesses.pieces(logic.atoms[index].label) & {"cpu", "cuda"}}
+    worlds &= SINGLE | logic.worlds[logic.without(use.point.path, logic.for_some(logic.negate(cause), on_the_cpu))]
+    if not use.point.trace.is_script and logic.support(cause):
         worlds &= ~DDP  # an object that is bare in DDP has, most likely, been set up in an order that we guessed wrong
-    return worlds if worlds and not excuses.may_be_guarded_by_caller(evidence, use.place) else NEVER
+    return worlds if worlds and not exemptions.may_be_guarded_by_caller(query, use.point) else NEVER
 
 
-def _describe(evidence: Evidence, visits: Sequence[Use], wrappers: list[Wrapped], use: Use, worlds: Cond) -> Finding:
-    alt = _lacking(evidence, use)[0]
-    model = alt.value
+def _describe(query: Query, visits: Sequence[Use], wrappers: list[Wrapped], use: Use, worlds: Cond) -> Finding:
+    case = _lacking(query, use)[0]
+    model = case.value
     cls = model.cls.label if isinstance(model, Object) and model.cls else "<model>"
     cls = model.label if isinstance(model, Wrapped) and not model.cls else cls
-    apt = [layer for layer in wrappers if wrapping.owns(layer, use.name)] or wrappers
+    apt = [wrapper for wrapper in wrappers if wrapping.owns(wrapper, use.name)] or wrappers
     what = "wrapped" if use.name == "module" else "in DistributedDataParallel"
-    return telling.finding(
+    return diagnostics.finding(
         MANUAL,
-        use.place.site,
+        use.point.site,
         worlds,
         message=f"{quote(use.expression)} is not always {what}, and then has no `{use.name}`",
         symptom=f"AttributeError: '{cls}' object has no attribute '{use.name}'",
-        trace=[telling.wrap_step(apt[0], ", but not in every launch"), *telling.trail_steps(alt.trail)],
-        remedy=_unwrap(evidence, visits) if use.name == "module" else _null_context(use),
+        trace=[
+            diagnostics.wrap_step(apt[0], ", but not in every launch"),
+            *diagnostics.provenance_steps(case.provenance),
+        ],
+        suggestion=_unwrap(query, visits) if use.name == "module" else _null_context(use),
     )
 
 
@@ -142,55 +150,59 @@ def _is_a_test(site: Site) -> bool:
     return isinstance(site.node, ast.Call) and vars(site.module.parent(site.node)).get("test") is site.node
 
 
-def _unwrap(evidence: Evidence, visits: Sequence[Use]) -> Remedy:
-    use, both = visits[0], evidence.logic.both
-    if _is_a_test(use.place.site):
-        edits = editing.rewrite(use.place.site, f'getattr({HOLE}, "module", None)', use.expression)
+def _unwrap(query: Query, visits: Sequence[Use]) -> Suggestion:
+    use, both = visits[0], query.logic.both
+    if _is_a_test(use.point.site):
+        edits = editing.rewrite(use.point.site, f'getattr({HOLE}, "module", None)', use.expression)
         return editing.fix_of("safe", edits), "Give `getattr` a default."
-    met = [alt.value for visit in visits for alt in alts_of(visit.subject) if both(alt.when, visit.place.path)]
+    met = [case.value for visit in visits for case in cases_of(visit.subject) if both(case.when, visit.point.path)]
     is_prepared = any(
-        layer.prepared_by.startswith("accelerate") for one in met for layer in weights.parallel_layers(one)
+        wrapper.prepared_by.startswith("accelerate") for one in met for wrapper in state_dicts.parallel_wrappers(one)
     )
-    if is_prepared and evidence.once(unwrapping.uses_other_backends):
+    if is_prepared and query.once(unwrapping.uses_other_backends):
         return None, (
             "The project also uses FSDP, DeepSpeed or dynamo through accelerate, whose `.module` is something else. "
             "Decide what each needs here; `accelerator.unwrap_model()` takes all of them off."
         )
-    if not all(_is_understood(evidence, one) for one in met):
+    if not all(_is_understood(query, one) for one in met):
         return None, "This line also gets something else with a `.module`, which unwrapping would miss. Test the type."
-    if unwrapping.is_scripted(evidence, use.place.site):
+    if unwrapping.is_scripted(query, use.point.site):
         return None, "TorchScript may compile this, and cannot unwrap. Pass the inner model in."
-    if _has_unseen_callers(evidence, visits) and editing.is_plain_reference(use.expression):
+    if _has_unseen_callers(query, visits) and editing.is_plain_reference(use.expression):
         edits = editing.rewrite(
-            use.place.site, f'getattr({HOLE}, "module", {ast.unparse(use.expression)})', use.expression
+            use.point.site, f'getattr({HOLE}, "module", {ast.unparse(use.expression)})', use.expression
         )
         return editing.fix_of("safe", edits), "Fall back to the model itself where it has no `.module`."
-    unwrap = unwrapping.for_uses(evidence, visits)
-    edits = unwrap.around(use.place.module, use.expression, replacing=use.place.node)
+    unwrap = unwrapping.for_uses(query, visits)
+    edits = unwrap.around(use.point.module, use.expression, replacing=use.point.node)
     return editing.fix_of("safe", edits), f"Use `{unwrap.of(use.expression)}`, which works with and without a wrapper."
 
 
-def _is_understood(evidence: Evidence, value: Value) -> bool:
-    return isinstance(value, Wrapped) or is_missing(value) or wrapping.lacks(evidence.run, value, "module") != NEVER
+def _is_understood(query: Query, value: Value) -> bool:
+    return (
+        isinstance(value, Wrapped)
+        or is_missing(value)
+        or wrapping.missing_on_model(query.state, value, "module") != NEVER
+    )
 
 
-def _has_unseen_callers(evidence: Evidence, visits: Sequence[Use]) -> bool:
+def _has_unseen_callers(query: Query, visits: Sequence[Use]) -> bool:
     """They could pass an EMA or FSDP, for which unwrapping is not the same as `.module`."""
     use = visits[0]
-    function = use.place.frame.function
+    function = use.point.frame.function
     if not (function and isinstance(use.expression, ast.Name)):
         return False
     if all(parameter.arg != use.expression.id for parameter in function.node.args.args):
         return False
-    seen = {visit.place.frame.call for visit in visits}
+    seen = {visit.point.frame.call for visit in visits}
     return any(
-        call not in seen and module.path not in evidence.run.explored
-        for module, call in excuses.calls_of(evidence, function)
+        call not in seen and module.path not in query.state.explored
+        for module, call in exemptions.calls_of(query, function)
     )
 
 
-def _null_context(use: Use) -> Remedy:
-    site, subject = use.place.site, use.expression
+def _null_context(use: Use) -> Suggestion:
+    site, subject = use.point.site, use.expression
     null, imports = editing.imported(site.module, "contextlib", "nullcontext")
     call = editing.call_around(site)
     if call is None:

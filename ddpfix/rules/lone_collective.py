@@ -6,15 +6,17 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from ddpfix.findings import Finding, Manual, Step
-from ddpfix.flow import models
-from ddpfix.flow.conditions import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond, Sort
-from ddpfix.flow.facts import Break, Effect, Forward, GroupCall, Sink
-from ddpfix.flow.modules import last_name
-from ddpfix.flow.values import cores
+from ddpfix.flow.domain.bdd import AtomKind
+from ddpfix.flow.domain.facts import Break, Effect, Forward, GroupCall, Sink
+from ddpfix.flow.domain.values import inner_models
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond
+from ddpfix.flow.index.syntax import last_name
+from ddpfix.flow.semantics.torch import method_effects
 from ddpfix.libraries.schema import Role
-from ddpfix.rules.support import editing, telling, unwrapping
-from ddpfix.rules.support.editing import Remedy
-from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
+from ddpfix.query import diagnostics
+from ddpfix.query.results import Query, by_node, first_fault
+from ddpfix.refactor import editing, unwrapping
+from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
     name="lone-collective",
@@ -49,167 +51,172 @@ if dist.get_rank() == 0:
 """,
 )
 
-Meeting = GroupCall | Forward
+SyncPoint = GroupCall | Forward
 _HANGS = "the run hangs until the process group times out"
 _SAME_CALL = dict.fromkeys(("main_process_first", "monitored_barrier", "wait_for_everyone"), "barrier")
 
 
-def check(evidence: Evidence) -> Iterator[Finding]:
-    meetings = evidence.once(_meetings)
-    sides = {meeting: side for meeting in meetings if (side := _side(evidence, meeting))}
-    for visits in by_node(meetings):
-        if fault := first_fault(visits, lambda meeting: _fails(evidence, meeting, sides)):
-            yield _describe(evidence, visits, sides, *fault)
-    for exits in by_node(evidence.facts(Break)):
-        if found := next(filter(None, (_stops_alone(evidence, leaving, meetings) for leaving in exits)), None):
+def check(query: Query) -> Iterator[Finding]:
+    syncs = query.once(_sync_points)
+    sides = {sync: side for sync in syncs if (side := _side(query, sync))}
+    for visits in by_node(syncs):
+        if fault := first_fault(visits, lambda sync: _fails(query, sync, sides)):
+            yield _describe(query, visits, sides, *fault)
+    for exits in by_node(query.facts(Break)):
+        if found := next(filter(None, (_stops_alone(query, leaving, syncs) for leaving in exits)), None):
             yield found
 
 
-def _stops_alone(evidence: Evidence, leaving: Break, meetings: Sequence[Meeting]) -> Finding | None:
+def _stops_alone(query: Query, leaving: Break, syncs: Sequence[SyncPoint]) -> Finding | None:
     """Early stopping on the first rank: the others go on to the loop's next pass, and wait there."""
-    logic, place, loop = evidence.logic, leaving.place, leaving.place.loops[-1]
+    logic, point, loop = query.logic, leaving.point, leaving.point.loops[-1]
     if logic.worlds[loop.broken] & DDP != MAIN_RANK or loop.has_returned or loop.is_unrolled:
         return None
-    for meeting in meetings:
-        is_for_all = logic.worlds[_reach(evidence, meeting)] & DDP == DDP and not _is_harmless(evidence, meeting)
+    for sync in syncs:
+        is_for_all = logic.worlds[_reach(query, sync)] & DDP == DDP and not _is_harmless(query, sync)
         if (
-            loop in meeting.place.loops
+            loop in sync.point.loops
             and is_for_all
-            and evidence.witness(place, MAIN_RANK, origins=[meeting.place.path])
+            and query.failing_worlds(point, MAIN_RANK, origins=[sync.point.path])
         ):
-            trace = [telling.step(meeting.place.site, "the other ranks wait here, in the next pass")]
+            trace = [diagnostics.step(sync.point.site, "the other ranks wait here, in the next pass")]
             advice = "Decide on the first rank, broadcast the decision, and leave the loop on every rank."
-            return telling.finding(
+            return diagnostics.finding(
                 MANUAL,
-                place.site,
+                point.site,
                 DDP,
                 message="only the first rank leaves this loop",
                 symptom=_HANGS,
-                trace=[telling.step(place.parting, "the ranks part here"), *trace] if place.parting else trace,
-                remedy=(None, advice),
+                trace=[diagnostics.step(point.rank_branch, "the ranks part here"), *trace]
+                if point.rank_branch
+                else trace,
+                suggestion=(None, advice),
             )
     return None
 
 
-def _meetings(evidence: Evidence) -> list[Meeting]:
+def _sync_points(query: Query) -> list[SyncPoint]:
     return [
-        *(call for call in evidence.facts(GroupCall) if call.role in (Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE)),
-        *(call for call in evidence.facts(Forward) if call.through_wrapper),
+        *(call for call in query.facts(GroupCall) if call.role in (Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE)),
+        *(call for call in query.facts(Forward) if call.through_wrapper),
     ]
 
 
-def _reach(evidence: Evidence, meeting: Meeting) -> Cond:
-    path = meeting.place.path
-    return evidence.logic.both(path, meeting.alt.when) if isinstance(meeting, Forward) else path
+def _reach(query: Query, sync: SyncPoint) -> Cond:
+    path = sync.point.path
+    return query.logic.both(path, sync.case.when) if isinstance(sync, Forward) else path
 
 
-def _alone(evidence: Evidence, meeting: Meeting, side: Cond) -> Cond:
+def _alone(query: Query, sync: SyncPoint, side: Cond) -> Cond:
     """The options under which the ranks on one side get here, and the others do not."""
-    logic, reach = evidence.logic, _reach(evidence, meeting)
+    logic, reach = query.logic, _reach(query, sync)
     if reach <= ALWAYS and reach & DDP in (NEVER, DDP):
         return NEVER
     ours, theirs = logic.in_world(reach, side), logic.in_world(reach, DDP ^ side)
     # What one rank computes, another may have been sent.
-    computed = {index for index in logic.support(theirs) if logic.atoms[index].sort is not Sort.OPTION}
+    computed = {index for index in logic.support(theirs) if logic.atoms[index].kind is not AtomKind.OPTION}
     if ours == theirs or (side == OTHER_RANK and theirs != NEVER):  # the first rank may well give up on an error
         return NEVER
     return logic.without(ours, logic.for_some(theirs, computed))
 
 
-def _is_partner(evidence: Evidence, meeting: Meeting, other: Meeting, side: Cond) -> bool:
+def _is_partner(query: Query, sync: SyncPoint, other: SyncPoint, side: Cond) -> bool:
     """Whether the ranks on that side may make `other` by themselves."""
-    logic, reach = evidence.logic, _reach(evidence, other)
+    logic, reach = query.logic, _reach(query, other)
     ours, theirs = logic.in_world(reach, side), logic.in_world(reach, DDP ^ side)
-    if isinstance(other, Forward) and other.place.node is not meeting.place.node:
+    if isinstance(other, Forward) and other.point.node is not sync.point.node:
         # Every rank trains, so only a forward that is all their own is a partner.
         return ours != NEVER and theirs == NEVER
     return logic.without(ours, theirs) != NEVER
 
 
-def _side(evidence: Evidence, meeting: Meeting) -> Cond:
-    return next((side for side in (MAIN_RANK, OTHER_RANK) if _alone(evidence, meeting, side)), NEVER)
+def _side(query: Query, sync: SyncPoint) -> Cond:
+    return next((side for side in (MAIN_RANK, OTHER_RANK) if _alone(query, sync, side)), NEVER)
 
 
-def _family(meeting: Meeting) -> str:
-    return "forward" if isinstance(meeting, Forward) else _SAME_CALL.get(meeting.name, meeting.name)
+def _family(sync: SyncPoint) -> str:
+    return "forward" if isinstance(sync, Forward) else _SAME_CALL.get(sync.name, sync.name)
 
 
-def _fails(evidence: Evidence, meeting: Meeting, sides: dict[Meeting, Cond]) -> Cond:
-    side, logic, place = sides.get(meeting), evidence.logic, meeting.place
-    if not side or place.is_past_a_crash or _is_harmless(evidence, meeting) or not place.episode.is_whole:
+def _fails(query: Query, sync: SyncPoint, sides: dict[SyncPoint, Cond]) -> Cond:
+    side, logic, point = sides.get(sync), query.logic, sync.point
+    if not side or point.is_past_a_crash or _is_harmless(query, sync) or not point.trace.is_complete:
         return NEVER
-    others = (other for other in evidence.once(_meetings) if _may_pair(meeting, other))
-    if any(_is_partner(evidence, meeting, other, DDP ^ side) for other in others):
+    others = (other for other in query.once(_sync_points) if _may_pair(sync, other))
+    if any(_is_partner(query, sync, other, DDP ^ side) for other in others):
         return NEVER
-    alone = _alone(evidence, meeting, side)
-    viable = evidence.viable(place, alone)
+    alone = _alone(query, sync, side)
+    viable = query.viable(point, alone)
     viable = logic.both(logic.in_world(viable, MAIN_RANK), logic.in_world(viable, OTHER_RANK))
-    settled = logic.support(place.episode.started) | logic.support(
-        meeting.wrapper.born if isinstance(meeting, Forward) else NEVER
+    settled = logic.support(point.trace.started) | logic.support(
+        sync.wrapper.created_under if isinstance(sync, Forward) else NEVER
     )
-    doubtful = {index for index in logic.support(alone) - settled if logic.atoms[index].sort is Sort.LAUNCH}
-    return side if evidence.certain(alone, viable, doubtful) else NEVER
+    doubtful = {index for index in logic.support(alone) - settled if logic.atoms[index].kind is AtomKind.LAUNCH}
+    return side if query.certain(alone, viable, doubtful) else NEVER
 
 
-def _is_harmless(evidence: Evidence, meeting: Meeting) -> bool:
-    if isinstance(meeting, GroupCall):
-        return meeting.on_subgroup
-    wrapper = meeting.wrapper
-    is_torchs = wrapper.wrapper.has("broadcast_buffers")
-    is_bare = all(models.is_bufferless(evidence.run, core) for core in cores(wrapper))
+def _is_harmless(query: Query, sync: SyncPoint) -> bool:
+    if isinstance(sync, GroupCall):
+        return sync.on_subgroup
+    wrapper = sync.wrapper
+    is_torchs = wrapper.spec.has("broadcast_buffers")
+    is_bare = all(method_effects.is_bufferless(query.state, bare) for bare in inner_models(wrapper))
     has_nothing_to_send = is_bare or not (wrapper.broadcasts_buffers and is_torchs)
-    return has_nothing_to_send and not _is_trained_on(evidence, meeting)
+    return has_nothing_to_send and not _is_trained_on(query, sync)
 
 
-def _is_trained_on(evidence: Evidence, forward: Forward) -> bool:
+def _is_trained_on(query: Query, forward: Forward) -> bool:
     """Whether the ranks that make a forward pass go on to a backward pass, which waits for the others' gradients."""
-    place, worlds = forward.place, evidence.logic.worlds
-    return place.grad and any(
-        worlds[sink.place.path] & DDP == worlds[place.path] & DDP
-        for sink in place.episode.of(Sink)
-        if sink.effect is Effect.BACKWARD and last_name(sink.place.node) != "grad"  # which DDP's hooks do not see
+    point, worlds = forward.point, query.logic.worlds
+    return point.grad and any(
+        worlds[sink.point.path] & DDP == worlds[point.path] & DDP
+        for sink in point.trace.of(Sink)
+        if sink.effect is Effect.BACKWARD and last_name(sink.point.node) != "grad"  # which DDP's hooks do not see
     )
 
 
-def _may_pair(ours: Meeting, theirs: Meeting) -> bool:
+def _may_pair(ours: SyncPoint, theirs: SyncPoint) -> bool:
     """In a library we cannot tell who calls what, so any counterpart in the same file may be the partner."""
-    episode = ours.place.episode
-    is_near = theirs.place.episode is episode or (not episode.is_script and theirs.place.module is ours.place.module)
-    return _family(ours) == _family(theirs) and (is_near or theirs.place.module in episode.passed_over)
+    trace = ours.point.trace
+    is_near = theirs.point.trace is trace or (not trace.is_script and theirs.point.module is ours.point.module)
+    return _family(ours) == _family(theirs) and (is_near or theirs.point.module in trace.skipped_modules)
 
 
 def _describe(
-    evidence: Evidence, visits: Sequence[Meeting], sides: dict[Meeting, Cond], meeting: Meeting, side: Cond
+    query: Query, visits: Sequence[SyncPoint], sides: dict[SyncPoint, Cond], sync: SyncPoint, side: Cond
 ) -> Finding:
     who = "the first rank" if side & MAIN_RANK else "the ranks after the first"
-    if isinstance(meeting, GroupCall):
-        message, trace = f"only {who} reach{'es' * bool(side & MAIN_RANK)} `{meeting.name}()`", _parting(meeting)
-        remedy: Remedy = None, "Make this call on every rank, and keep only the use of its result under the rank test."
+    if isinstance(sync, GroupCall):
+        message, trace = f"only {who} reach{'es' * bool(side & MAIN_RANK)} `{sync.name}()`", _branch_steps(sync)
+        suggestion: Suggestion = (
+            None,
+            "Make this call on every rank, and keep only the use of its result under the rank test.",
+        )
     else:
         message = f"DDP's forward runs on {who} alone, which hangs if the model has buffers"
-        trace, remedy = (
-            [telling.wrap_step(meeting.wrapper), *_parting(meeting)],
-            _evaluate_inside(evidence, visits, sides),
+        trace, suggestion = (
+            [diagnostics.wrap_step(sync.wrapper), *_branch_steps(sync)],
+            _evaluate_inside(query, visits, sides),
         )
-    return telling.finding(
-        MANUAL, meeting.place.site, side, message=message, symptom=_HANGS, trace=trace, remedy=remedy
+    return diagnostics.finding(
+        MANUAL, sync.point.site, side, message=message, symptom=_HANGS, trace=trace, suggestion=suggestion
     )
 
 
-def _parting(meeting: Meeting) -> list[Step]:
-    parting = meeting.place.parting
-    steps = [telling.step(parting, "the ranks part here")] if parting else []
-    return [*steps, *telling.call_steps(meeting.place, parting)]
+def _branch_steps(sync: SyncPoint) -> list[Step]:
+    rank_branch = sync.point.rank_branch
+    steps = [diagnostics.step(rank_branch, "the ranks part here")] if rank_branch else []
+    return [*steps, *diagnostics.call_steps(sync.point, rank_branch)]
 
 
-def _evaluate_inside(evidence: Evidence, visits: Sequence[Meeting], sides: dict[Meeting, Cond]) -> Remedy:
-    place = visits[0].place
-    callee = vars(place.node).get("func")
-    if any(visit.place.grad or visit not in sides for visit in visits) or callee is None:
+def _evaluate_inside(query: Query, visits: Sequence[SyncPoint], sides: dict[SyncPoint, Cond]) -> Suggestion:
+    point = visits[0].point
+    callee = vars(point.node).get("func")
+    if any(visit.point.grad or visit not in sides for visit in visits) or callee is None:
         return None, "Run this on every rank. To evaluate on one alone, pass the inner model here, under `no_grad`."
     if isinstance(callee, ast.Attribute) and (callee.attr == "forward" or callee.attr.endswith("_step")):
         callee = callee.value
-    unwrap = unwrapping.choose(evidence, place.site, [visit.model for visit in visits if isinstance(visit, Forward)])
-    return editing.fix_of("unsafe", unwrap.around(place.module, callee)), (
+    unwrap = unwrapping.choose(query, point.site, [visit.model for visit in visits if isinstance(visit, Forward)])
+    return editing.fix_of("unsafe", unwrap.around(point.module, callee)), (
         f"Call `{unwrap.of(callee)}`. It will use this rank's own buffers, and wait for no one."
     )

@@ -7,14 +7,18 @@ from collections.abc import Iterator, Sequence
 
 from codemods.edits import HOLE, Guard
 from ddpfix.findings import FileEdit, Finding, Manual, Step
-from ddpfix.flow import operators, outside
-from ddpfix.flow.conditions import DDP, NEVER, ONE_PROCESS, Atom, Cond, Sort
-from ddpfix.flow.facts import Division, GroupCall
-from ddpfix.flow.modules import Site, span_of
+from ddpfix.flow.domain.bdd import Atom, AtomKind
+from ddpfix.flow.domain.facts import Division, GroupCall
+from ddpfix.flow.domain.worlds import DDP, NEVER, ONE_PROCESS, Cond
+from ddpfix.flow.index.modules import Site
+from ddpfix.flow.index.syntax import span_of
+from ddpfix.flow.interp import operators
+from ddpfix.flow.semantics.torch import launch
 from ddpfix.libraries.schema import Role
-from ddpfix.rules.support import editing, effects, excuses, telling
-from ddpfix.rules.support.editing import Remedy
-from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
+from ddpfix.query import diagnostics, exemptions
+from ddpfix.query.results import Query, by_node, first_fault
+from ddpfix.refactor import editing, effects
+from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
     name="no-process-group",
@@ -55,93 +59,93 @@ _NOTHING_TO_DO_ALONE = ("all_reduce", "barrier", "broadcast", "broadcast_object_
                         "monitored_barrier", "reduce")  # fmt: skip
 
 
-def check(evidence: Evidence) -> Iterator[Finding]:
-    calls = (call for call in evidence.facts(GroupCall) if call.role is not Role.OPTIONAL_COLLECTIVE)
+def check(query: Query) -> Iterator[Finding]:
+    calls = (call for call in query.facts(GroupCall) if call.role is not Role.OPTIONAL_COLLECTIVE)
     for visits in by_node(calls):
-        if fault := first_fault(visits, lambda call: _fails(evidence, call)):
+        if fault := first_fault(visits, lambda call: _fails(query, call)):
             call, worlds = fault
-            yield telling.finding(
+            yield diagnostics.finding(
                 MANUAL,
-                call.place.site,
+                call.point.site,
                 worlds,
                 message=f"`{call.name}()` needs a process group, and a single process starts none",
                 symptom="ValueError: Default process group has not been initialized",
-                trace=[*filter(None, [_cause(evidence, call)]), *telling.call_steps(call.place)],
-                remedy=_remedy(evidence, visits),
+                trace=[*filter(None, [_cause(query, call)]), *diagnostics.call_steps(call.point)],
+                suggestion=_suggest(query, visits),
             )
 
 
-def _cause(evidence: Evidence, call: GroupCall) -> Step | None:
+def _cause(query: Query, call: GroupCall) -> Step | None:
     """What shows that the program is meant to run without a group too. Unless something does, it is not."""
-    place, episode = call.place, call.place.episode
-    if episode.starts:
-        return telling.step(episode.starts[0], "the process group is started only here")
-    if episode.joined and call.role is not Role.DISTRIBUTED_SAMPLER:
-        return telling.step(episode.joined, "a process group is started here, but only in a distributed launch")
-    others, worlds = episode.of(GroupCall), evidence.logic.worlds
-    if any(other.role in _FALLBACKS and worlds[other.place.path] & ONE_PROCESS for other in others):
+    point, trace = call.point, call.point.trace
+    if trace.starts:
+        return diagnostics.step(trace.starts[0], "the process group is started only here")
+    if trace.joined and call.role is not Role.DISTRIBUTED_SAMPLER:
+        return diagnostics.step(trace.joined, "a process group is started here, but only in a distributed launch")
+    others, worlds = trace.of(GroupCall), query.logic.worlds
+    if any(other.role in _FALLBACKS and worlds[other.point.path] & ONE_PROCESS for other in others):
         return None  # a guard on the group's size allows for a group of one, not for none
     for other in others:
-        is_guarded = other.role is not Role.OPTIONAL_COLLECTIVE and worlds[other.place.path] == DDP
-        if is_guarded and other.place.frame is place.frame:
-            return telling.step(other.place.site, "this call is guarded, so the function also runs without a group")
+        is_guarded = other.role is not Role.OPTIONAL_COLLECTIVE and worlds[other.point.path] == DDP
+        if is_guarded and other.point.frame is point.frame:
+            return diagnostics.step(other.point.site, "this call is guarded, so the function also runs without a group")
     return None
 
 
-def _fails(evidence: Evidence, call: GroupCall) -> Cond:
-    place = call.place
-    if not evidence.logic.worlds[place.path] & ONE_PROCESS or call.on_subgroup or not _cause(evidence, call):
+def _fails(query: Query, call: GroupCall) -> Cond:
+    point = call.point
+    if not query.logic.worlds[point.path] & ONE_PROCESS or call.on_subgroup or not _cause(query, call):
         return NEVER
-    if any(start.module in place.episode.passed_over for start in place.episode.starts):
+    if any(start.module in point.trace.skipped_modules for start in point.trace.starts):
         return NEVER  # we did not see all that decides the start
-    if excuses.is_handled(place, "RuntimeError", "ValueError", "AssertionError", skipping_is_meant=True):
+    if exemptions.is_handled(point, "RuntimeError", "ValueError", "AssertionError", skipping_is_meant=True):
         return NEVER
 
     def is_any(atom: Atom) -> bool:
         return True
 
     # Under an option of its own, a distributed sampler is what that option asks for.
-    doubts = is_any if call.role is Role.DISTRIBUTED_SAMPLER else None
-    worlds = evidence.witness(
-        place, evidence.logic.without(ONE_PROCESS, place.episode.started), origins=(), doubts=doubts
+    untrusted = is_any if call.role is Role.DISTRIBUTED_SAMPLER else None
+    worlds = query.failing_worlds(
+        point, query.logic.without(ONE_PROCESS, point.trace.started), origins=(), untrusted=untrusted
     )
-    return worlds if worlds and not excuses.may_be_guarded_by_caller(evidence, place) else NEVER
+    return worlds if worlds and not exemptions.may_be_guarded_by_caller(query, point) else NEVER
 
 
-def _remedy(evidence: Evidence, visits: Sequence[GroupCall]) -> Remedy:
-    call, (module, node) = visits[0], visits[0].place.site
-    if any(visit.place.episode.starts and not evidence.logic.worlds[visit.place.started] & DDP for visit in visits):
+def _suggest(query: Query, visits: Sequence[GroupCall]) -> Suggestion:
+    call, (module, node) = visits[0], visits[0].point.site
+    if any(visit.point.trace.starts and not query.logic.worlds[visit.point.started] & DDP for visit in visits):
         return None, "This runs before the group is started, so it fails on several GPUs too. Move it below the start."
-    if any(_may_lack_it_in_ddp(evidence, visit) for visit in visits):
+    if any(_may_lack_it_in_ddp(query, visit) for visit in visits):
         return None, (
             "An option can leave several processes without a group too, and a guard would let each train alone. Start "
             "the group whenever there are several, and then guard this."
         )
-    test, imports = _is_initialized(call.place.site)
+    test, imports = _is_initialized(call.point.site)
     if call.role in _FALLBACKS:
-        edits = editing.rewrite(call.place.site, f"{HOLE} if {test} else {_FALLBACKS[call.role]}", node)
+        edits = editing.rewrite(call.point.site, f"{HOLE} if {test} else {_FALLBACKS[call.role]}", node)
         return editing.fix_of("safe", edits + imports), f"Fall back to {_FALLBACKS[call.role]} without a group."
     if call.role is Role.DISTRIBUTED_SAMPLER:
         return None, "Use it only where there is a group, and a plain sampler that shuffles in the same way otherwise."
-    if call.name not in _NOTHING_TO_DO_ALONE or not editing.is_discarded(call.place.site):
+    if call.name not in _NOTHING_TO_DO_ALONE or not editing.is_discarded(call.point.site):
         return None, f"Skipping the call would leave its result unset. Unless `{test}`, use this process's own value."
     statement = module.statement_of(node)
-    if impure := effects.impure_part(evidence, call.place.frame, statement, [node]):
-        return None, f"A guard would also skip {telling.quote(impure)}. Compute that first, then guard the call."
+    if impure := effects.impure_part(query, call.point.frame, statement, [node]):
+        return None, f"A guard would also skip {diagnostics.quote(impure)}. Compute that first, then guard the call."
     if "broadcast" in call.name and any(map(_is_never_filled_alone, visits)):
         return None, f"A single process skips the rank test that fills this. Let it in there, then guard by `{test}`."
-    if "reduce" in call.name and any(_is_divided_wrongly(evidence, visit) for visit in visits):
+    if "reduce" in call.name and any(_is_divided_wrongly(query, visit) for visit in visits):
         return None, f"Guard this by `{test}`, together with the division after it: its divisor may not be 1."
     edits = editing.edits_in(module, Guard(span_of(statement), test))
     return editing.fix_of("safe", edits + imports), "Skip the call without a group: one process has no one to meet."
 
 
-def _may_lack_it_in_ddp(evidence: Evidence, call: GroupCall) -> bool:
+def _may_lack_it_in_ddp(query: Query, call: GroupCall) -> bool:
     """Whether the start hangs on an option that does not look like a choice of the launch."""
-    logic, place = evidence.logic, call.place
-    launch_like = {index for index in logic.support(place.started) if logic.atoms[index].sort is not Sort.OPTION}
-    unstarted = logic.without(logic.both(place.path, DDP), logic.for_some(place.started, launch_like))
-    return bool(place.episode.starts) and unstarted != NEVER
+    logic, point = query.logic, call.point
+    launch_like = {index for index in logic.support(point.started) if logic.atoms[index].kind is not AtomKind.OPTION}
+    unstarted = logic.without(logic.both(point.path, DDP), logic.for_some(point.started, launch_like))
+    return bool(point.trace.starts) and unstarted != NEVER
 
 
 def _is_initialized(site: Site) -> tuple[str, list[FileEdit]]:
@@ -153,15 +157,17 @@ def _is_initialized(site: Site) -> tuple[str, list[FileEdit]]:
 
 
 def _is_never_filled_alone(call: GroupCall) -> bool:
-    sent = {name for argument in vars(call.place.node)["args"][:1] for name in editing.names_in(argument)}
-    return any(sent & editing.names_in(line) for test in call.place.frame.first_rank_tests for line in test.body)
+    sent = {name for argument in vars(call.point.node)["args"][:1] for name in editing.names_in(argument)}
+    return any(sent & editing.names_in(line) for test in call.point.frame.first_rank_tests for line in test.body)
 
 
-def _is_divided_wrongly(evidence: Evidence, call: GroupCall) -> bool:
+def _is_divided_wrongly(query: Query, call: GroupCall) -> bool:
     """Whether the function divides by a count of processes or GPUs that is not 1 in a single process."""
-    run, logic = evidence.run, evidence.logic
+    state, logic = query.state, query.logic
     return any(
-        logic.without(logic.both(division.place.path, ONE_PROCESS), operators.equal(run, division.divisor, outside.ONE))
-        for division in call.place.episode.of(Division)
-        if division.place.frame is call.place.frame
+        logic.without(
+            logic.both(division.point.path, ONE_PROCESS), operators.equal(state, division.divisor, launch.ONE)
+        )
+        for division in call.point.trace.of(Division)
+        if division.point.frame is call.point.frame
     )

@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 from codemods.edits import HOLE
 from ddpfix.findings import Finding, Manual, Step
-from ddpfix.flow import loaders
-from ddpfix.flow.conditions import DDP, ONE_PROCESS, Cond
-from ddpfix.flow.facts import Access, DictChanged, LoaderMade, ParamsGiven, Place, Use
-from ddpfix.flow.modules import Site
-from ddpfix.flow.values import Dict, Kind, Object, Value, alts_of, possible
-from ddpfix.rules.support import editing, telling
-from ddpfix.rules.support.editing import Remedy
-from ddpfix.rules.support.evidence import Evidence
+from ddpfix.flow.domain.facts import Access, DictChanged, LoaderMade, ParamsGiven, ProgramPoint, Use
+from ddpfix.flow.domain.values import Dict, Kind, Object, Value, cases_of, possible
+from ddpfix.flow.domain.worlds import DDP, ONE_PROCESS, Cond
+from ddpfix.flow.index.modules import Site
+from ddpfix.flow.semantics.torch import loaders
+from ddpfix.query import diagnostics
+from ddpfix.query.results import Query
+from ddpfix.refactor import editing
+from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
     name="shared-params",
@@ -81,59 +82,59 @@ class _Clash(NamedTuple):
     trace: list[Step]
 
 
-def check(evidence: Evidence) -> Iterator[Finding]:
+def check(query: Query) -> Iterator[Finding]:
     groups: dict[ast.AST, dict[ast.AST, _Clash]] = defaultdict(dict)
-    for clash in (*_in_the_library(evidence), *_in_the_project(evidence)):
+    for clash in (*_in_the_library(query), *_in_the_project(query)):
         groups[clash.first.node].setdefault(clash.second.node, clash)
     for group in groups.values():
-        remedy = _remedy(evidence, list(group.values()))
+        suggestion = _suggest(query, list(group.values()))
         for clash in group.values():
-            yield telling.finding(
+            yield diagnostics.finding(
                 MANUAL,
                 clash.second,
                 clash.worlds,
-                message=f"{telling.quote(clash.second.node)} still holds the sampler of an earlier loader",
+                message=f"{diagnostics.quote(clash.second.node)} still holds the sampler of an earlier loader",
                 symptom=clash.symptom,
-                trace=[telling.step(clash.first, "the same dict is given to this factory first"), *clash.trace],
-                remedy=remedy,
+                trace=[diagnostics.step(clash.first, "the same dict is given to this factory first"), *clash.trace],
+                suggestion=suggestion,
             )
 
 
-def _in_the_library(evidence: Evidence) -> Iterator[_Clash]:
+def _in_the_library(query: Query) -> Iterator[_Clash]:
     firsts: dict[tuple[object, Object], ParamsGiven] = {}
-    for given in evidence.facts(ParamsGiven):
-        first = firsts.setdefault((given.place.episode, given.params), given)
-        cause = evidence.logic.both(DDP, first.place.path)
-        if first.expression is not given.expression and (worlds := evidence.witness(given.place, cause)):
-            sites = (Site(one.place.module, one.expression) for one in (first, given))
+    for given in query.facts(ParamsGiven):
+        first = firsts.setdefault((given.point.trace, given.params), given)
+        cause = query.logic.both(DDP, first.point.path)
+        if first.expression is not given.expression and (worlds := query.failing_worlds(given.point, cause)):
+            sites = (Site(one.point.module, one.expression) for one in (first, given))
             yield _Clash(given.params, next(sites), next(sites), worlds, _HAS_NO_KEYS.format("keys"), [])
 
 
-def _in_the_project(evidence: Evidence) -> Iterator[_Clash]:
-    for change in evidence.facts(DictChanged):
+def _in_the_project(query: Query) -> Iterator[_Clash]:
+    for change in query.facts(DictChanged):
         for sampler in possible(change.value) if change.value else ():
             if loaders.is_kind(sampler, Kind.DISTRIBUTED_SAMPLER):
-                yield from _later_meetings(evidence, change, sampler)
+                yield from _later_meetings(query, change, sampler)
 
 
-def _later_meetings(evidence: Evidence, change: DictChanged, sampler: Value) -> Iterator[_Clash]:
-    for fact in change.place.episode.facts:
+def _later_meetings(query: Query, change: DictChanged, sampler: Value) -> Iterator[_Clash]:
+    for fact in change.point.trace.facts:
         if isinstance(fact, LoaderMade):
             held, symptom = fact.sampler, "the second loader samples the first one's dataset"
         elif isinstance(fact, Use) and fact.access is Access.READ and fact.subject is sampler:
             held, symptom = sampler, _HAS_NO_KEYS.format(fact.name)
         else:
             continue
-        stale = evidence.any_of(alt.when for alt in alts_of(held) if alt.value is sampler)
-        arguments = _parting_calls(change.place, fact.place, change.target) if stale else None
-        if arguments and (worlds := evidence.witness(fact.place, evidence.logic.both(stale, change.place.path))):
-            trace = [telling.step(change.place.site, "which leaves its sampler in it")]
+        stale = query.any_of(case.when for case in cases_of(held) if case.value is sampler)
+        arguments = _parting_calls(change.point, fact.point, change.target) if stale else None
+        if arguments and (worlds := query.failing_worlds(fact.point, query.logic.both(stale, change.point.path))):
+            trace = [diagnostics.step(change.point.site, "which leaves its sampler in it")]
             yield _Clash(change.target, *arguments, worlds, symptom, trace)
 
 
-def _parting_calls(first: Place, second: Place, params: Object) -> tuple[Site, Site] | None:
+def _parting_calls(first: ProgramPoint, second: ProgramPoint, params: Object) -> tuple[Site, Site] | None:
     """The two arguments through which one function handed the dict to the calls that lead to these places."""
-    frames = [[frame for frame, _ in place.stack()][::-1] for place in (first, second)]
+    frames = [[frame for frame, _ in point.stack()][::-1] for point in (first, second)]
     for ours, theirs in zip(*frames, strict=False):
         if ours is not theirs:
             if not (ours.caller and ours.arguments and theirs.arguments):
@@ -142,20 +143,18 @@ def _parting_calls(first: Place, second: Place, params: Object) -> tuple[Site, S
                 return None  # the same loader is made again, and its old sampler still fits
             one, other = ours.arguments.expression_of(params), theirs.arguments.expression_of(params)
             # The first call must have made a loader, or the second is only the one that the sampler was meant for.
-            made_one = any(
-                any(frame is ours for frame, _ in made.place.stack()) for made in first.episode.of(LoaderMade)
-            )
+            made_one = any(any(frame is ours for frame, _ in made.point.stack()) for made in first.trace.of(LoaderMade))
             module = ours.caller.module
             return (Site(module, one), Site(module, other)) if one and other and made_one else None
     return None
 
 
-def _remedy(evidence: Evidence, clashes: list[_Clash]) -> Remedy:
+def _suggest(query: Query, clashes: list[_Clash]) -> Suggestion:
     params, first = clashes[0].params, clashes[0].first
     spelling = ast.unparse(first.node)
-    changes = [change for change in evidence.facts(DictChanged) if change.target is params]
+    changes = [change for change in query.facts(DictChanged) if change.target is params]
     text = first.module.text
-    for factory in filter(None, (change.place.frame.function for change in changes)):
+    for factory in filter(None, (change.point.frame.function for change in changes)):
         text = text.replace(factory.module.lines_of(factory.node), "")
     if any(f"{spelling}{read}" in text for read in ('["sampler"]', "['sampler']", '.get("sampler', ".get('sampler")):
         return None, "Give each factory its own dict, and take the sampler from the loader instead of from the dict."
@@ -163,7 +162,7 @@ def _remedy(evidence: Evidence, clashes: list[_Clash]) -> Remedy:
     sites = [first, *(clash.second for clash in clashes)]
     edits = [edit for site in sites for edit in editing.rewrite(site, template, site.node)]
     working = ONE_PROCESS & ~clashes[0].worlds
-    if any(evidence.logic.worlds[change.place.path] & working for change in changes):
+    if any(query.logic.worlds[change.point.path] & working for change in changes):
         return editing.fix_of(
             "unsafe", edits
         ), "Pass copies. The second factory will no longer see what the first changed."

@@ -8,14 +8,17 @@ from dataclasses import replace
 
 from codemods.edits import HOLE
 from ddpfix.findings import Finding, Manual
-from ddpfix.flow import loaders
-from ddpfix.flow.conditions import DDP, NEVER, SINGLE, Cond, Sort
-from ddpfix.flow.facts import LoaderMade
-from ddpfix.flow.modules import Site, last_name
-from ddpfix.flow.values import Alt, Kind, alts_of, is_none, possible
-from ddpfix.rules.support import editing, telling
-from ddpfix.rules.support.editing import Remedy
-from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
+from ddpfix.flow.domain.bdd import AtomKind
+from ddpfix.flow.domain.facts import LoaderMade
+from ddpfix.flow.domain.values import Case, Kind, cases_of, is_none, possible
+from ddpfix.flow.domain.worlds import DDP, NEVER, SINGLE, Cond
+from ddpfix.flow.index.modules import Site
+from ddpfix.flow.index.syntax import last_name
+from ddpfix.flow.semantics.torch import loaders
+from ddpfix.query import diagnostics
+from ddpfix.query.results import Query, by_node, first_fault
+from ddpfix.refactor import editing
+from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
     name="shuffle-with-sampler",
@@ -51,62 +54,62 @@ print(len(DataLoader(range(8), sampler=sampler, shuffle=sampler is None)))
 )
 
 
-def check(evidence: Evidence) -> Iterator[Finding]:
-    for visits in by_node(evidence.facts(LoaderMade)):
-        if fault := first_fault(visits, lambda made: _fails(evidence, made)):
+def check(query: Query) -> Iterator[Finding]:
+    for visits in by_node(query.facts(LoaderMade)):
+        if fault := first_fault(visits, lambda made: _fails(query, made)):
             made, worlds = fault
-            alt, shuffle = _distributed(made)[0], _argument(made, "shuffle", 2)
-            origin = [telling.step(alt.value.site, "the sampler is made here")] if alt.value.site else []
-            yield telling.finding(
+            case, shuffle = _distributed(made)[0], _argument(made, "shuffle", 2)
+            origin = [diagnostics.step(case.value.site, "the sampler is made here")] if case.value.site else []
+            yield diagnostics.finding(
                 MANUAL,
-                Site(made.place.module, shuffle or made.place.node),
+                Site(made.point.module, shuffle or made.point.node),
                 worlds,
                 message="the loader is told to shuffle, and gets a sampler too",
                 symptom="ValueError: sampler option is mutually exclusive with shuffle",
-                trace=[*origin, *telling.trail_steps(alt.trail)],
-                remedy=_remedy(evidence, visits),
+                trace=[*origin, *diagnostics.provenance_steps(case.provenance)],
+                suggestion=_suggest(query, visits),
             )
 
 
-def _distributed(made: LoaderMade) -> list[Alt]:
+def _distributed(made: LoaderMade) -> list[Case]:
     """The samplers that a distributed launch brings. A plain one counts if only such a launch has it."""
     return [
-        alt
-        for alt in alts_of(made.sampler)
-        if loaders.is_kind(alt.value, Kind.DISTRIBUTED_SAMPLER)
-        or (loaders.is_kind(alt.value, Kind.PLAIN_SAMPLER) and alt.when == DDP)
+        case
+        for case in cases_of(made.sampler)
+        if loaders.is_kind(case.value, Kind.DISTRIBUTED_SAMPLER)
+        or (loaders.is_kind(case.value, Kind.PLAIN_SAMPLER) and case.when == DDP)
     ]
 
 
-def _fails(evidence: Evidence, made: LoaderMade) -> Cond:
+def _fails(query: Query, made: LoaderMade) -> Cond:
     """`shuffle` counts as a guard, so one that depends on the launch in a way that we cannot relate is right."""
-    logic, place = evidence.logic, made.place
-    cause = evidence.any_of(alt.when for alt in _distributed(made))
+    logic, point = query.logic, made.point
+    cause = query.any_of(case.when for case in _distributed(made))
     if not logic.both(cause, made.shuffle):
         return NEVER
-    unknown = not place.episode.is_script
-    guarded = replace(place, path=logic.both(place.path, made.shuffle))
-    return evidence.witness(
+    opaque = not point.trace.is_script
+    guarded = replace(point, path=logic.both(point.path, made.shuffle))
+    return query.failing_worlds(
         guarded,
         cause,
-        origins=[cause, place.path],
-        firm=SINGLE,
-        doubts=lambda atom: unknown or atom.sort is not Sort.OPTION,
+        origins=[cause, point.path],
+        strict_worlds=SINGLE,
+        untrusted=lambda atom: opaque or atom.kind is not AtomKind.OPTION,
     )
 
 
 def _argument(made: LoaderMade, name: str, index: int) -> ast.expr | None:
-    call = made.place.node
+    call = made.point.node
     assert isinstance(call, ast.Call)
     named = next((keyword.value for keyword in call.keywords if keyword.arg == name), None)
     return named or (call.args[index] if index < len(call.args) else None)
 
 
-def _remedy(evidence: Evidence, visits: Sequence[LoaderMade]) -> Remedy:
-    logic, made = evidence.logic, visits[0]
+def _suggest(query: Query, visits: Sequence[LoaderMade]) -> Suggestion:
+    logic, made = query.logic, visits[0]
     for visit in visits:
-        has_sampler = evidence.any_of(alt.when for alt in alts_of(visit.sampler) if not is_none(alt.value))
-        clashes = logic.both(visit.place.path, logic.both(visit.shuffle, has_sampler))
+        has_sampler = query.any_of(case.when for case in cases_of(visit.sampler) if not is_none(case.value))
+        clashes = logic.both(visit.point.path, logic.both(visit.shuffle, has_sampler))
         if logic.without(clashes, visit.sampler_shuffles):
             return None, "Let the sampler shuffle, and pass `shuffle=sampler is None`. Without both, nothing shuffles."
     shuffle, sampler = _argument(made, "shuffle", 2), _argument(made, "sampler", 3)
@@ -119,7 +122,7 @@ def _remedy(evidence: Evidence, visits: Sequence[LoaderMade]) -> Remedy:
         template = ast.unparse(ast.UnaryOp(ast.Not(), sampler.test))
     else:
         return None, "Shuffle only where there is no sampler."
-    edits = editing.rewrite(Site(made.place.module, shuffle), template, shuffle if HOLE in template else None)
+    edits = editing.rewrite(Site(made.point.module, shuffle), template, shuffle if HOLE in template else None)
     return editing.fix_of("safe", edits), "Shuffle only where there is no sampler: the sampler shuffles by itself."
 
 

@@ -9,15 +9,17 @@ from dataclasses import replace
 from functools import partial
 
 from ddpfix.findings import Finding, Manual, Step
-from ddpfix.flow import naming
-from ddpfix.flow.classes import Class
-from ddpfix.flow.conditions import MAIN_RANK, NEVER, OTHER_RANK, Atom, Cond, Sort
-from ddpfix.flow.facts import Access, Use
-from ddpfix.flow.modules import holds, last_name
-from ddpfix.flow.values import Alt, Unbound, alts_of, is_missing, possible
-from ddpfix.rules.support import excuses, guarding, telling
-from ddpfix.rules.support.evidence import Evidence, by_node, first_fault
-from ddpfix.rules.support.telling import quote
+from ddpfix.flow import guesses
+from ddpfix.flow.domain.bdd import Atom, AtomKind
+from ddpfix.flow.domain.classes import Class
+from ddpfix.flow.domain.facts import Access, Use
+from ddpfix.flow.domain.values import Case, Unbound, cases_of, is_missing, possible
+from ddpfix.flow.domain.worlds import MAIN_RANK, NEVER, OTHER_RANK, Cond
+from ddpfix.flow.index.syntax import holds, last_name
+from ddpfix.query import diagnostics, exemptions
+from ddpfix.query.diagnostics import quote
+from ddpfix.query.results import Query, by_node, first_fault
+from ddpfix.refactor import guarding
 
 MANUAL = Manual(
     name="unguarded-none",
@@ -60,15 +62,15 @@ _ERRORS = {
 }
 
 
-def check(evidence: Evidence) -> Iterator[Finding]:
-    uses = [use for use in evidence.facts(Use) if _is_candidate(use)]
+def check(query: Query) -> Iterator[Finding]:
+    uses = [use for use in query.facts(Use) if _is_candidate(use)]
     found: dict[tuple[ast.AST, str], tuple[Use, Finding]] = {}
     for visits in by_node(uses):
         use = visits[0]
-        fault = first_fault(visits, lambda use: _fails(evidence, use))
+        fault = first_fault(visits, lambda use: _fails(query, use))
         if fault:  # one finding for each object in a statement
-            key = use.place.module.statement_of(use.place.node), ast.unparse(use.expression)
-            found.setdefault(key, (fault[0], _describe(evidence, visits, *fault)))
+            key = use.point.module.statement_of(use.point.node), ast.unparse(use.expression)
+            found.setdefault(key, (fault[0], _describe(query, visits, *fault)))
     # Binding a name to None would turn its other uses from a crash into a None that travels on.
     unmended = {site for use, finding in found.values() if not finding.fix for site in _unbound_at(use)}
     for use, finding in found.values():
@@ -88,90 +90,94 @@ def _unbound_at(use: Use) -> set[ast.AST]:
     return {option.site.node for option in possible(use.subject) if isinstance(option, Unbound)}
 
 
-def _missing(use: Use) -> list[Alt]:
+def _missing(use: Use) -> list[Case]:
     is_name = use.access is Access.NAME
-    return [alt for alt in alts_of(use.subject) if is_missing(alt.value) and isinstance(alt.value, Unbound) == is_name]
+    return [
+        case for case in cases_of(use.subject) if is_missing(case.value) and isinstance(case.value, Unbound) == is_name
+    ]
 
 
-def _present(evidence: Evidence, use: Use) -> Cond:
-    return evidence.any_of(alt.when for alt in alts_of(use.subject) if not is_missing(alt.value))
+def _present(query: Query, use: Use) -> Cond:
+    return query.any_of(case.when for case in cases_of(use.subject) if not is_missing(case.value))
 
 
-def _left_to_rank_zero(evidence: Evidence, use: Use) -> Cond:
+def _left_to_rank_zero(query: Query, use: Use) -> Cond:
     """The options under which the first rank has the object, and the others lack it."""
-    logic, missing = evidence.logic, evidence.any_of(alt.when for alt in _missing(use))
-    ours, theirs = (logic.in_world(_present(evidence, use), world) for world in (MAIN_RANK, OTHER_RANK))
+    logic, missing = query.logic, query.any_of(case.when for case in _missing(use))
+    ours, theirs = (logic.in_world(_present(query, use), world) for world in (MAIN_RANK, OTHER_RANK))
     # Data need not be the same on each rank: the others may read the file that the first has just written.
-    if any(logic.atoms[index].sort is Sort.DATA for index in logic.support(theirs)):
-        theirs = logic.for_some(theirs, logic.support(theirs) - logic.support(use.place.path))
+    if any(logic.atoms[index].kind is AtomKind.DATA for index in logic.support(theirs)):
+        theirs = logic.for_some(theirs, logic.support(theirs) - logic.support(use.point.path))
     return logic.without(logic.both(ours, logic.in_world(missing, OTHER_RANK)), theirs)
 
 
-def _fails(evidence: Evidence, use: Use) -> Cond:
-    logic, missing = evidence.logic, evidence.any_of(alt.when for alt in _missing(use))
-    words = naming.pieces(last_name(use.expression)) - {"model", "self"}
+def _fails(query: Query, use: Use) -> Cond:
+    logic, missing = query.logic, query.any_of(case.when for case in _missing(use))
+    words = guesses.pieces(last_name(use.expression)) - {"model", "self"}
 
     def names_the_object(atom: Atom) -> bool:
-        return not words.isdisjoint(naming.pieces(atom.label))
+        return not words.isdisjoint(guesses.pieces(atom.label))
 
     def may_be_its_flag(atom: Atom) -> bool:
-        return atom.sort is Sort.DATA and names_the_object(atom)
+        return atom.kind is AtomKind.DATA and names_the_object(atom)
 
-    witness = partial(evidence.witness, use.place, origins=[missing, *(o.born for o in possible(use.subject))])
-    worlds = witness(logic.both(missing, _left_to_rank_zero(evidence, use)), doubts=may_be_its_flag)
-    if not worlds & OTHER_RANK and logic.in_world(_present(evidence, use), OTHER_RANK):
+    failing_worlds = partial(
+        query.failing_worlds, use.point, origins=[missing, *(o.created_under for o in possible(use.subject))]
+    )
+    worlds = failing_worlds(logic.both(missing, _left_to_rank_zero(query, use)), untrusted=may_be_its_flag)
+    if not worlds & OTHER_RANK and logic.in_world(_present(query, use), OTHER_RANK):
         worlds = NEVER  # in one process only the plain case counts: `rank == 0`, where the rank is -1
     if _is_ema(use) and not _is_under_an_ema_test(use):
-        worlds |= witness(_turned_off(evidence, use, missing), doubts=names_the_object)
+        worlds |= failing_worlds(_turned_off(query, use, missing), untrusted=names_the_object)
     errors = ("AttributeError", "TypeError", "NameError", "UnboundLocalError")
-    if not worlds or excuses.is_handled(use.place, *errors, skipping_is_meant=True):
+    if not worlds or exemptions.is_handled(use.point, *errors, skipping_is_meant=True):
         return NEVER
-    return NEVER if excuses.may_be_guarded_by_caller(evidence, use.place) else worlds
+    return NEVER if exemptions.may_be_guarded_by_caller(query, use.point) else worlds
 
 
 def _is_ema(use: Use) -> bool:
     objects = [option for option in possible(use.subject) if not is_missing(option)]
     labels = [vars(option).get("label", "") for option in objects]
-    is_setting = not naming.pieces(last_name(use.expression)).isdisjoint(_ABOUT_AN_EMA)
+    is_setting = not guesses.pieces(last_name(use.expression)).isdisjoint(_ABOUT_AN_EMA)
     return (
         bool(objects)
         and not is_setting
-        and (naming.is_ema(last_name(use.expression)) or all(map(naming.is_ema, labels)))
+        and (guesses.is_ema(last_name(use.expression)) or all(map(guesses.is_ema, labels)))
         and any(option.site for option in objects)
     )
 
 
 def _is_under_an_ema_test(use: Use) -> bool:
     """A flag named for the EMA is taken to go with it. `hasattr` is no flag: we know what it answers."""
-    for frame, node in use.place.stack():
+    for frame, node in use.point.stack():
         for above in frame.module.ancestors(node):
             if isinstance(above, ast.If | ast.IfExp) and not holds(above.test, node):
                 is_then = any(holds(part, node) for part in (above.body if isinstance(above, ast.If) else [above.body]))
                 if (
                     is_then
-                    and naming.is_ema(test := ast.unparse(above.test))
+                    and guesses.is_ema(test := ast.unparse(above.test))
                     and not re.search(r"hasattr|\bnot\b(?! None)| or ", test)
                 ):
                     return True
     return False
 
 
-def _turned_off(evidence: Evidence, use: Use, missing: Cond) -> Cond:
+def _turned_off(query: Query, use: Use, missing: Cond) -> Cond:
     """Where an EMA is missing, and an option would have brought it about."""
-    logic, present = evidence.logic, _present(evidence, use)
-    deciding = logic.support(present) - logic.support(use.place.frame.born)
-    options = {index for index in deciding if logic.atoms[index].sort is Sort.OPTION}
+    logic, present = query.logic, _present(query, use)
+    deciding = logic.support(present) - logic.support(use.point.frame.created_under)
+    options = {index for index in deciding if logic.atoms[index].kind is AtomKind.OPTION}
     if any(isinstance(logic.atoms[index].subject, Class) for index in options):
         return NEVER  # a hook makes it, and we only guessed which hooks there are
     labels = [logic.atoms[index].label for index in options]
-    if not any(map(naming.is_ema, labels)) and (len(labels) != 1 or naming.pieces(labels[0]) & _PHASES):
+    if not any(map(guesses.is_ema, labels)) and (len(labels) != 1 or guesses.pieces(labels[0]) & _PHASES):
         return NEVER
-    on_data = {index for index in deciding if logic.atoms[index].sort is not Sort.OPTION}
+    on_data = {index for index in deciding if logic.atoms[index].kind is not AtomKind.OPTION}
     return logic.without(logic.both(missing, logic.for_some(present, options)), logic.for_some(present, on_data))
 
 
-def _describe(evidence: Evidence, visits: Sequence[Use], use: Use, worlds: Cond) -> Finding:
-    is_by_rank = bool(_left_to_rank_zero(evidence, use)) and bool(worlds & OTHER_RANK) and not worlds & MAIN_RANK
+def _describe(query: Query, visits: Sequence[Use], use: Use, worlds: Cond) -> Finding:
+    is_by_rank = bool(_left_to_rank_zero(query, use)) and bool(worlds & OTHER_RANK) and not worlds & MAIN_RANK
     state = "unbound" if use.access is Access.NAME else "None"
     where = (
         "on every rank but the first"
@@ -180,14 +186,14 @@ def _describe(evidence: Evidence, visits: Sequence[Use], use: Use, worlds: Cond)
         if worlds & MAIN_RANK
         else "without a launcher"
     )
-    return telling.finding(
+    return diagnostics.finding(
         MANUAL,
-        use.place.site,
+        use.point.site,
         worlds,
         message=f"{quote(use.expression)} is {state} {where}",
         symptom=_error(use),
-        trace=_trace(evidence, use, where),
-        remedy=guarding.guard(evidence, visits, bool(_left_to_rank_zero(evidence, use))),
+        trace=_trace(query, use, where),
+        suggestion=guarding.guard(query, visits, bool(_left_to_rank_zero(query, use))),
     )
 
 
@@ -197,17 +203,17 @@ def _error(use: Use) -> str:
         return _ERRORS.get(use.access, f"AttributeError: 'NoneType' object has no attribute '{use.name}'")
     if isinstance(use.expression, ast.Attribute):
         return f"AttributeError: the object has no attribute '{name}'"
-    if name in use.place.frame.hot and use.place.frame.function:
+    if name in use.point.frame.tracked_fields and use.point.frame.function:
         return f"UnboundLocalError: cannot access local variable '{name}'"
     return f"NameError: name '{name}' is not defined"
 
 
-def _trace(evidence: Evidence, use: Use, where: str) -> list[Step]:
-    alt = next(alt for alt in _missing(use) if evidence.logic.both(alt.when, use.place.path))
-    origin = alt.value.site or use.place.site
-    if isinstance(alt.value, Unbound):
-        return [telling.step(origin, f"assigned here, but not {where}"), *telling.call_steps(use.place, origin)]
+def _trace(query: Query, use: Use, where: str) -> list[Step]:
+    case = next(case for case in _missing(use) if query.logic.both(case.when, use.point.path))
+    origin = case.value.site or use.point.site
+    if isinstance(case.value, Unbound):
+        return [diagnostics.step(origin, f"assigned here, but not {where}"), *diagnostics.call_steps(use.point, origin)]
     made = [option.site for option in possible(use.subject) if option.site and not is_missing(option)]
-    steps = [telling.step(origin, f"None {where}")]
-    steps += [telling.step(site, "created only here") for site in made[:1] if site.line != origin.line]
-    return [*steps, *(telling.trail_steps(alt.trail) or telling.call_steps(use.place, origin))]
+    steps = [diagnostics.step(origin, f"None {where}")]
+    steps += [diagnostics.step(site, "created only here") for site in made[:1] if site.line != origin.line]
+    return [*steps, *(diagnostics.provenance_steps(case.provenance) or diagnostics.call_steps(use.point, origin))]

@@ -8,12 +8,14 @@ from collections.abc import Iterator
 
 from codemods.edits import Guard
 from ddpfix.findings import Finding, Manual
-from ddpfix.flow.conditions import ALWAYS
-from ddpfix.flow.facts import Spawn
-from ddpfix.flow.modules import DEFS, Module, Site, is_main_guard, last_name, span_of, statements, targets
-from ddpfix.rules.support import editing, telling
-from ddpfix.rules.support.editing import Remedy
-from ddpfix.rules.support.evidence import Evidence
+from ddpfix.flow.domain.facts import Spawn
+from ddpfix.flow.domain.worlds import ALWAYS
+from ddpfix.flow.index.modules import Module, Site
+from ddpfix.flow.index.syntax import DEFS, is_main_guard, last_name, span_of, statements, targets
+from ddpfix.query import diagnostics
+from ddpfix.query.results import Query
+from ddpfix.refactor import editing
+from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
     name="unguarded-spawn",
@@ -53,31 +55,31 @@ _ONLY_ONCE = re.compile(r"print|info|set_start_method|rmtree|remove|unlink|mkdir
 _TELLS_CHILDREN_APART = re.compile(r"__main__|environ|getenv|current_process|parent_process|_inheriting")
 
 
-def check(evidence: Evidence) -> Iterator[Finding]:
+def check(query: Query) -> Iterator[Finding]:
     seen: set[Module] = set()
-    for spawn in evidence.facts(Spawn):
-        stack = list(spawn.place.stack())
+    for spawn in query.facts(Spawn):
+        stack = list(spawn.point.stack())
         frame, node = stack[-1]
         module = frame.module
-        if not spawn.place.episode.is_script or frame.is_guessed or module in seen or module.path.stem == "__main__":
+        if not spawn.point.trace.is_script or frame.is_guessed or module in seen or module.path.stem == "__main__":
             continue
         guards = [above for at, inner in stack for above in at.module.ancestors(inner) if isinstance(above, ast.If)]
         if any(_tells_children_apart(module, guard) for guard in guards):
             continue
         if module.path.suffix == ".py" and (
-            worlds := evidence.witness(spawn.place, ALWAYS, origins=[spawn.place.path])
+            worlds := query.failing_worlds(spawn.point, ALWAYS, origins=[spawn.point.path])
         ):
             seen.add(module)
-            inner = [telling.step(spawn.place.site, "starts the children")] if len(stack) > 1 else []
-            yield telling.finding(
+            inner = [diagnostics.step(spawn.point.site, "starts the children")] if len(stack) > 1 else []
+            yield diagnostics.finding(
                 MANUAL,
                 Site(module, node),
                 worlds,
                 message="this spawns while the script is imported, and each child imports it again",
                 symptom="RuntimeError: An attempt has been made to start a new process before the current process "
                 "has finished its bootstrapping phase",
-                trace=[*telling.call_steps(spawn.place), *inner],
-                remedy=_remedy(module, node),
+                trace=[*diagnostics.call_steps(spawn.point), *inner],
+                suggestion=_suggest(module, node),
             )
 
 
@@ -87,7 +89,7 @@ def _tells_children_apart(module: Module, guard: ast.If) -> bool:
     return not names.isdisjoint({"__name__", *flags}) or bool(_TELLS_CHILDREN_APART.search(ast.unparse(guard.test)))
 
 
-def _remedy(module: Module, node: ast.AST) -> Remedy:
+def _suggest(module: Module, node: ast.AST) -> Suggestion:
     body = module.tree.body
     start = body.index(next(above for above in module.ancestors(node) if above in body))
     earlier = [

@@ -1,0 +1,1 @@
+"""Choosing the roots, running them on every core, and merging their results."""

@@ -1,0 +1,1 @@
+"""The terms of the analysis: worlds, conditions, values and facts. Data only."""

@@ -1,0 +1,171 @@
+"""The project's files, parsed on demand, with a record of which ones a piece of work has depended on."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
+
+from ddpfix import libraries
+from ddpfix.flow.index.imports import Resolver
+from ddpfix.flow.index.modules import Module, Site
+from ddpfix.flow.index.symbols import Import
+from ddpfix.project import Project
+
+T = TypeVar("T")
+_LONGEST_REEXPORT = 8
+
+
+class Search(NamedTuple):
+    """A search of the bytes for `word`, among some files and the folders that are named. None means everywhere."""
+
+    word: str
+    scope: tuple[Path, ...] | None
+
+    def covers(self, path: Path) -> bool:
+        return self.scope is None or any(path.is_relative_to(part) for part in self.scope)
+
+
+class Codebase:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.resolver = Resolver(project.root, project.files)
+        self.inputs: set[Path | Search] = set()
+        """What the running piece of work has read."""
+        self._modules: dict[Path, Module | None] = {}
+        self._memo: dict[Hashable, tuple[Any, frozenset[Path | Search]]] = {}
+        self._below: dict[Path, list[Path]] = {}
+
+    def memoised(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Compute something of the files once. Whoever asks for it again depends on the same inputs."""
+        entry = self._memo.get(key)
+        if entry is None:
+            outer, self.inputs = self.inputs, set()
+            try:
+                entry = self._memo[key] = compute(), frozenset(self.inputs)
+            finally:
+                self.inputs = outer
+        self.inputs |= entry[1]
+        return cast("T", entry[0])
+
+    def module(self, path: Path | None) -> Module | None:
+        if path is None:
+            return None
+        self.inputs.add(path)
+        if path not in self._modules:
+            tree = self.project.tree(path)
+            self._modules[path] = Module(path, self.project.text(path), tree) if tree else None
+        return self._modules[path]
+
+    def module_at(self, key: str | None) -> Module | None:
+        return self.module(self.resolver.file_at(key or ""))
+
+    def may_mention(self, path: Path, word: str) -> bool:
+        """False if a file need not be parsed to find this word."""
+        self.inputs.add(path)
+        return os.fsencode(word) in self.project.raw(path)
+
+    def search(self, word: str, scope: tuple[Path, ...] | None = None) -> list[Path]:
+        """The files that are worth parsing to find a word."""
+
+        def compute(part: Path) -> list[Path]:
+            if part not in self._below:
+                prefix = f"{part}{os.sep}"
+                self._below[part] = [path for path in self.project.files if f"{path}{os.sep}".startswith(prefix)]
+            needle = os.fsencode(word)
+            found = [path for path in self._below[part] if needle in self.project.raw(path)]
+            self.inputs.update([*found, Search(word, (part,))])
+            return found
+
+        parts = (self.project.root,) if scope is None else scope
+        return sorted({path for part in parts for path in self.memoised((word, part), partial(compute, part))})
+
+    def lookup(self, module: Module, parts: tuple[str, ...], depth: int = 0) -> list[Site] | str:
+        """The definitions that a dotted name starts with, through imports; or its full name, if it is a library's."""
+        if parts[0] in module.definitions:
+            return [Site(module, node) for node in module.definitions[parts[0]]]
+        if depth > _LONGEST_REEXPORT:
+            return []
+        if imported := module.imports.get(parts[0]):
+            return self._follow(module, imported, (*filter(None, [imported.name]), *parts[1:]), depth)
+        for name, star in reversed(module.all_imports) if "*" in module.imports else ():
+            found = self._follow(module, star, parts, depth + 2) if name == "*" else None
+            if found and (isinstance(found, list) or libraries.meaning_of(found)):
+                return found
+        return []
+
+    def _follow(self, importer: Module, imported: Import, parts: tuple[str, ...], depth: int) -> list[Site] | str:
+        resolver = self.resolver
+        key = resolver.resolve(importer.path, imported.module, imported.level)
+        if key is None:
+            return [] if imported.level else ".".join([imported.module, *parts])
+        while len(parts) > 1 and resolver.exists(f"{key}/{parts[0]}"):
+            key, parts = f"{key}/{parts[0]}", parts[1:]
+        path = resolver.file_at(key)
+        is_worth_parsing = path and parts and (self.may_mention(path, parts[0]) or self.may_mention(path, "*"))
+        module = self.module(path) if is_worth_parsing else None
+        return self.lookup(module, parts, depth + 1) if module else []
+
+    def imported_by(self, module: Module) -> list[str]:
+        """The keys of the project's modules and packages that a file imports, anywhere in it."""
+        resolver, found = self.resolver, dict[str, None]()
+        for _, one in module.all_imports:
+            if key := resolver.resolve(module.path, one.module, one.level):
+                found[below if resolver.exists(below := f"{key}/{one.name}") else key] = None
+        return list(found)
+
+    def loaded_with(self, importer: Path, dotted: str) -> set[Path]:
+        """The project's module that a file would import by this name, and those that it imports in turn."""
+        found: set[Path] = set()
+        pending = [self.resolver.resolve(importer, dotted)]
+        while pending:
+            module = self.module_at(key := pending.pop())
+            if key and module and module.path not in found:
+                found.add(module.path)
+                pending += self.imported_by(module)
+                if not importer.is_relative_to(package := key.rpartition("/")[0]):  # else that is loaded already
+                    pending.append(package)
+        return found
+
+    # TRANSITION: these search unrelated files too. Use `Program`, and delete each with its last user.
+
+    def containing(self, text: str) -> list[Path]:
+        return self.search(text)
+
+    def modules_containing(self, text: str) -> list[Module]:
+        return [module for path in self.search(text) if (module := self.module(path))]
+
+    def defining(self, name: str) -> list[Path]:
+        return self.search(f"def {name}(")
+
+    @cached_property
+    def contents(self) -> list[tuple[Path, bytes]]:
+        return [(path, self.project.raw(path)) for path in self.project.files]
+
+    @cached_property
+    def _importers(self) -> dict[bytes, list[Path]]:
+        index: dict[bytes, list[Path]] = defaultdict(list)
+        for path, raw in self.contents:
+            names = b" ".join(_IMPORTED.findall(raw))
+            for word in {*_WORD.findall(names), *([b"*"] if b"*" in names else [])}:
+                index[word].append(path)
+        return index
+
+    def users_of(self, module: Module, names: Iterable[str]) -> set[Path]:
+        """The files that may import one of a module's names: directly, with a star, or through the module."""
+        holders = {os.fsencode(part) for part in self.resolver.key_of(module.path).split("/")[-2:]} | {b"*"}
+        found: set[Path] = set()
+        for name in map(str.encode, names):
+            found.update(self._importers.get(name, ()))
+            for holder in holders:
+                needle = name + b"(" if holder == b"*" else b"." + name
+                found.update(path for path in self._importers.get(holder, ()) if needle in self.project.raw(path))
+        return found
+
+
+_IMPORTED = re.compile(rb"import (\([^)]*\)|[^\n]*)")
+_WORD = re.compile(rb"[A-Za-z_]\w*")

@@ -1,0 +1,200 @@
+"""A parsed file, with what has been worked out about its syntax."""
+
+from __future__ import annotations
+
+import ast
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from codemods.edits import Span
+from ddpfix.flow.index.references import References, collect
+from ddpfix.flow.index.symbols import ClassBody, Import, imports_in
+from ddpfix.flow.index.syntax import (
+    DEFS,
+    LOCATED,
+    SCOPES,
+    Def,
+    blocks,
+    chain_of,
+    identifier_of,
+    last_name,
+    span_of,
+    statements,
+    targets,
+)
+
+Definition = Def | ast.ClassDef | ast.Assign | ast.AnnAssign
+
+
+class Module:
+    def __init__(self, path: Path, text: str, tree: ast.Module) -> None:
+        self.path = path
+        self.text = text
+        self.tree = tree
+        self._parents: dict[ast.AST, ast.AST] = {}
+        self._references: dict[ast.AST, References] = {}
+        self._bodies: dict[ast.ClassDef, ClassBody] = {}
+
+    # TRANSITION: meaning from source text. Delete each with its last user.
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def lines_of(self, node: ast.AST) -> str:
+        return "\n".join(self.lines[span_of(node).line - 1 : span_of(node).end_line])
+
+    def words(self, node: ast.AST) -> set[str]:
+        return self.references(node).names | self.references(node).strings
+
+    def nodes_near(self, text: str, within: ast.AST | None = None) -> Iterator[ast.AST]:
+        return self._nodes_near([text], within)
+
+    # Names
+
+    @cached_property
+    def all_imports(self) -> list[tuple[str, Import]]:
+        return list(imports_in(self.tree.body))
+
+    @cached_property
+    def imports(self) -> dict[str, Import]:
+        """What each imported name stands for, anywhere in the file. The first import of a name counts."""
+        found = reversed(self.all_imports)
+        return {(top := name.partition(".")[0]): one if top == name else Import(top) for name, one in found}
+
+    @cached_property
+    def _aliases(self) -> dict[str, str]:
+        own = {name: one.dotted.rpartition(".")[2] for name, one in self.imports.items()}
+        return {name: original for name, original in own.items() if name != original}
+
+    @cached_property
+    def definitions(self) -> dict[str, list[Definition]]:
+        """The top-level functions, classes and assignments, by the name that they bind."""
+        found: dict[str, list[Definition]] = defaultdict(list)
+        for line in statements(self.tree.body):
+            if isinstance(line, (*DEFS, ast.ClassDef)):
+                found[line.name].append(line)
+            elif isinstance(line, ast.Assign | ast.AnnAssign):
+                for target in targets(line):
+                    if isinstance(target, ast.Name):
+                        found[target.id].append(line)
+        return dict(found)
+
+    def dotted(self, node: ast.AST) -> str:
+        """The full name of something imported, however it is spelt: `torch.nn.Linear` for `nn.Linear`. Else empty."""
+        parts = chain_of(node)
+        return ".".join([self.imports[parts[0]].dotted, *parts[1:]]) if parts and parts[0] in self.imports else ""
+
+    def name_of(self, node: ast.AST) -> str:
+        """As `last_name`, but what was imported under an alias goes by its own name."""
+        while isinstance(node, ast.Call):
+            node = node.func
+        return self._aliases.get(node.id, node.id) if isinstance(node, ast.Name) else last_name(node)
+
+    def references(self, node: ast.AST) -> References:
+        found = self._references.get(node)
+        if found is None:
+            if isinstance(node, ast.Module | ast.ClassDef):  # their functions are asked about too
+                header = [*node.bases, *node.decorator_list] if isinstance(node, ast.ClassDef) else []
+                found = collect([*header, *(line for line in node.body if not isinstance(line, SCOPES))], self._aliases)
+                for inner in (line for line in node.body if isinstance(line, SCOPES)):
+                    found.add(self.references(inner))
+            else:
+                found = collect([node], self._aliases)
+            self._references[node] = found
+        return found
+
+    def body(self, node: ast.ClassDef) -> ClassBody:
+        return self._bodies.get(node) or self._bodies.setdefault(node, ClassBody(node))
+
+    def find(self, name: str, within: ast.AST | None = None) -> Iterator[ast.AST]:
+        """The nodes that spell a name (see `identifier_of`), also through an import's alias."""
+        spellings = [name, *(alias for alias, original in self._aliases.items() if original == name)]
+        return (node for node in self._nodes_near(spellings, within) if identifier_of(node) in spellings)
+
+    def strings(self, part: str, within: ast.AST | None = None) -> Iterator[ast.Constant]:
+        """The string literals that hold some text, apart from docstrings."""
+        for node in self._nodes_near([part], within):
+            is_match = isinstance(node, ast.Constant) and isinstance(node.value, str) and part in node.value
+            if is_match and isinstance(node, ast.Constant) and not isinstance(self.parent(node), ast.Expr):
+                yield node
+
+    def _nodes_near(self, texts: list[str], within: ast.AST | None) -> Iterator[ast.AST]:
+        """The tree without the branches on whose lines none of the texts stands. That only saves time."""
+        numbers = sorted({number for text in texts for number in self._lines_with(text)})
+        pending: list[ast.AST] = [within or self.tree] if numbers else []
+        while pending:
+            node = pending.pop()
+            yield node
+            pending += [child for child in reversed(self._children(node)) if _spans_one_of(child, numbers)]
+
+    def _lines_with(self, text: str) -> Iterator[int]:
+        number = 1
+        for piece in self.text.split(text)[:-1]:
+            number += piece.count("\n")
+            yield number
+
+    # The way up
+
+    def _children(self, node: ast.AST) -> list[ast.AST]:
+        children = list(ast.iter_child_nodes(node))
+        self._parents.update(dict.fromkeys(children, node))
+        return children
+
+    def parent(self, node: ast.AST) -> ast.AST:
+        """The node above. It is found by going down from the top, since most of a file is never asked about."""
+        pending: list[ast.AST] = [self.tree]
+        while node not in self._parents:
+            pending += [child for child in self._children(pending.pop()) if _spans_one_of(child, [span_of(node).line])]
+        return self._parents[node]
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node is not self.tree:
+            node = self.parent(node)
+            yield node
+
+    def statement_of(self, node: ast.AST) -> ast.stmt:
+        return next(above for above in (node, *self.ancestors(node)) if isinstance(above, ast.stmt))
+
+    def scope_of(self, node: ast.AST) -> ast.AST:
+        return next((above for above in self.ancestors(node) if isinstance(above, SCOPES)), self.tree)
+
+    def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
+        """The list of statements that holds this one."""
+        return next(block for block in blocks(self.parent(statement)) if statement in block)
+
+
+class Site(NamedTuple):
+    module: Module
+    node: ast.AST
+
+    @property
+    def line(self) -> int:
+        return span_of(self.node).line
+
+    @property
+    def location(self) -> Location:
+        return Location(self.module.path, span_of(self.node))
+
+    @property
+    def references(self) -> References:
+        return self.module.references(self.node)
+
+
+class Location(NamedTuple):
+    """A site as plain data, which outlives its tree."""
+
+    path: Path
+    span: Span
+
+
+def _spans_one_of(node: ast.AST, lines: list[int]) -> bool:
+    if not isinstance(node, LOCATED):
+        return True
+    decorators = getattr(node, "decorator_list", None)
+    index = bisect_left(lines, decorators[0].lineno if decorators else node.lineno)
+    return index < len(lines) and lines[index] <= (node.end_lineno or node.lineno)

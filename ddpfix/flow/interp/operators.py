@@ -1,0 +1,289 @@
+"""Truth, comparison and arithmetic."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from ddpfix.flow import guesses
+from ddpfix.flow.domain.bdd import AtomKind
+from ddpfix.flow.domain.classes import Class
+from ddpfix.flow.domain.facts import Division
+from ddpfix.flow.domain.values import (
+    AtLeast,
+    Case,
+    Const,
+    Container,
+    External,
+    Guarded,
+    Kind,
+    Object,
+    Relevance,
+    Seq,
+    TypeOf,
+    Unbound,
+    Value,
+    cases_of,
+    computed,
+    is_none,
+    possible,
+    text_of,
+    unknown,
+)
+from ddpfix.flow.domain.worlds import ALWAYS, NEVER, ONE_PROCESS, Cond
+from ddpfix.flow.interp import class_tests, containers
+from ddpfix.flow.interp.state import RootState
+from ddpfix.flow.semantics.torch import launch
+from ddpfix.libraries.torch import WORLD_GROUP
+
+_ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+
+
+def predicate_for(state: RootState, subject: Object, question: Hashable, about: str = "") -> Cond:
+    """The atom that answers a question about an unknown value: the same one each time."""
+    answer = subject.predicates.get(question)
+    if answer is None:
+        if subject.is_guess:
+            sort = AtomKind.GUESS
+        elif subject.is_launch_like or guesses.is_launch_like(about):
+            sort = AtomKind.LAUNCH
+        else:
+            sort = AtomKind.OPTION if subject.is_option else AtomKind.DATA
+        answer = subject.predicates[question] = state.logic.atom(
+            sort, f"{subject.label} {about}", subject, question is None
+        )
+    return answer
+
+
+def truth(state: RootState, value: Value) -> Cond:
+    if isinstance(value, Const):
+        return ALWAYS if value.value else NEVER
+    if isinstance(value, Guarded):
+        found = state.where(value, lambda option: truth(state, option))
+        has_containers = value.relevance and any(isinstance(case.value, Container) for case in value.cases)
+        return state.logic.both(found, containers.may_have_items(state, value)) if has_containers else found
+    if isinstance(value, Container):
+        is_full = value.closed and any(type(item) is not Guarded for item in value.fields.values())
+        return (
+            ALWAYS
+            if is_full
+            else state.logic.both(containers.may_have_items(state, value), state.logic.atom(AtomKind.DATA))
+        )
+    if isinstance(value, Object) and value.kind is Kind.UNKNOWN and not _is_known_model(value):
+        return state.logic.without(predicate_for(state, value, "true"), value.predicates.get(None, NEVER))
+    if isinstance(value, External) and not (name := value.dotted.rpartition(".")[2]).istitle():
+        return predicate_for(state, state.environment, value, name)
+    return NEVER if isinstance(value, Unbound) else ALWAYS
+
+
+def _is_known_model(value: Object) -> bool:
+    return value.is_model and "true" not in value.predicates and None not in value.predicates
+
+
+def noneness(state: RootState, value: Value) -> Cond:
+    if isinstance(value, Guarded):
+        return state.where(value, lambda option: noneness(state, option))
+    if isinstance(value, Object) and value.kind is Kind.UNKNOWN and not _is_known_model(value):
+        if None not in value.predicates and "true" in value.predicates:
+            value.predicates[None] = state.logic.without(predicate_for(state, value, None), value.predicates["true"])
+        return predicate_for(state, value, None)
+    if isinstance(value, External) and value.dotted.endswith(WORLD_GROUP):
+        return ONE_PROCESS
+    return ALWAYS if is_none(value) else NEVER
+
+
+def compare(state: RootState, op: ast.cmpop, left: Value, right: Value) -> Cond:
+    negate = state.logic.negate
+    if isinstance(op, ast.In | ast.NotIn):
+        found = state.where(right, lambda container: _contains(state, container, left))
+        return found if isinstance(op, ast.In) else negate(found)
+    if isinstance(op, ast.Eq | ast.Is):
+        return equal(state, left, right)
+    if isinstance(op, ast.NotEq | ast.IsNot):
+        return negate(equal(state, left, right))
+    if isinstance(op, ast.Lt | ast.GtE):
+        left, right = right, left
+    found = _pairwise(state, left, right, _greater)
+    return found if isinstance(op, ast.Gt | ast.Lt) else negate(found)
+
+
+def equal(state: RootState, left: Value, right: Value) -> Cond:
+    return noneness(state, left) if is_none(right) else _pairwise(state, left, right, _equal)
+
+
+def _pairwise(state: RootState, left: Value, right: Value, test: Callable[[RootState, Value, Value], Cond]) -> Cond:
+    if isinstance(left, Guarded) and isinstance(right, Guarded) and not (left.relevance or right.relevance):
+        return state.logic.atom(AtomKind.DATA)
+    return state.where(left, lambda a: state.where(right, lambda b: test(state, a, b)))
+
+
+def _equal(state: RootState, left: Value, right: Value) -> Cond:
+    if isinstance(left, Const) or (isinstance(right, TypeOf) and not isinstance(left, TypeOf)):
+        left, right = right, left
+    if left is right or left == right:
+        return ALWAYS
+    if isinstance(left, TypeOf):
+        return class_tests.is_exactly(state, left.instance, right)
+    if isinstance(left, External | Class) and isinstance(right, External | Class):
+        return class_tests.same_class(state, left, right)
+    if not isinstance(right, Const):
+        return _unknown_relation(state, left, "==", right)
+    if right.value is None:
+        return noneness(state, left)
+    if isinstance(left, Const):
+        return ALWAYS if left.value == right.value else NEVER
+    if isinstance(left, AtLeast):
+        number = _number(right)
+        return NEVER if number is None or number < left.low else _unknown_relation(state, left, "==", right)
+    if isinstance(left, Object) and left.kind is Kind.UNKNOWN:
+        return _equals_constant(state, left, right.value)
+    return state.logic.atom(AtomKind.DATA)
+
+
+def _equals_constant(state: RootState, subject: Object, constant: Hashable) -> Cond:
+    if isinstance(constant, bool):
+        return truth(state, subject) if constant else state.logic.negate(truth(state, subject))
+    if constant == -1:  # the mark for "off", so that `x == -1` is the opposite of `x >= 0`
+        return state.logic.negate(predicate_for(state, subject, (">", -1)))
+    key = ("==", constant)
+    if key not in subject.predicates:
+        # A value equals one constant at most.
+        earlier = subject.predicates.get("equals a constant", NEVER)
+        is_last = _open_choices(subject) == [constant]
+        subject.predicates[key] = state.logic.without(
+            ALWAYS if is_last else predicate_for(state, subject, key, str(constant)), earlier
+        )
+        subject.predicates["equals a constant"] = state.logic.either(earlier, subject.predicates[key])
+    return subject.predicates[key]
+
+
+def _open_choices(option: Object) -> list[Hashable]:
+    """The values that an option may have, and that it has not been compared with yet."""
+    if not (isinstance(option.choices, Seq) and option.choices.closed):
+        return []
+    values = [vars(choice).get("value", choice) for choice in option.choices.fields.values()]
+    return [value for value in values if ("==", value) not in option.predicates]
+
+
+def _number(value: Value) -> float | None:
+    if not isinstance(value, Const):
+        return None
+    if isinstance(value.value, str) and value.value.lstrip("-").isdecimal():
+        return int(value.value)
+    return value.value if isinstance(value.value, int | float) else None
+
+
+def _greater(state: RootState, left: Value, right: Value) -> Cond:
+    a, b = _number(left), _number(right)
+    if a is not None and b is not None:
+        return ALWAYS if a > b else NEVER
+    if isinstance(left, AtLeast) and b is not None and left.low > b:
+        return ALWAYS
+    if isinstance(right, AtLeast) and a is not None and a <= right.low:
+        return NEVER
+    if left is launch.SEVERAL and right is launch.ANOTHER_RANK:
+        return ALWAYS
+    if isinstance(a, int) and isinstance(right, Object):  # so that `n < 2` is the opposite of `n > 1`
+        return state.logic.negate(predicate_for(state, right, (">", a - 1)))
+    return _unknown_relation(state, left, ">", right)
+
+
+def _unknown_relation(state: RootState, left: Value, relation: str, right: Value) -> Cond:
+    other = right.value if isinstance(right, Const) else right
+    if isinstance(left, AtLeast) or isinstance(right, AtLeast):
+        return predicate_for(state, state.environment, (left, relation, other), "rank")
+    if isinstance(left, Object):
+        about = right.label if isinstance(right, Object) else right.dotted if isinstance(right, External) else ""
+        return predicate_for(state, left, (relation, other), about)
+    if isinstance(right, Object):
+        return predicate_for(
+            state, right, (relation, "from the right", left.value if isinstance(left, Const) else left)
+        )
+    return state.logic.atom(AtomKind.DATA)
+
+
+def _contains(state: RootState, container: Value, item: Value) -> Cond:
+    name = text_of(item)
+    if isinstance(container, Seq) and container.closed:
+        found = NEVER
+        for member in container.fields.values():
+            found = state.logic.either(found, equal(state, item, member))
+        return found
+    if isinstance(container, Const) and isinstance(container.value, str) and name is not None:
+        return ALWAYS if name in container.value else NEVER
+    if not isinstance(container, Object):
+        return state.logic.atom(AtomKind.DATA)
+    if container.kind is Kind.ENVIRON and name in launch.LAUNCHER_VARIABLES:
+        return launch.has_variable(state, name)
+    if isinstance(container, Container) and isinstance(item, Const):
+        if item.value in container.fields:
+            return is_bound(state, container.fields[item.value])
+        if container.closed:
+            return NEVER
+    about = name or ("rank" if item.relevance is Relevance.LAUNCH_DEPENDENT else "")
+    return predicate_for(state, container, ("in", item.value if isinstance(item, Const) else item), about)
+
+
+def is_bound(state: RootState, value: Value) -> Cond:
+    return state.where(value, lambda option: NEVER if isinstance(option, Unbound) else ALWAYS)
+
+
+def is_launch_number(value: Value) -> bool:
+    return any(isinstance(option, AtLeast) for option in possible(value))
+
+
+def calculate(state: RootState, node: ast.AST, op: ast.operator, left: Value, right: Value) -> Value:
+    if isinstance(op, ast.Div | ast.FloorDiv):
+        note_division(state, node, right)
+    if isinstance(left, Const) and isinstance(right, Const):
+        return _calculate(op, left, right) or unknown()
+    if is_launch_number(left) or is_launch_number(right):
+        results = [
+            (when, _calculate(op, a.value, b.value))
+            for a in cases_of(left)
+            for b in cases_of(right)
+            if state.can(when := state.logic.both(a.when, b.when))
+        ]
+        unsure = computed(left, right)
+        unsure.is_launch_like = not unsure.taints
+        if all(result is None for _, result in results):
+            return unsure
+        return state.choose(Case(when, result or unsure) for when, result in results)
+    if isinstance(op, ast.Add | ast.Div) and text_of(right):  # a path, known by its file name
+        return unknown(text_of(right) or "", left.taints)
+    return computed(left, right)
+
+
+def _calculate(op: ast.operator, left: Value, right: Value) -> Value | None:
+    a, b = (value.value if isinstance(value, Const) else None for value in (left, right))
+    if isinstance(a, str) and isinstance(b, str) and isinstance(op, ast.Add) and len(a) + len(b) < 200:
+        return Const(a + b)
+    if isinstance(a, int) and isinstance(b, int) and type(op) in _ARITHMETIC and max(abs(a), abs(b)) < 2**32:
+        return Const(_ARITHMETIC[type(op)](a, b)) if b or isinstance(op, ast.Add | ast.Sub | ast.Mult) else None
+    # Ranks are taken to be on one node, so that `rank % gpus` and `node * gpus + gpu` are ranks too.
+    if isinstance(op, ast.Mod) and (a == 0 or left is launch.ANOTHER_RANK) and not isinstance(b, int):
+        return left
+    if isinstance(op, ast.Mod) and left is launch.ANOTHER_RANK and right is launch.SEVERAL:
+        return left
+    if isinstance(op, ast.Mult) and 0 in (a, b):
+        return launch.ZERO
+    if isinstance(op, ast.Add | ast.Mult):
+        neutral = 0 if isinstance(op, ast.Add) else 1
+        if neutral in (a, b) and isinstance(other := right if a == neutral else left, AtLeast):
+            return other
+        if isinstance(left, AtLeast) and isinstance(right, AtLeast):
+            return launch.SEVERAL if left is right is launch.SEVERAL else launch.ANOTHER_RANK
+    return None
+
+
+def note_division(state: RootState, node: ast.AST, divisor: Value) -> None:
+    if divisor.relevance is Relevance.LAUNCH_DEPENDENT or (isinstance(divisor, Object) and divisor.is_launch_like):
+        state.record(Division(state.point(node), divisor))

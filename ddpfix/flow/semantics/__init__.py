@@ -1,0 +1,1 @@
+"""What calls mean, as plugins of the interpreter. `registry` lists them."""

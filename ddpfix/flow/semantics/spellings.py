@@ -1,0 +1,46 @@
+"""How the code at some place could write down a value that is within its reach."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from ddpfix.flow.domain.frames import Frame
+from ddpfix.flow.domain.values import Object, Value, cases_of
+from ddpfix.flow.domain.worlds import Cond
+from ddpfix.flow.interp.state import RootState
+
+
+def within_reach(frame: Frame, is_wanted: Callable[[Value], bool]) -> Iterator[tuple[str, Value]]:
+    """The wanted ones among the variables in scope, nearest first, and among the fields of `self`."""
+    inner: list[Frame] = []
+    scope: Frame | None = frame
+    while scope:
+        for name, value in list(scope.fields.items()):
+            if name == "self" and isinstance(value, Object):
+                fields = value.fields.items()
+                yield from (
+                    (f"self.{key}", held) for key, held in fields if is_wanted(held) and str(key).isidentifier()
+                )
+            elif isinstance(name, str) and is_wanted(value) and not any(_hides(local, name) for local in inner):
+                yield name, value
+        inner.append(scope)
+        scope = scope.outer
+
+
+def _hides(frame: Frame, name: str) -> bool:
+    """A local hides an outer name even before it is assigned."""
+    return name in frame.fields or (
+        frame.function is not None and f" {name} = " in frame.module.lines_of(frame.function.node)
+    )
+
+
+def options(state: RootState, value: Value, path: Cond) -> list[Value]:
+    return [case.value for case in cases_of(value) if state.logic.meet(path, case.when)]
+
+
+def of_accelerator(state: RootState) -> str | None:
+    def is_accelerator(value: Value) -> bool:
+        held = options(state, value, state.path)
+        return bool(held) and all(isinstance(one, Object) and one.maker.endswith(".Accelerator") for one in held)
+
+    return next((spelling for spelling, _ in within_reach(state.frame, is_accelerator)), None)

@@ -1,0 +1,1 @@
+"""The meaning of PyTorch, and of the libraries that build on it."""

@@ -1,0 +1,249 @@
+"""Wrapping a model, and what a wrapper answers when it is asked."""
+
+from __future__ import annotations
+
+import ast
+import re
+from functools import cache
+
+from ddpfix import libraries
+from ddpfix.flow import guesses
+from ddpfix.flow.domain.arguments import Arguments
+from ddpfix.flow.domain.classes import Class
+from ddpfix.flow.domain.facts import GroupCall
+from ddpfix.flow.domain.values import (
+    FALSE,
+    Case,
+    Const,
+    External,
+    Guarded,
+    Kind,
+    Object,
+    Relevance,
+    Value,
+    Wrapped,
+    cases_of,
+    inner_models,
+    possible,
+    text_of,
+    unknown,
+)
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, DP, NEVER, ONE_PROCESS, Cond
+from ddpfix.flow.index.syntax import last_name
+from ddpfix.flow.interp import containers
+from ddpfix.flow.interp.state import RootState
+from ddpfix.flow.semantics.torch import loaders
+from ddpfix.libraries.schema import Preparer, Role, Wrapper
+from ddpfix.libraries.torch import COMPILED, MODULE_NAMES
+
+_PROTOCOLS = ("__getitem__", "__len__", "__iter__")
+_MODEL_WORDS = re.compile(r"model|net|coder|transformer|generator|discr|critic|policy|backbone|student|vae|wrapper")
+_NOT_MODEL_WORDS = re.compile(r"optim|(^|_)opt(_|$)|sched|load|(^|_)dl(_|$)|data|iter|scaler|tokeni[sz]er")
+_DICT_CLASSES = re.compile(r"[Dd]ict|[BM]unch|Box$")
+_LOOKS_DEEPER = re.compile(r"module\.module|while |unwrap")
+_PATCHED = re.compile(rb"^\s*[\w.]*(DataParallel|DDP)\.__getattr__ =", re.MULTILINE)
+_SHARDING = re.compile(r"shard|fsdp|zero|pipe|engine|tensor|criterion|loss", re.IGNORECASE)
+
+
+def construct(state: RootState, wrapper: Wrapper, arguments: Arguments, cls: Class | None = None) -> Value:
+    """Call a wrapper's class."""
+    model = arguments.get(0, "module", "model")
+    if model is None:
+        return unknown()
+    if wrapper.is_transparent and not any(isinstance(bare, Object) for bare in inner_models(model)):
+        return model
+    if wrapper.syncs_gradients:
+        state.rule_out(ONE_PROCESS)
+        for case in cases_of(model):
+            if (
+                isinstance(case.value, Wrapped)
+                and case.value.spec.replicates
+                and state.logic.support(case.value.created_under)
+            ):
+                state.rule_out(case.when)  # the option for DataParallel, such as `n_gpu`, is taken to be off under DDP
+        if "process_group" not in arguments.keywords:  # its constructor broadcasts the weights
+            state.record(
+                GroupCall(state.point(arguments.node), Role.OPTIONAL_COLLECTIVE, wrapper.name, arguments.is_open)
+            )
+    made = wrap(state, wrapper, model, arguments.node, state.path)
+    made.cls = cls
+    is_patched = any(
+        _PATCHED.search(state.codebase.project.raw(path)) for path in state.codebase.containing(".__getattr__ =")
+    )
+    made.takes_any_name = is_patched or (cls is not None and _answers_unseen_names(cls))
+    if (broadcasts := arguments.keywords.get("broadcast_buffers")) or arguments.is_open:
+        made.broadcasts_buffers = isinstance(broadcasts, Const) and bool(broadcasts.value)
+    return state.choose([Case(ALWAYS, made)])
+
+
+def wrap(state: RootState, wrapper: Wrapper, model: Value, node: ast.AST, when: Cond) -> Wrapped:
+    made = Wrapped(wrapper, model, state.site(node), when)
+    state.wraps.append(made)
+    if state.frame.function:
+        state.have_wrapped.add(state.frame.function.node)
+    for bare in inner_models(model):
+        if isinstance(bare, Object) and bare.kind is not Kind.OPAQUE_WRAPPER:
+            bare.is_model = True
+            if wrapper.is_parallel:
+                bare.wraps += (made,)
+                bare.relevance = Relevance.TRACKED
+    return made
+
+
+def _answers_unseen_names(cls: Class) -> bool:
+    """Whether it takes names that we cannot see, or looks them up past a second wrapper."""
+    return any(
+        own.module.words(own.node) & {"setattr", "__dict__", "__setattr__"}
+        or ("__getattr__" in own.members and _LOOKS_DEEPER.search(own.module.lines_of(own.members["__getattr__"])))
+        for own in cls.lineage
+    )
+
+
+def wrapper_of(cls: Value) -> Wrapper | None:
+    """The wrapper that a class is, or derives from."""
+    if isinstance(cls, Class):
+        return cls.meaning if isinstance(cls.meaning, Wrapper) else _home_made(cls)
+    meaning = libraries.meaning_of(cls.dotted) if isinstance(cls, External) else None
+    return meaning if isinstance(meaning, Wrapper) else None
+
+
+def _home_made(cls: Class) -> Wrapper | None:
+    """A module that keeps its argument as `self.module`, and is there to spread it over devices."""
+    stores = cls.stores("module")
+    if not stores or not cls.is_module or _SHARDING.search(cls.label):
+        return None
+    if not all(isinstance(value := vars(store)["value"], ast.Name | ast.Call) and value for _, store in stores):
+        return None
+    words = frozenset().union(*(own.module.words(own.node) for own in cls.lineage))
+    name = guesses.pieces(cls.label)
+    if words & {"all_reduce", "all_reduce_coalesced", "broadcast"} or name & {"distributed", "ddp"}:
+        return _home_made_wrapper(cls.label, is_distributed=True)
+    return _home_made_wrapper(cls.label, is_distributed=False) if {"data", "parallel"} <= name else None
+
+
+@cache
+def _home_made_wrapper(name: str, is_distributed: bool) -> Wrapper:
+    return Wrapper(name, syncs_gradients=is_distributed, replicates=not is_distributed)
+
+
+def prepare(state: RootState, preparer: Preparer, dotted: str, arguments: Arguments) -> Value:
+    """Call a function that wraps models as the launch requires, and returns what it was given."""
+    for keyword in preparer.opt_outs:
+        given = arguments.keywords.get(keyword, FALSE)
+        if given is not FALSE and text_of(given) != "ddp" and not (isinstance(given, Const) and given.value is False):
+            return unknown()
+    if not preparer.takes_anything:
+        model = arguments.get(0, "model")
+        return wrap_per_launch(state, preparer, dotted, model, arguments.node) if model else unknown()
+    if not arguments.positional:
+        return unknown()
+    results, first = [], arguments.positional[0]
+    has_optimizer = any("opt" in last_name(expression) for expression, _ in arguments.written[1:])
+    for value in arguments.positional:
+        if _is_model(value, last_name(arguments.expression_of(value)), leads=value is first and has_optimizer):
+            results.append(wrap_per_launch(state, preparer, dotted, value, arguments.node))
+        else:
+            results.append(loaders.prepared(value))
+    if len(results) == 1 and not arguments.is_open:
+        return results[0]
+    made = containers.sequence(state, results)
+    made.closed = not arguments.is_open
+    return made
+
+
+def wrap_per_launch(state: RootState, preparer: Preparer, dotted: str, model: Value, node: ast.AST) -> Value:
+    logic = state.logic
+    # What is None, frozen or wrapped already comes back as it is.
+    plain = state.where(model, lambda option: ALWAYS if _can_be_wrapped(option) else NEVER)
+    cases, untouched = [], ALWAYS
+    for worlds, wrapper in ((DDP, preparer.ddp), (DP, preparer.dp)):
+        when = logic.both(plain, worlds)
+        if wrapper and state.can(when):
+            inner = state.choose(case for case in cases_of(model) if _can_be_wrapped(case.value))
+            made = wrap(state, wrapper, inner, node, logic.both(state.path, when))
+            made.prepared_by = dotted
+            cases.append(Case(when, made))
+            untouched = logic.without(untouched, when)
+    return state.choose([*cases, Case(untouched, model)])
+
+
+def _can_be_wrapped(value: Value) -> bool:
+    if isinstance(value, Wrapped):
+        return value.spec.is_transparent and all(map(_can_be_wrapped, possible(value.inner)))
+    return type(value) is Object and not value.is_frozen and value.kind in (Kind.UNKNOWN, Kind.INSTANCE)
+
+
+def _is_model(value: Value, name: str, leads: bool) -> bool:
+    """Whether an argument of `prepare` is a model. One that `leads` stands first, before an optimizer."""
+    found = [bare for bare in inner_models(value) if type(bare) is Object]
+    if any(bare.is_model or (bare.cls and bare.cls.is_module) or bare.maker.startswith("torch.nn.") for bare in found):
+        return True
+    if any(bare.was_indexed or _DICT_CLASSES.search(bare.label) for bare in found):
+        return False
+    if any(bare.cls and bare.cls.is_fully_known for bare in found) or _NOT_MODEL_WORDS.search(name.lower()):
+        return False
+    names = [name, *(bare.label for bare in found)]
+    return leads or any(
+        _MODEL_WORDS.search(one.lower()) or "parameters" in bare.fields for one in names for bare in found
+    )
+
+
+def unwrap(state: RootState, value: Value) -> Value:
+    """Take the parallel wrappers off, as a library's own helper does."""
+    return state.choose(
+        Case(case.when, unwrap(state, case.value.inner)) if isinstance(case.value, Wrapped) else case
+        for case in cases_of(value)
+    )
+
+
+def owns(wrapped: Wrapped, name: str) -> bool:
+    """Whether the wrapper itself answers to a name."""
+    if name in MODULE_NAMES or wrapped.spec.has(name) or (wrapped.cls is not None and wrapped.cls.has(name)):
+        return True
+    return name.startswith("__") and name.endswith("__") and name not in _PROTOCOLS
+
+
+def forwards(wrapped: Wrapped, name: str) -> bool:
+    if wrapped.spec.is_transparent:
+        return True
+    return wrapped.cls is not None and wrapped.cls.defines("__getattr__") and name not in _PROTOCOLS
+
+
+def blocking_wrapper(state: RootState, wrapped: Wrapped, name: str) -> Wrapped | None:
+    """The layer at which looking a name up fails, if one does."""
+    if name in wrapped.fields or wrapped.takes_any_name or owns(wrapped, name):
+        return None
+    if wrapped.prepared_by and name == COMPILED.inner:
+        return None  # told to compile, `prepare` does so outside the wrapper
+    if not forwards(wrapped, name):
+        return wrapped
+    inside = (option for option in possible(wrapped.inner) if isinstance(option, Wrapped))
+    return next(filter(None, (blocking_wrapper(state, option, name) for option in inside)), None)
+
+
+def where_lacking(state: RootState, value: Value, name: str) -> Cond:
+    """Where a value is a wrapper without this name."""
+
+    def test(option: Value) -> Cond:
+        if not isinstance(option, Wrapped) or not (wrapper := blocking_wrapper(state, option, name)):
+            return NEVER
+        return option.created_under if wrapper is option else where_lacking(state, option.inner, name)
+
+    return state.where(value, test)
+
+
+def missing_on_model(state: RootState, value: Value, name: str) -> Cond:
+    """Where a model certainly lacks one of a wrapper's names, such as `module`."""
+    if isinstance(value, Guarded):
+        return state.where(value, lambda option: missing_on_model(state, option, name))
+    if isinstance(value, Wrapped):
+        if name in value.fields or value.takes_any_name or owns(value, name):
+            return NEVER
+        return missing_on_model(state, value.inner, name) if forwards(value, name) else ALWAYS
+    if not isinstance(value, Object) or (value.cls and (value.cls.has(name) or value.cls.defines("__getattr__"))):
+        return NEVER
+    if name in value.tracked_fields or not (
+        value.is_model or (value.cls and value.cls.is_module and value.cls.is_fully_known)
+    ):
+        return NEVER
+    return state.logic.negate(value.predicates.get("is wrapped", NEVER))

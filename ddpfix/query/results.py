@@ -1,0 +1,169 @@
+"""The flow's facts, and the test that every finding must pass: is there a launch in which cause and use both happen?"""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar, cast
+
+from ddpfix.findings import LAUNCHES, Launch
+from ddpfix.flow import guesses
+from ddpfix.flow.domain.bdd import Atom, AtomKind
+from ddpfix.flow.domain.facts import F, Fact, ProgramPoint, RootTrace
+from ddpfix.flow.domain.values import Case, Wrapped
+from ddpfix.flow.domain.worlds import ALWAYS, DP, NEVER, ONE_PROCESS, SINGLE, WORLDS_OF, Cond
+from ddpfix.flow.index.modules import Location
+from ddpfix.flow.index.program import Program
+from ddpfix.flow.interp import call_policy
+from ddpfix.flow.interp.state import RootState
+
+T = TypeVar("T")
+_MOST_ASSUMPTIONS = 40
+
+
+class Query:
+    def __init__(self, state: RootState, trace: RootTrace, program: Program) -> None:
+        self.state = state
+        self.logic = state.logic
+        self.codebase = state.codebase
+        self.trace = trace
+        self.program = program
+        self.exemptions: list[tuple[Location, str]] = []
+        """Why the running rule kept silent, or held a fix back, and where."""
+        self._facts: dict[type[Fact], list[Fact]] = defaultdict(list)
+        self.latest: ProgramPoint | None = None
+        """The place that was weighed last, to name if a rule fails."""
+        self._derived: dict[object, Any] = {}
+        for fact in trace.facts:
+            self._facts[type(fact)].append(fact)
+            program.add(fact.point.module)
+
+    def exempt(self, point: ProgramPoint, reason: str) -> Cond:
+        """Note for `ddpfix why` that a rule lets a place pass. The result is the worlds in which it fails: none."""
+        self.exemptions.append((point.site.location, reason))
+        return NEVER
+
+    def facts(self, kind: type[F]) -> list[F]:
+        return cast("list[F]", self._facts[kind])
+
+    def once(self, derive: Callable[[Query], T]) -> T:
+        """What `derive` makes of this evidence, computed on first use."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        return cast("T", self._derived[derive])
+
+    def any_of(self, conditions: Iterable[Cond]) -> Cond:
+        found = NEVER
+        for condition in conditions:
+            found = self.logic.either(found, condition)
+        return found
+
+    def failing_worlds(
+        self,
+        point: ProgramPoint,
+        cause: Cond,
+        *,
+        origins: Iterable[Cond] | None = None,
+        strict_worlds: Cond = NEVER,
+        untrusted: Callable[[Atom], bool] | None = None,
+    ) -> Cond:
+        """The worlds in which a place is certainly reached while `cause` holds.
+
+        A guard that looks like a test of the launch, but has no part in how the cause came about (`origins`; by
+        default, `cause`), counts as right: the fault must be there whichever way it goes. In the `firm` worlds that
+        holds for every such test. `doubts` names further guards to give that benefit to.
+        """
+        logic, self.latest = self.logic, point
+        call_policy.renew(self.state)
+        if not logic.meet(cause, point.path):
+            return NEVER
+        fault = logic.both(cause, point.path)
+        viable = self.viable(point, fault)
+        causes = frozenset().union(*map(logic.support, [cause] if origins is None else origins))
+        subjects = {logic.atoms[index].subject for index in causes} - {None}
+
+        def is_doubtful(index: int) -> bool:
+            atom = logic.atoms[index]
+            if atom.kind is AtomKind.GUESS or index in causes:
+                return atom.kind is AtomKind.GUESS
+            return (
+                atom.kind is AtomKind.LAUNCH or atom.subject in subjects or (untrusted is not None and untrusted(atom))
+            )
+
+        doubtful = set(filter(is_doubtful, logic.support(fault)))
+        worlds = self.certain(fault, viable, doubtful)
+        if worlds & strict_worlds:
+            launch_like = {index for index in logic.support(fault) if logic.atoms[index].kind is AtomKind.LAUNCH}
+            worlds &= ~strict_worlds | self.certain(fault, viable, doubtful | launch_like)
+        return worlds
+
+    def wrapper_worlds(self, point: ProgramPoint, wrapped: Sequence[tuple[Case, Wrapped]]) -> Cond:
+        """The worlds in which a place certainly meets one of these wrappers, if models from outside come bare."""
+        meet = self.logic.meet
+        cause = self.any_of(
+            self.logic.both(case.when, wrapper.created_under)
+            for case, wrapper in wrapped
+            if meet(case.when, point.path)
+        )
+        cause = self.logic.both(cause, self._turned_off(cause, lambda atom: atom.label.endswith(" wrapped")))
+        if any(wrapper.prepared_by for _, wrapper in wrapped):  # with FSDP or DeepSpeed, `prepare` gives no DDP
+            cause = self.logic.both(cause, self._turned_off(cause, _asks_for_an_engine))
+        worlds = self.failing_worlds(
+            point, cause, origins=[wrapper.created_under for _, wrapper in wrapped], strict_worlds=SINGLE
+        )
+        if worlds & DP and all(wrapper.spec.replicates for _, wrapper in wrapped):
+            # An option that asks for DataParallel asks for several GPUs, in one process.
+            is_optional = all(self.logic.support(wrapper.created_under) for _, wrapper in wrapped)
+            worlds &= DP if is_optional else ALWAYS if point.trace.starts else ONE_PROCESS
+        return worlds
+
+    def _turned_off(self, condition: Cond, is_meant: Callable[[Atom], bool]) -> Cond:
+        """Where some of the options in a condition are off."""
+        logic, off = self.logic, ALWAYS
+        for index in sorted(logic.support(condition)):
+            atom = logic.atoms[index]
+            if is_meant(atom):
+                off = logic.both(off, logic.test(index)) if atom.is_absence else logic.without(off, logic.test(index))
+        return off
+
+    def certain(self, fault: Cond, viable: Cond, doubtful: set[int]) -> Cond:
+        """The worlds in which a viable run has the fault, and so would any that differs only in doubtful atoms."""
+        logic = self.logic
+        spared = logic.for_some(logic.without(viable, fault), doubtful)
+        return logic.worlds[logic.without(logic.both(viable, fault), spared)]
+
+    def viable(self, point: ProgramPoint, about: Cond) -> Cond:
+        """Where the program is still running by design, as far as that bears on a condition."""
+        logic, viable = self.logic, point.trace.launched(self.logic)
+        atoms, assumption, count = logic.support(about), point.ruled_out, 0
+        while assumption and count < _MOST_ASSUMPTIONS:
+            when, assumption = assumption
+            if (when <= ALWAYS or logic.top(when) in atoms) and logic.meet(when, about):
+                viable, count = logic.without(viable, when), count + 1
+        return viable
+
+
+def _asks_for_an_engine(atom: Atom) -> bool:
+    return not guesses.pieces(atom.label).isdisjoint({"fsdp", "deepspeed"})
+
+
+def launches_in(worlds: Cond) -> tuple[Launch, ...]:
+    return tuple(launch for launch in LAUNCHES if worlds & WORLDS_OF[launch])
+
+
+def by_node(facts: Iterable[F]) -> list[list[F]]:
+    """Group the visits to each place in the source."""
+    groups: dict[ast.AST, list[F]] = defaultdict(list)
+    for fact in facts:
+        groups[fact.point.node].append(fact)
+    return list(groups.values())
+
+
+def first_fault(visits: Iterable[F], worlds_of: Callable[[F], Cond]) -> tuple[F, Cond] | None:
+    """The first visit that fails, and the worlds in which any does."""
+    first, worlds = None, NEVER
+    for visit in visits:
+        if worlds != ALWAYS and (found := worlds_of(visit)):
+            first, worlds = first or visit, worlds | found
+    return (first, worlds) if first else None

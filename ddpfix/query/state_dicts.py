@@ -1,0 +1,99 @@
+"""Which state dicts and models have `module.` before their keys."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+
+from ddpfix.flow.domain.facts import Access, Loaded, Use
+from ddpfix.flow.domain.values import Case, StateDict, Value, Wrapped, cases_of, possible, wrappers_of
+from ddpfix.flow.domain.worlds import Cond
+from ddpfix.flow.index.syntax import holds, last_name, span_of
+from ddpfix.query.results import Query
+
+ASKS_FOR_PREFIX = re.compile(r"""startswith\(['"]module|['"]module\.?['"] (not )?in |[=!]= *['"]module\.?['"]""")
+_LINES_AROUND = 6
+
+
+def parallel_wrappers(model: Value) -> list[Wrapped]:
+    return [wrapper for wrapper in wrappers_of(model) if wrapper.spec.is_parallel]
+
+
+def wrapped_cases(model: Value) -> list[tuple[Case, Wrapped]]:
+    return [(case, wrapper) for case in cases_of(model) for wrapper in parallel_wrappers(case.value)]
+
+
+def where_wrapped(query: Query, model: Value) -> Cond:
+    return query.any_of(query.logic.both(case.when, wrapper.created_under) for case, wrapper in wrapped_cases(model))
+
+
+def writes_on_wrappers(query: Query) -> list[Use]:
+    """The writes that can land on a wrapper, of names that it does not have by itself."""
+    writes = (use for use in query.facts(Use) if use.access is Access.WRITE)
+    return [use for use in writes if any(query.logic.meet(case.when, use.point.path) for case, _ in use.blocked)]
+
+
+def never_saved(query: Query, crashes: Sequence[Use]) -> list[list[Use]]:
+    """The calls of `state_dict()` on a wrapper whose result these crashes always kept from being saved.
+
+    No checkpoint with their prefixed keys can exist, so unwrapping them changes no file that anyone has.
+    """
+    if any(_loads_a_file_into_a_wrapper(query, load) for load in query.facts(Loaded)):
+        return []
+    if not crashes or bool(query.once(cuts_prefix_blindly)):
+        return []
+    found: dict[ast.AST, list[Use]] = {}
+    for use in query.facts(Use):
+        if use.name == "state_dict" and parallel_wrappers(use.subject):
+            found.setdefault(use.point.node, []).append(use)
+    return [
+        visits
+        for visits in found.values()
+        if all(any(_always_prevents(query, crash, visit) for crash in crashes) for visit in visits)
+    ]
+
+
+def cuts_prefix_blindly(query: Query) -> bool:
+    """Whether some loader cuts the length of `module.` off each key without looking, which would ruin bare keys."""
+    for cut in ("[7:]", '[len("module.', "[len('module."):
+        for module in query.codebase.modules_containing(cut):
+            for number in (number for number, line in enumerate(module.lines) if cut in line):
+                around = "\n".join(module.lines[max(number - _LINES_AROUND, 0) : number + _LINES_AROUND])
+                if re.search(r"\.(items|keys)\(\)|state_dict", around) and not ASKS_FOR_PREFIX.search(around):
+                    return True
+    return False
+
+
+def _loads_a_file_into_a_wrapper(query: Query, load: Loaded) -> bool:
+    is_wrapped = query.logic.both(load.point.path, where_wrapped(query, load.model))
+    return bool(is_wrapped) and not all(isinstance(source, StateDict) for source in possible(load.source))
+
+
+def _always_prevents(query: Query, crash: Use, taking: Use) -> bool:
+    if crash.point.frame is not taking.point.frame or crash.point.tries or not crash.point.frame.function:
+        return False
+    if ast.unparse(crash.expression) != ast.unparse(taking.expression):
+        return False
+    logic = query.logic
+    crashing = logic.both(crash.point.path, query.any_of(case.when for case, _ in crash.blocked))
+    if logic.without(logic.both(taking.point.path, where_wrapped(query, taking.subject)), crashing):
+        return False
+    # It must be packed up with what crashes, and not have been saved by then.
+    module = crash.point.module
+    ours, theirs = module.statement_of(taking.point.node), module.statement_of(crash.point.node)
+    if ours is theirs:
+        return True
+    first, last = span_of(ours).line, span_of(theirs).line
+    function = crash.point.frame.function.node
+    saves = [node for node in ast.walk(function) if isinstance(node, ast.Call) and last_name(node) in ("save", "dump")]
+    is_packed = any(holds(save, taking.point.node) for save in saves) or isinstance(ours, ast.Assign | ast.Return)
+    is_short = (
+        span_of(function).end_line - span_of(function).line < 40 and not crash.point.loops[len(taking.point.loops) :]
+    )
+    return (
+        is_packed
+        and is_short
+        and "load_state_dict" not in module.words(function)
+        and not any(first <= save.lineno < last for save in saves)
+    )

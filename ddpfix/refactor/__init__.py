@@ -1,0 +1,1 @@
+"""Building fixes, and showing that they are safe."""

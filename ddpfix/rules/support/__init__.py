@@ -1,1 +1,0 @@
-"""What several rules need: weighing evidence, telling a trace, and building fixes."""
