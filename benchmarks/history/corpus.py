@@ -38,6 +38,13 @@ class Broken(Exception):
     """ddpfix crashed, or did harm."""
 
 
+def regex(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("records", type=Path, nargs="+", help="files of JSON lines")
     parser.add_argument("--clones", type=Path, required=True, help="holds each git clone as OWNER+NAME/repo")
@@ -48,7 +55,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="keeps the exported trees and the reports (default: %(default)s)",
     )
     parser.add_argument(
-        "-k", type=re.compile, default="", metavar="REGEX", help="only records whose repo or first rule matches"
+        "-k", type=regex, default="", metavar="REGEX", help="only records whose repo or first rule matches"
     )
 
 
