@@ -66,3 +66,68 @@ def is_settings_class(name: str) -> bool:
     return bool(
         re.search(r"(config(uration)?s?|cfg|conf|options|opts?|args|arguments|h?params|settings)$", name.lower())
     )
+
+
+def _has_word(name: str, listed: str) -> bool:
+    return not pieces(name).isdisjoint(listed.split())
+
+
+def asks_for_an_engine(option: str) -> bool:
+    return _has_word(option, "fsdp deepspeed")
+
+
+def is_launch_test(name: str) -> bool:
+    return name != "__name__" and (is_launch_like(name) or _has_word(name, "silent"))
+
+
+def only_reports(function: str) -> bool:
+    """Whether an error handler that calls this has done nothing about the error."""
+    told = r"(print|log|warn)\w*|error|exception|info|debug|critical|write|format(_exc)?|str|repr|type"
+    return bool(re.fullmatch(told, function))
+
+
+def is_observer(maker: str) -> bool:
+    """An EMA, a writer or a logger. This is the one guess that may make a fix safe, if its source is out of sight."""
+    return _has_word(maker, "ema writer logger") or maker == "ExponentialMovingAverage"
+
+
+def may_change_its_argument(method: str) -> bool:
+    return method != "load_state_dict" and _has_word(method, "apply assign copy load restore resume store swap")
+
+
+def is_needed_by_every_rank(name: str) -> bool:
+    return _has_word(name, "criterion dataloader dataset loader model optimizer sampler scaler scheduler")
+
+
+def is_setting_of_an_ema(name: str) -> bool:
+    return _has_word(name, "acc decay device dir file loss name path rate state")
+
+
+def names_a_phase(option: str) -> bool:
+    return _has_word(option, "eval mode phase resume stage test train training")
+
+
+def is_about_evaluation(name: str) -> bool:
+    return _has_word(name, "dev eval evaluate evaluation infer test val valid validate validation")
+
+
+def is_about_training(name: str) -> bool:
+    return "train" in name.lower()
+
+
+def is_about_epochs(name: str) -> bool:
+    return "epoch" in name.lower()
+
+
+def is_about_prefixes(name: str) -> bool:
+    return "prefix" in name.lower()
+
+
+def is_foreign_checkpoint(path: str) -> bool:
+    """Weights that someone else has published, and that no save in the project writes."""
+    return bool(re.search(r"pretrain|backbone|teacher|imagenet|url", path, re.IGNORECASE))
+
+
+def checkpoint_name(path: str) -> str:
+    match = re.search(r"([\w*{}%.-]+)\.(pth|pt|ckpt|bin|tar|safetensors|pkl)$", path)
+    return match[0] if match else ""

@@ -43,13 +43,19 @@ DDP = Wrapper(
 )
 COMPILED = Wrapper("OptimizedModule", inner="_orig_mod", is_transparent=True)
 
-# Layers that register no buffer, so that DDP has nothing to broadcast in their forward.
-BUFFERLESS_LAYERS = words("""
-    AdaptiveAvgPool1d AdaptiveAvgPool2d AvgPool1d AvgPool2d Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d
-    Dropout Dropout2d ELU GRU LSTM MultiheadAttention PixelShuffle PReLU RMSNorm Upsample weight_norm
-    Embedding Flatten GELU GroupNorm Identity LayerNorm
-    LeakyReLU Linear MaxPool2d ModuleDict ModuleList Parameter ReLU Sequential SiLU Sigmoid Softmax Tanh
+# What gives a model buffers, which DDP broadcasts in its forward.
+BUFFERED_LAYERS = words("""
+    BatchNorm1d BatchNorm2d BatchNorm3d FrozenBatchNorm2d LazyBatchNorm1d LazyBatchNorm2d LazyBatchNorm3d SyncBatchNorm
+    register_buffer spectral_norm
 """)
+BUFFERED_ON_REQUEST = words("InstanceNorm1d InstanceNorm2d InstanceNorm3d")
+BUFFERED_MODELS = (
+    "torch.nn.Buffer",
+    *(
+        f"torchvision.models.{family}"
+        for family in ("densenet", "efficientnet", "mobilenet", "regnet", "resne", "wide")
+    ),
+)
 
 LIBRARY = Library(
     {

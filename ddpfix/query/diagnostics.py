@@ -15,7 +15,7 @@ from ddpfix.flow.index.syntax import span_of
 from ddpfix.query.results import launches_in
 
 _LONGEST_QUOTE = 48
-_MOST_STOPS = 8
+_MOST_STEPS = 8
 
 
 def finding(
@@ -52,14 +52,14 @@ def wrap_step(wrapped: Wrapped, when: str = "") -> Step:
 
 
 def provenance_steps(provenance: Provenance | None) -> list[Step]:
-    """A value's stops, without the helpers that it only passed through."""
+    """The places that a value went through, without the helpers that it only passed through."""
     kept: list[Provenance] = []
     for stop in provenance.stops() if provenance else ():
         if kept and kept[-1].site == stop.site and stop.note.startswith("returned") and "passed" in kept[-1].note:
             kept.pop()
         else:
             kept.append(stop)
-    return [step(stop.site, stop.note) for stop in kept[-_MOST_STOPS:]]
+    return [step(stop.site, stop.note) for stop in kept[-_MOST_STEPS:]]
 
 
 def call_steps(point: ProgramPoint, since: Site | None = None) -> list[Step]:
@@ -70,4 +70,4 @@ def call_steps(point: ProgramPoint, since: Site | None = None) -> list[Step]:
             break
         if frame.function and frame.caller and frame.call and not frame.is_guessed:
             steps.append(step(Site(frame.caller.module, frame.call), f"calls {frame.function.name}()"))
-    return steps[:_MOST_STOPS][::-1]
+    return steps[:_MOST_STEPS][::-1]

@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Iterator
 
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.facts import ProgramPoint
 from ddpfix.flow.domain.values import Function
-from ddpfix.flow.index.modules import Module
+from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.syntax import DEFS, SHORT_TRY, catches, last_name, span_of, statements
 from ddpfix.query.results import Query
-
-_ONLY_TELLS = re.compile(
-    r"print\w*|log\w*|warn\w*|error|exception|info|debug|critical|write|format_exc|str|repr|format|type"
-)
-_FEW_FILES = 10
 
 
 def is_handled(point: ProgramPoint, *errors: str, skipping_is_meant: bool = False) -> bool:
@@ -50,16 +43,14 @@ def _recovers(handler: ast.ExceptHandler) -> bool:
 
 
 def _does_work(statement: ast.Expr) -> bool:
-    return any(
-        isinstance(part, ast.Call) and not _ONLY_TELLS.fullmatch(last_name(part)) for part in ast.walk(statement)
-    )
+    return any(isinstance(part, ast.Call) and not guesses.only_reports(last_name(part)) for part in ast.walk(statement))
 
 
 def may_be_guarded_by_caller(query: Query, point: ProgramPoint) -> bool:
     """Whether we entered a function ourselves, while every call of it in the project stands under a launch test."""
     for frame, _ in point.stack():
         if frame.is_guessed and (function := frame.function) and function.name != "__init__":
-            calls = list(calls_of(query, function))
+            calls = calls_of(query, function)
             if calls and all(_is_guarded(module, call) for module, call in calls):
                 return True
             if not calls and (function.name.startswith("_") or function.scope.function):
@@ -67,34 +58,22 @@ def may_be_guarded_by_caller(query: Query, point: ProgramPoint) -> bool:
     return False
 
 
-def calls_of(query: Query, function: Function) -> Iterator[tuple[Module, ast.Call]]:
-    codebase, name = query.codebase, function.name
-    paths = codebase.containing(f"{name}(")
-    if len(paths) > _FEW_FILES:
-        users = codebase.users_of(function.module, [function.owner.label if function.owner else name])
-        paths = [path for path in paths if path in users or path == function.module.path]
-    for module in filter(None, map(codebase.module, paths)):
-        for node in module.nodes_near(f"{name}("):
-            if isinstance(node, ast.Call) and last_name(node.func) == name and not isinstance(node.func, ast.Call):
-                receiver = last_name(node.func.value) if isinstance(node.func, ast.Attribute) else ""
-                is_library = re.search(rf"^import .*\b{receiver}\b", module.text, re.MULTILINE) if receiver else None
-                if not (function.owner and (is_library or receiver in ("", "super"))):
-                    yield module, node
+def calls_of(query: Query, function: Function) -> list[Site]:
+    return query.program.calls_of(Site(function.module, function.node))
 
 
-def _is_guarded(module: Module, call: ast.Call) -> bool:
+def _is_guarded(module: Module, call: ast.AST) -> bool:
     for above in module.ancestors(call):
-        if isinstance(above, ast.If | ast.IfExp) and _speaks_of_launch(above.test):
+        if isinstance(above, ast.If | ast.IfExp) and _tests_the_launch(module, above.test):
             return True
         if isinstance(above, DEFS):
-            earlier = (line for line in statements(above.body) if span_of(line).end_line < call.lineno)
+            earlier = (line for line in statements(above.body) if span_of(line).end_line < span_of(call).line)
             leaving = [
                 line.test for line in earlier if isinstance(line, ast.If) and isinstance(line.body[-1], ast.Return)
             ]
-            return any(map(_speaks_of_launch, [*above.decorator_list, *leaving]))
+            return any(_tests_the_launch(module, test) for test in (*above.decorator_list, *leaving))
     return False
 
 
-def _speaks_of_launch(test: ast.AST) -> bool:
-    names = (last_name(node) for node in ast.walk(test) if isinstance(node, ast.Name | ast.Attribute))
-    return any(name != "__name__" and (guesses.is_launch_like(name) or "silent" in name) for name in names)
+def _tests_the_launch(module: Module, test: ast.AST) -> bool:
+    return any(map(guesses.is_launch_test, module.references(test).names))

@@ -1,4 +1,4 @@
-"""The flow's facts, and the test that every finding must pass: is there a launch in which cause and use both happen?"""
+"""A root's facts, and the test that every finding must pass: is there a launch in which cause and use both happen?"""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Query:
         """Why the running rule kept silent, or held a fix back, and where."""
         self._facts: dict[type[Fact], list[Fact]] = defaultdict(list)
         self.latest: ProgramPoint | None = None
-        """The place that was weighed last, to name if a rule fails."""
+        """The place that was looked at last, to name if a rule fails."""
         self._derived: dict[object, Any] = {}
         for fact in trace.facts:
             self._facts[type(fact)].append(fact)
@@ -48,7 +48,7 @@ class Query:
         return cast("list[F]", self._facts[kind])
 
     def once(self, derive: Callable[[Query], T]) -> T:
-        """What `derive` makes of this evidence, computed on first use."""
+        """What `derive` makes of this root, computed on first use."""
         if derive not in self._derived:
             self._derived[derive] = derive(self)
         return cast("T", self._derived[derive])
@@ -71,8 +71,8 @@ class Query:
         """The worlds in which a place is certainly reached while `cause` holds.
 
         A guard that looks like a test of the launch, but has no part in how the cause came about (`origins`; by
-        default, `cause`), counts as right: the fault must be there whichever way it goes. In the `firm` worlds that
-        holds for every such test. `doubts` names further guards to give that benefit to.
+        default, `cause`), counts as right: the fault must be there whichever way it goes. In `strict_worlds` that
+        holds for every such test. `untrusted` picks further guards to give the benefit of the doubt.
         """
         logic, self.latest = self.logic, point
         call_policy.renew(self.state)
@@ -92,10 +92,10 @@ class Query:
             )
 
         doubtful = set(filter(is_doubtful, logic.support(fault)))
-        worlds = self.certain(fault, viable, doubtful)
+        worlds = self.certain(point, fault, viable, doubtful)
         if worlds & strict_worlds:
             launch_like = {index for index in logic.support(fault) if logic.atoms[index].kind is AtomKind.LAUNCH}
-            worlds &= ~strict_worlds | self.certain(fault, viable, doubtful | launch_like)
+            worlds &= ~strict_worlds | self.certain(point, fault, viable, doubtful | launch_like)
         return worlds
 
     def wrapper_worlds(self, point: ProgramPoint, wrapped: Sequence[tuple[Case, Wrapped]]) -> Cond:
@@ -108,7 +108,7 @@ class Query:
         )
         cause = self.logic.both(cause, self._turned_off(cause, lambda atom: atom.label.endswith(" wrapped")))
         if any(wrapper.prepared_by for _, wrapper in wrapped):  # with FSDP or DeepSpeed, `prepare` gives no DDP
-            cause = self.logic.both(cause, self._turned_off(cause, _asks_for_an_engine))
+            cause = self.logic.both(cause, self._turned_off(cause, lambda atom: guesses.asks_for_an_engine(atom.label)))
         worlds = self.failing_worlds(
             point, cause, origins=[wrapper.created_under for _, wrapper in wrapped], strict_worlds=SINGLE
         )
@@ -127,11 +127,17 @@ class Query:
                 off = logic.both(off, logic.test(index)) if atom.is_absence else logic.without(off, logic.test(index))
         return off
 
-    def certain(self, fault: Cond, viable: Cond, doubtful: set[int]) -> Cond:
+    def certain(self, point: ProgramPoint, fault: Cond, viable: Cond, doubtful: set[int]) -> Cond:
         """The worlds in which a viable run has the fault, and so would any that differs only in doubtful atoms."""
         logic = self.logic
-        spared = logic.for_some(logic.without(viable, fault), doubtful)
-        return logic.worlds[logic.without(logic.both(viable, fault), spared)]
+        failing, passing = logic.both(viable, fault), logic.without(viable, fault)
+        worlds = logic.worlds[logic.without(failing, logic.for_some(passing, doubtful))]
+        if failing == NEVER:
+            return self.exempt(point, "the program has ended by design wherever this would fail")
+        if worlds == NEVER:
+            labels = sorted({f"`{label}`" for index in doubtful if (label := logic.atoms[index].label.strip())})
+            return self.exempt(point, f"a test of {', '.join(labels) or 'an unknown value'} may guard it")
+        return worlds
 
     def viable(self, point: ProgramPoint, about: Cond) -> Cond:
         """Where the program is still running by design, as far as that bears on a condition."""
@@ -142,10 +148,6 @@ class Query:
             if (when <= ALWAYS or logic.top(when) in atoms) and logic.meet(when, about):
                 viable, count = logic.without(viable, when), count + 1
         return viable
-
-
-def _asks_for_an_engine(atom: Atom) -> bool:
-    return not guesses.pieces(atom.label).isdisjoint({"fsdp", "deepspeed"})
 
 
 def launches_in(worlds: Cond) -> tuple[Launch, ...]:

@@ -9,7 +9,7 @@ from itertools import chain, count
 from codemods.edits import AddImport, Edit, Rewrite
 from ddpfix.findings import FileEdit, Fix, Safety
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import span_of
+from ddpfix.flow.index.syntax import identifier_of, span_of
 
 Suggestion = tuple[Fix | None, str]
 """A fix if there is one, and the advice that goes with it."""
@@ -36,19 +36,17 @@ def is_plain_reference(node: ast.AST) -> bool:
 
 def names_in(node: ast.AST) -> set[str]:
     """Every variable that is bound or used below a node."""
-    return {name for part in ast.walk(node) for name in _own_names(part)}
+    return {name for part in ast.walk(node) if _is_variable(part) and (name := identifier_of(part))}
 
 
-def _own_names(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.alias):
-        return [node.asname or node.name.partition(".")[0]]
-    name = node.id if isinstance(node, ast.Name) else node.arg if isinstance(node, ast.arg) else vars(node).get("name")
-    return [name] if isinstance(name, str) else []
+def _is_variable(node: ast.AST) -> bool:
+    return not isinstance(node, ast.Attribute | ast.Constant | ast.keyword)
 
 
 def free_name(modules: Sequence[Module], *wishes: str) -> str:
     def is_free(name: str) -> bool:
-        return not any(name in _own_names(node) for module in modules for node in module.nodes_near(name))
+        found = (node for module in modules for node in module.find(name))
+        return not any(_is_variable(node) and identifier_of(node) == name for node in found)
 
     return next(filter(is_free, chain(wishes, (f"{wishes[0]}_{number}" for number in count(2)))))
 

@@ -8,12 +8,10 @@ from collections.abc import Iterator, Sequence
 from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow.domain.bdd import AtomKind
 from ddpfix.flow.domain.facts import Break, Effect, Forward, GroupCall, Sink
-from ddpfix.flow.domain.values import inner_models
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond
 from ddpfix.flow.index.syntax import last_name
-from ddpfix.flow.semantics.torch import method_effects
 from ddpfix.libraries.schema import Role
-from ddpfix.query import diagnostics
+from ddpfix.query import buffers, diagnostics
 from ddpfix.query.results import Query, by_node, first_fault
 from ddpfix.refactor import editing, unwrapping
 from ddpfix.refactor.editing import Suggestion
@@ -152,7 +150,7 @@ def _fails(query: Query, sync: SyncPoint, sides: dict[SyncPoint, Cond]) -> Cond:
         sync.wrapper.created_under if isinstance(sync, Forward) else NEVER
     )
     doubtful = {index for index in logic.support(alone) - settled if logic.atoms[index].kind is AtomKind.LAUNCH}
-    return side if query.certain(alone, viable, doubtful) else NEVER
+    return side if query.certain(point, alone, viable, doubtful) else NEVER
 
 
 def _is_harmless(query: Query, sync: SyncPoint) -> bool:
@@ -160,8 +158,7 @@ def _is_harmless(query: Query, sync: SyncPoint) -> bool:
         return sync.on_subgroup
     wrapper = sync.wrapper
     is_torchs = wrapper.spec.has("broadcast_buffers")
-    is_bare = all(method_effects.is_bufferless(query.state, bare) for bare in inner_models(wrapper))
-    has_nothing_to_send = is_bare or not (wrapper.broadcasts_buffers and is_torchs)
+    has_nothing_to_send = not (wrapper.broadcasts_buffers and is_torchs and buffers.sign_of_buffers(query, wrapper))
     return has_nothing_to_send and not _is_trained_on(query, sync)
 
 

@@ -9,12 +9,9 @@ from enum import IntEnum
 from functools import lru_cache
 
 from ddpfix.flow.domain.classes import Class
-from ddpfix.flow.domain.values import Function, Object, Value
+from ddpfix.flow.domain.values import Function
 from ddpfix.flow.index.syntax import DEFS, Def, last_name, parameters_of, statements, targets
-from ddpfix.flow.interp import scopes
-from ddpfix.flow.interp.state import RootState
 from ddpfix.libraries.schema import words
-from ddpfix.libraries.torch import BUFFERLESS_LAYERS
 
 _PLAIN_MAKERS = words("""
     abs arange array bool float full int len linspace max min ones range round sorted str sum tensor zeros
@@ -27,8 +24,6 @@ _WRITES_WEIGHTS = re.compile(
     r"load_state_dict|reset_parameters|\binit\.|\.apply\(|\.data\b.* [-+*]?= "
     r"|\b(self|weight|bias|data|param\w*|p)\b[\w.\[\]]*[a-z]_\("
 )
-_ADDERS = words("__init__ add_module append")
-_COULD_BE_A_LAYER = re.compile(r"model|net|coder|backbone|head|layer|block|module|norm|transformer")
 _REBUILDERS = words("""
     add_module backward delattr register_module register_parameter requires_grad_ setattr step zero_grad
     remove_weight_norm weight_norm spectral_norm register_parametrization
@@ -258,67 +253,3 @@ def reader_of(cls: Class, name: str) -> tuple[Function, ast.AST] | None:
                 if attribute and attribute.attr == name and isinstance(attribute.ctx, ast.Load):
                     return method, attribute
     return None
-
-
-def is_bufferless(state: RootState, model: Value) -> bool:
-    if not isinstance(model, Object):
-        return False
-    if model.cls:
-        return _has_no_buffers(state, model.cls)
-    is_torchs = model.maker.startswith("torch.nn.") and model.site is not None
-    parts = ast.walk(model.site.node) if model.site else ()
-    return is_torchs and all(
-        last_name(call) in BUFFERLESS_LAYERS
-        and (last_name(call) != "Sequential" or all(isinstance(a, ast.Call) for a in call.args))
-        for call in parts
-        if isinstance(call, ast.Call)
-    )
-
-
-def _has_no_buffers(state: RootState, cls: Class, seen: frozenset[Class] = frozenset()) -> bool:
-    """Whether a model is built of nothing but layers without buffers. One that is only sometimes registered is none."""
-    if cls in seen:
-        return True
-    for own in cls.lineage:
-        constructor = own.members.get("__init__")
-        for line in statements(constructor.body) if isinstance(constructor, DEFS) else ():
-            value = vars(line).get("value")
-            if last_name(value) == "register_buffer" and line in vars(constructor)["body"]:
-                return False
-            is_kept = any(isinstance(target, ast.Attribute) for target in targets(line)) or last_name(value) in _ADDERS
-            if value and is_kept and not _makes_no_buffers(state, own, value, seen | {cls}):
-                return False
-    return cls.is_fully_known
-
-
-def _makes_no_buffers(state: RootState, owner: Class, value: ast.expr, seen: frozenset[Class]) -> bool:
-    if isinstance(value, ast.Name):
-        return not _COULD_BE_A_LAYER.search(value.id)
-    if isinstance(value, ast.Call) and any(isinstance(argument, ast.Starred) for argument in value.args):
-        return False
-    for call in _calls_that_may_make_layers(value):
-        makers = _classes_named(state, owner, call.func.id) if isinstance(call.func, ast.Name) else []
-        if makers:
-            if any(maker.is_module and not _has_no_buffers(state, maker, seen) for maker in makers):
-                return False
-        elif last_name(call) not in BUFFERLESS_LAYERS | _PLAIN_MAKERS | _ADDERS | {"dict", "hasattr", "super"}:
-            return False
-    return True
-
-
-def _calls_that_may_make_layers(node: ast.AST) -> Iterator[ast.Call]:
-    """The arguments of a convolution or a linear layer are numbers, however they are computed."""
-    if isinstance(node, ast.Call):
-        yield node
-        if last_name(node).startswith(("Conv", "Linear")) and last_name(node) in BUFFERLESS_LAYERS:
-            return
-    for child in ast.iter_child_nodes(node):
-        yield from _calls_that_may_make_layers(child)
-
-
-def _classes_named(state: RootState, owner: Class, name: str) -> list[Class]:
-    """The class that a name stands for; or the two, after `block = Wide if wide else Narrow`."""
-    chosen = re.search(rf"\b{name} = (\w+) if .* else (\w+)\n", owner.module.lines_of(owner.node))
-    found = [scopes.find(state, owner.scope, one) for one in (chosen.groups() if chosen else [name])]
-    classes = [one for one in found if isinstance(one, Class)]
-    return classes if len(classes) == len(found) else []

@@ -1,0 +1,88 @@
+"""Whether a model has buffers, which DDP broadcasts in its forward."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from itertools import takewhile
+
+from ddpfix.flow.domain.values import Object, Value, inner_models
+from ddpfix.flow.index.modules import Site
+from ddpfix.flow.index.syntax import DEFS, chain_of
+from ddpfix.libraries import torch
+from ddpfix.query import definitions
+from ddpfix.query.results import Query
+
+_MOST_DEFINITIONS = 200
+
+
+def sign_of_buffers(query: Query, model: Value) -> Site | None:
+    """Where the model gets a buffer; if its class is unknown, where a class that it may be does."""
+    for bare in inner_models(model):
+        makers = _makers(query, bare)
+        if found := (_search(query, makers) if makers else query.once(_in_any_class)):
+            return found
+    return None
+
+
+def _makers(query: Query, model: Value) -> list[Site]:
+    """The model's class, and the call that made it, whose arguments may be layers."""
+    call = [model.site] if model.site and isinstance(model.site.node, ast.Call) else []
+    if isinstance(model, Object) and model.cls:
+        return [Site(model.cls.module, model.cls.node), *call]
+    callees = (Site(module, node.func) for module, node in call if isinstance(node, ast.Call))
+    is_class = any(isinstance(found := definitions.resolve(query, one), str) or _are_classes(found) for one in callees)
+    return call if is_class or _search(query, call) else []
+
+
+def _are_classes(sites: list[Site]) -> bool:
+    return bool(sites) and all(isinstance(site.node, ast.ClassDef) for site in sites)
+
+
+def _search(query: Query, start: list[Site]) -> Site | None:
+    """Go through some code, and through the project's classes and functions that it names."""
+    sites = list(start)
+    for module, code in sites:
+        for node in _references(code):
+            if _makes_buffers(query, site := Site(module, node)):
+                return site
+            if len(sites) < _MOST_DEFINITIONS:
+                found = definitions.resolve(query, site)
+                named = [] if isinstance(found, str) else found
+                if isinstance(node, ast.Name) and not isinstance(code, (*DEFS, ast.ClassDef)):
+                    named += [
+                        Site(module, one) for one in definitions.bindings(site, node.id) if isinstance(one, ast.Call)
+                    ]
+                sites += [one for one in named if one not in sites]
+    return None
+
+
+def _references(node: ast.AST) -> Iterator[ast.expr]:
+    if isinstance(node, ast.Name | ast.Attribute) and chain_of(node):
+        yield node
+    elif not isinstance(node, ast.arg):
+        for child in ast.iter_child_nodes(node):
+            yield from _references(child)
+
+
+def _makes_buffers(query: Query, site: Site) -> bool:
+    module, node = site
+    name = module.name_of(node)
+    if name in torch.BUFFERED_LAYERS:
+        # A buffer that is registered under a test may be a fallback that is never taken.
+        above = takewhile(lambda one: not isinstance(one, DEFS), module.ancestors(node))
+        return not isinstance(module.parent(node), ast.Attribute) and not any(
+            module.name_of(one) == "isinstance" or (name == "register_buffer" and isinstance(one, ast.If))
+            for one in above
+        )
+    if name in torch.BUFFERED_ON_REQUEST and isinstance(call := module.parent(node), ast.Call):
+        given = (word.value for word in call.keywords if word.arg == "track_running_stats")
+        return any(isinstance(value, ast.Constant) and value.value for value in given)
+    return module.dotted(node).startswith(torch.BUFFERED_MODELS)
+
+
+def _in_any_class(query: Query) -> Site | None:
+    sites = (site for name in sorted(torch.BUFFERED_LAYERS) for site in query.program.find(name))
+    return next(
+        (one for one in sites if isinstance(one.node, ast.Name | ast.Attribute) and _makes_buffers(query, one)), None
+    )
