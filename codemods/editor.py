@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -14,13 +15,24 @@ from codemods.errors import EditError
 from codemods.parsed import Parsed
 from codemods.preamble import add_to_preamble
 from codemods.rewrite import Rewriter
+from codemods.tables import fold_tables, unfold_tables
 
 _parse = lru_cache(maxsize=32)(Parsed)  # a review, or a search for a fix that fails, edits the same text many times
 
 
-def apply_edits(text: str, edits: Iterable[Edit]) -> str:
-    """`text`, whose line ends are "\\n", with the edits made. Equal edits count once."""
+def apply_edits(text: str, edits: Iterable[Edit], tree: ast.Module | None = None) -> str:
+    """`text`, whose line ends are "\\n", with the edits made. Equal edits count once. Its `tree` only saves time."""
     edits = list(dict.fromkeys(edits))
+    folded, tables = fold_tables(text, tree, [span for edit in edits for span in spans_of(edit)])
+    return unfold_tables(_apply(folded, edits), tables)
+
+
+def in_style_of(code: str, text: str, tree: ast.Module | None = None) -> str:
+    """A new module's code, with the indentation and quotes of `text`."""
+    return _parse(fold_tables(text, tree, [])[0]).style.module(code).code
+
+
+def _apply(text: str, edits: list[Edit]) -> str:
     parsed = _parse(text)
     lines = {span.line for edit in edits for span in spans_of(edit)}
     first_use = sum(parsed.places[node].end.line < min(lines, default=len(text) + 1) for node in parsed.module.body)

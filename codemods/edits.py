@@ -71,7 +71,17 @@ class AddHelper:
     code: str
 
 
-Edit = Rewrite | Guard | Hoist | Insert | AddImport | AddHelper
+@dataclass(frozen=True)
+class CreateModule:
+    """Make a new file with this code. Several fixes may hold the same creation, and other edits may add to it.
+
+    It takes the indentation and quotes of a file that the fix edits, and the line ends of the files around it.
+    """
+
+    code: str
+
+
+Edit = Rewrite | Guard | Hoist | Insert | AddImport | AddHelper | CreateModule
 
 
 def spans_of(edit: Edit) -> tuple[Span, ...]:

@@ -16,7 +16,8 @@ from codemods.style import Style
 class Parsed:
     def __init__(self, text: str) -> None:
         try:
-            self.module = cst.parse_module(text)
+            # libcst takes a backslash before the last line end for a continuation, even in a comment.
+            self.module = cst.parse_module(text).with_changes(has_trailing_newline=text.endswith("\n"))
         except (cst.ParserSyntaxError, cst.CSTValidationError) as error:
             raise EditError(f"libcst cannot parse the file: {str(error).splitlines()[0]}") from None
         self.places = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)

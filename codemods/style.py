@@ -11,6 +11,7 @@ from typing import cast
 import libcst as cst
 
 from codemods.errors import EditError
+from codemods.tables import TABLE_MARK
 
 Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
 
@@ -25,20 +26,24 @@ class Style:
     def of(cls, module: cst.Module, nodes: Collection[cst.CSTNode]) -> Style:
         """The commonest of each in the file."""
         indents = Counter(node.indent or module.default_indent for node in nodes if isinstance(node, cst.IndentedBlock))
-        quotes = Counter(node.quote for node in nodes if isinstance(node, cst.SimpleString | cst.FormattedString))
+        strings = (node for node in nodes if isinstance(node, cst.SimpleString | cst.FormattedString))
+        quotes = Counter(node.quote for node in strings if not getattr(node, "value", "").startswith(TABLE_MARK))
         return cls(
             max(indents, key=indents.__getitem__, default=module.default_indent),
             "'" if quotes["'"] > quotes['"'] else '"',
             "'''" if quotes["'''"] > quotes['"""'] else '"""',
         )
 
-    def statements(self, code: str) -> list[Statement]:
+    def module(self, code: str) -> cst.Module:
         """Parse code that has double quotes and indents of four spaces."""
         code = re.sub(r"(?m)^(?:    )+", lambda indent: self.indent * (len(indent[0]) // 4), code.strip("\n"))
         try:
-            module = cst.parse_module(code + "\n").visit(_Restyle(self))
+            return cst.parse_module(code + "\n").visit(_Restyle(self))
         except cst.ParserSyntaxError:
             raise EditError(f"the new code is not Python: {code!r}") from None
+
+    def statements(self, code: str) -> list[Statement]:
+        module = self.module(code)
         return [
             node if index else node.with_changes(leading_lines=module.header) for index, node in enumerate(module.body)
         ]

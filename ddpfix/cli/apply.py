@@ -9,6 +9,7 @@ from typing import Any
 import click
 from rich.console import Console
 
+from ddpfix.cli.interrupt import reporting_changes_if_stopped
 from ddpfix.cli.output import Finished, tell, writing_to
 from ddpfix.cli.request import Request, request_options
 from ddpfix.cli.review import Review
@@ -43,33 +44,41 @@ def apply(dry_run: bool, unsafe: bool, interactive: bool, output_format: str, **
     """
     if output_format == "diff" and not dry_run:
         raise click.UsageError("--format diff goes with --dry-run.")
-    request, results = Request(**options), Results()
+    request = Request(**options)
     console = make_console(stderr=output_format == "diff")
     repairs = _repair(request.surveys(), console if interactive else None, unsafe=unsafe)
-    write_errors: dict[Path, str] = {}
+    with reporting_changes_if_stopped() as written:
+        write_errors: dict[Path, str] = {}
+        for repair in repairs:
+            write_errors |= save(repair, written, dry_run=dry_run)
+        results = _results_of(repairs, dry_run=dry_run)
+        results.errors |= write_errors
+        request.print_errors(results)
+
+        outcome = summary.Outcome(
+            command="ddpfix apply" + " --unsafe" * unsafe + " -i" * interactive + request.as_arguments,
+            mended=sum(len(repair.fixed()) for repair in repairs),
+            files=sum(len(group) for repair in repairs for group in repair.replacements()),
+            unwritable=len(write_errors),
+            dry_run=dry_run,
+        )
+        with writing_to(sys.stdout):
+            if output_format == "diff":
+                _print_patch(repairs)
+            else:
+                _show(console, [] if interactive else repairs, results, "would fix" if dry_run else "fixed")
+            show_sentence(console, summary.of_apply(results, request.as_arguments, outcome))
+    raise Finished(results.status)
+
+
+def _results_of(repairs: list[Repair], *, dry_run: bool) -> Results:
+    results = Results()
     for repair in repairs:
-        write_errors |= save(repair, dry_run=dry_run)
         results.add(repair.before if dry_run else repair.after, repair.left(written=not dry_run))
         for finding, reason in repair.failures():
             where = LocatedFinding(finding, repair.before.project).start
             tell("warning", f"{where}: dropped a fix that failed its checks, which is ddpfix's fault: {reason}")
-    results.errors |= write_errors
-    request.print_errors(results)
-
-    outcome = summary.Outcome(
-        command="ddpfix apply" + " --unsafe" * unsafe + " -i" * interactive + request.as_arguments,
-        mended=sum(len(repair.fixed()) for repair in repairs),
-        files=sum(len(repair.texts()) for repair in repairs),
-        unwritable=len(write_errors),
-        dry_run=dry_run,
-    )
-    with writing_to(sys.stdout):
-        if output_format == "diff":
-            _print_patch(repairs)
-        else:
-            _show(console, [] if interactive else repairs, results, "would fix" if dry_run else "fixed")
-        show_sentence(console, summary.of_apply(results, request.as_arguments, outcome))
-    raise Finished(results.status)
+    return results
 
 
 def _repair(surveys: list[Survey], asking_on: Console | None, *, unsafe: bool) -> list[Repair]:

@@ -110,6 +110,7 @@ def _warnings(names: Sequence[str], surveys: Sequence[Survey]) -> Iterator[str]:
     if not all(survey.rules for survey in surveys):
         yield "every rule is left out, so only the syntax is checked"
     for survey in surveys:
+        yield from (f"{relative(path)}: {warning}" for path, warning in survey.project.warnings())
         yield from _misspelled_rules(survey)
 
 
@@ -132,5 +133,5 @@ def _misspelled_rules(survey: Survey) -> Iterator[str]:
     for path in dict.fromkeys(finding.path for finding in survey.findings):
         for line, rule in project.suppressions(path).named_rules():
             if rule not in NAMES:
-                where = Location(relative(path), project.source(path).place(line))
+                where = Location(relative(project.on_disk(path)), project.source(path).place(line))
                 yield f"{where}: {unknown_name('rule', rule, NAMES, ' in a comment')}"

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from codemods.edits import AddHelper, AddImport
+from codemods.edits import AddHelper, AddImport, CreateModule
 from ddpfix.findings import Finding, Fix
 
 T = TypeVar("T")
+_SHARED = AddImport | AddHelper | CreateModule
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,11 @@ class FixGroup:
 
 
 def fix_groups(findings: Iterable[Finding], *, unsafe: bool) -> list[FixGroup]:
-    """The fixes that may be made. Those that are equal, or share an edit other than a new import or helper, are one."""
+    """The fixes that may be made. Those that share an edit, other than a new import, helper or module, are one."""
 
     def ties(finding: Finding) -> list[Hashable]:
         edits = finding.fix.edits if finding.fix else ()
-        return [finding.fix, *(edit for edit in edits if not isinstance(edit.edit, AddImport | AddHelper))]
+        return [finding.fix, *(edit for edit in edits if not isinstance(edit.edit, _SHARED))]
 
     fixable = [finding for finding in findings if finding.fix and (unsafe or finding.fix.safety == "safe")]
     return [FixGroup(tuple(group)) for group in connected_components(fixable, ties)]

@@ -61,14 +61,14 @@ class Repair:
         return passed
 
     def replacements(self) -> list[list[Replacement]]:
-        """The files that change, in the groups that fixes tie together."""
-        tied = connected_components(self.made, _paths)
-        files = (sorted({path for group in groups for path in group.paths}) for groups in tied)
+        """The files on the disk that change or are new, in the groups that fixes tie together."""
+        tied = connected_components(self.made, self._files_of)
+        files = (sorted({path for group in groups for path in self._files_of(group)}) for groups in tied)
         return [[self._replacement(path) for path in paths] for paths in files]
 
     def give_up(self, paths: Collection[Path]) -> None:
         """Take back the fixes in these files, which are whole groups."""
-        self.made = [group for group in self.made if group.paths.isdisjoint(paths)]
+        self.made = [group for group in self.made if self._files_of(group).isdisjoint(paths)]
         texts = self.texts()
         self.after = self.before.of(self.before.project.edited(texts)) if texts else self.before
 
@@ -112,11 +112,11 @@ class Repair:
         return replace(finding, fix=None, advice=f"{finding.advice} {note}")
 
     def _replacement(self, path: Path) -> Replacement:
-        return Replacement(path, self.before.project.source(path).data, self.after.project.source(path).data)
+        old = None if path in self.after.project.created else self.before.project.source(path).data
+        return Replacement(path, old, self.after.project.source(path).data)
 
-
-def _paths(group: FixGroup) -> set[Path]:
-    return group.paths
+    def _files_of(self, group: FixGroup) -> set[Path]:
+        return set(map(self.before.project.on_disk, group.paths))
 
 
 def fix_project(project: Project, rules: Collection[str] = NAMES, *, unsafe: bool = False) -> Repair:

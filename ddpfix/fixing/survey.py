@@ -55,17 +55,8 @@ class Survey:
 
     def _within_bounds(self, finding: Finding) -> Finding:
         for path, _ in finding.fix.edits if finding.fix else ():
-            if reason := self._why_off_limits(path):
+            if reason := self.project.why_not_editable(path):
                 name = path.relative_to(self.project.root).as_posix()
                 advice = f"{finding.advice} ddpfix leaves this to you, as the fix would edit {name}, which {reason}."
                 return replace(finding, fix=None, advice=advice)
         return finding
-
-    def _why_off_limits(self, path: Path) -> str | None:
-        if path in self.project.excluded:
-            return "the configuration excludes"
-        if path not in self.project.chosen:
-            return "is outside the paths that were given"
-        if self.project.suppressions(path).whole_file:
-            return "is marked ignore-file"
-        return None

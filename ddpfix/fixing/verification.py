@@ -26,7 +26,8 @@ def verified(before: Survey, groups: Sequence[FixGroup], progress: Progress | No
         raise FixFailed(str(refusal)) from None
     for path, edits in edits_by_file(fixes).items():
         _require_compiles(before.project, edited, path)
-        _require_rest_unchanged(before.project, edited, path, edits)
+        if path in before.project.files:
+            _require_rest_unchanged(before.project, edited, path, edits)
     after = before.of(edited, progress)
     _require_fixed(before, after, {FindingKey.of(finding) for group in groups for finding in group.findings})
     return after
@@ -36,7 +37,10 @@ def _require_compiles(original: Project, edited: Project, path: Path) -> None:
     """Compiling the tree rather than the text allows for newer syntax; what the original gets wrong is excused."""
     if edited.tree(path) is None:
         raise FixFailed(f"the edited {path.name} would not parse ({edited.errors[path]})")
-    if (error := _compile_error(edited.tree(path))) and not _compile_error(original.tree(path)):
+    old_tree = original.tree(path) if path in original.files else None
+    if old_tree and len(edited.source(path).warnings) > len(original.source(path).warnings):
+        raise FixFailed(f"a cell of the edited {path.name} would not parse")
+    if (error := _compile_error(edited.tree(path))) and not _compile_error(old_tree):
         raise FixFailed(f"the edited {path.name} would not compile ({error})")
 
 

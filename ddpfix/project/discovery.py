@@ -1,134 +1,96 @@
-"""Which projects the paths on a command line lie in, and which files those hold."""
+"""Which files a project holds, and which of them were asked about."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ddpfix.project.errors import InputError, cause_of
-from ddpfix.project.patterns import read_gitignore
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
-
-    Ignores = tuple[tuple[str, GitIgnoreSpec], ...]
-    """The `.gitignore` files in force, innermost first, each with its folder."""
-
-SUFFIXES = (".py", ".ipynb")
-SKIPPED_FOLDERS = frozenset(
-    {".git", ".hg", ".svn", ".eggs", ".nox", ".tox", ".venv", ".ipynb_checkpoints"}
-    | {"__pycache__", "__pypackages__", "node_modules", "site-packages", "dist-packages"}
-)
-ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
-
-
-def group_by_root(paths: Sequence[str | Path]) -> dict[Path, list[Path]]:
-    """The root of each project, with the absolute paths that lie in it."""
-    roots: dict[Path, Path] = {}
-    for target in sorted({_existing(path) for path in paths}):
-        outer = next((roots[folder] for folder in target.parents if folder in roots), None)
-        roots[target] = outer or _root_of(target)
-    groups: dict[Path, list[Path]] = {}
-    for target, root in roots.items():
-        groups.setdefault(root, []).append(target)
-    return groups
-
-
-def _existing(path: str | Path) -> Path:
-    try:
-        os.stat(path)
-    except OSError as error:
-        raise InputError(f"{path}: {cause_of(error)}") from None
-    return Path(os.path.abspath(path))
-
-
-def _root_of(target: Path) -> Path:
-    folder = target if target.is_dir() else target.parent
-    for candidate in (folder, *folder.parents):
-        if os.path.exists(candidate / ".git") or os.path.exists(candidate / "pyproject.toml"):
-            return candidate
-    return Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
+from ddpfix.project.file_kinds import COPIES, kind_by_name
+from ddpfix.project.roots import Roots, holds_home, is_marked
+from ddpfix.project.walk import Context, File, Walk
 
 
 @dataclass
 class Listing:
-    """The Python files of a project. A file with several names is listed once, under its own if that is here."""
-
     files: list[Path]
+    """The Python files. One with several names is listed once, under its own if that is here."""
     chosen: set[Path]
-    """Those that lie under the paths that were asked for."""
-    unreadable: dict[Path, str]
+    """Those that lie under the paths that were asked for, and are the project's own."""
+    chosen_folders: dict[str, Context]
+    links: dict[Path, Path] = field(default_factory=dict)
+    """Each further name of a file, with the name that it is listed under."""
+    unreadable: dict[Path, str] = field(default_factory=dict)
     """The folders under those paths that cannot be listed, with the cause."""
+    dangling: dict[Path, str] = field(default_factory=dict)
+    launch: dict[str, Context] = field(default_factory=dict)
+
+    @cached_property
+    def launch_files(self) -> list[Path]:
+        return sorted(Path(name) for name, context in self.launch.items() if not context.ignored(name))
+
+    def why_not_new(self, path: Path) -> str | None:
+        """Why no module may be created here. It has to be one that git would commit, and a later run would see."""
+        context = self.chosen_folders.get(str(path.parent))
+        if context is None:
+            return "is outside the paths that were given"
+        if path.suffix != ".py":
+            return "is not a module"
+        if os.path.lexists(path) or os.path.isdir(path.with_suffix("")):
+            return "takes a name that is in use"
+        return "git ignores" if context.ignored(str(path)) else None
 
 
-def list_files(root: Path, targets: Sequence[Path]) -> Listing:
-    """Walk the project. A target is taken even where the walk would have passed it over."""
-    walk = _Walk()
-    private = read_gitignore(root / ".git" / "info" / "exclude")
-    walk.descend(str(root), ((os.path.join(root, ""), private),) if private else ())
-    for target in targets:
-        if not target.is_dir():
-            walk.real_paths[str(target)] = os.path.realpath(target)
-        elif str(target) not in walk.folders:
-            walk.descend(str(target), ())
+def list_files(roots: Roots, targets: Sequence[Path]) -> Listing:
+    walk = _walk(roots, targets)
+    by_real: dict[str, str] = {}
+    for name, file in sorted(walk.python.items(), key=lambda pair: pair[1].is_link):
+        by_real.setdefault(file.real, name)
+    listed = {name: by_real[file.real] for name, file in walk.python.items()}
+    paths = {name: Path(name) for name in sorted(by_real.values(), key=lambda name: name.split(os.sep))}
 
-    names: dict[str, Path] = {}
-    for name, real in sorted(walk.real_paths.items(), key=lambda pair: pair[0] != pair[1] and os.path.islink(pair[0])):
-        names.setdefault(real, Path(name))
-    chosen = {names[walk.real_paths[name]] for name in _under(targets, walk.real_paths)}
-    unreadable = {Path(name): walk.unreadable[name] for name in _under(targets, walk.unreadable)}
-    return Listing(sorted(names.values()), chosen, unreadable)
+    # A link does not make a submodule's file the project's own, unless the link itself is named.
+    named = set(map(str, targets))
+    own = [name for name in _under(targets, listed) if walk.python[name].is_own]
+    chosen = {paths[listed[name]] for name in own if name in named or walk.python[listed[name]].is_own}
+    return Listing(
+        list(paths.values()),
+        chosen,
+        {name: walk.folders[name] for name in _under(targets, walk.folders) if walk.folders[name].is_own},
+        {Path(name): paths[first] for name, first in listed.items() if name != first},
+        {Path(name): walk.unreadable[name] for name in _under(targets, walk.unreadable)},
+        {Path(name): walk.dangling[name] for name in _under(targets, walk.dangling)},
+        walk.launch,
+    )
+
+
+def list_names(root: Path, paths: Collection[Path]) -> Listing:
+    """The listing of files that are not on the disk."""
+    launch = {str(path): Context() for path in paths if kind_by_name(path.name) == "launch"}
+    files = sorted(path for path in paths if str(path) not in launch)
+    folders = {str(folder): Context() for path in paths for folder in path.parents if folder.is_relative_to(root)}
+    return Listing(files, set(files), folders, launch=launch)
+
+
+def _walk(roots: Roots, targets: Sequence[Path]) -> Walk:
+    """A target is taken even where the walk would have passed it over, or left it to others."""
+    walk, root = Walk(), roots.project
+    is_home = holds_home(root) and not is_marked(root) and root not in targets
+    walk.descend(str(root), Context(packages_only=is_home))
+    if str(roots.settings) not in walk.folders:
+        walk.descend(str(roots.settings), Context())
+    for target in map(str, targets):
+        is_done = target in walk.folders and walk.folders[target].is_own and not is_home
+        if not os.path.isdir(target):
+            walk.python[target] = File(os.path.realpath(target), is_own=True, is_link=os.path.islink(target))
+        elif not is_done or os.path.basename(target) in COPIES:
+            walk.descend(target, Context())
+    walk.follow_links()
+    return walk
 
 
 def _under(targets: Sequence[Path], names: Iterable[str]) -> list[str]:
     prefixes = tuple(os.path.join(target, "") for target in targets)
     return [name for name in names if (name + os.sep).startswith(prefixes)]
-
-
-@dataclass
-class _Walk:
-    """Works on strings, which cost far less than `Path`s in a tree that also holds a data set."""
-
-    real_paths: dict[str, str] = field(default_factory=dict)
-    folders: set[str] = field(default_factory=set)
-    unreadable: dict[str, str] = field(default_factory=dict)
-
-    def descend(self, top: str, ignores: Ignores) -> None:
-        """Collect the files below `top`. Links to folders are not followed, so there are no loops."""
-        pending = [(top, os.path.realpath(top), ignores)]
-        while pending:
-            folder, real, ignores = pending.pop()
-            entries = self._entries(folder)
-            if folder != top and not ENVIRONMENT_MARKS.isdisjoint(entries):
-                continue
-            self.folders.add(folder)
-            if ".gitignore" in entries and (spec := read_gitignore(Path(folder, ".gitignore"))):
-                ignores = ((os.path.join(folder, ""), spec), *ignores)
-            for name, entry in entries.items():
-                if entry.is_dir(follow_symlinks=False):
-                    if name not in SKIPPED_FOLDERS and not _is_ignored(entry.path + "/", ignores):
-                        pending.append((entry.path, os.path.join(real, name), ignores))
-                elif name.lower().endswith(SUFFIXES) and not _is_ignored(entry.path, ignores):
-                    if not entry.is_symlink():
-                        self.real_paths[entry.path] = os.path.join(real, name)
-                    elif not name.startswith(".#") and not os.path.isdir(entry.path):  # ".#" is Emacs' lock
-                        self.real_paths[entry.path] = os.path.realpath(entry.path)
-
-    def _entries(self, folder: str) -> dict[str, os.DirEntry[str]]:
-        try:
-            with os.scandir(folder) as entries:
-                return {entry.name: entry for entry in entries}
-        except OSError as error:
-            self.unreadable[folder] = f"cannot be listed: {cause_of(error)}"
-            return {}
-
-
-def _is_ignored(path: str, ignores: Ignores) -> bool:
-    for folder, spec in ignores:
-        verdict = spec.check_file(path[len(folder) :]).include
-        if verdict is not None:
-            return verdict
-    return False

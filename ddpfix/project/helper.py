@@ -16,7 +16,7 @@ def require_helper(project: Project, helper: str) -> None:
     places = [top.joinpath(*below) for top in _top_level(project, package)]
     if places and not any(_may_define(project, place, function) for place in places):
         lack = f"{module} has no '{function}'" if any(map(_files_of, places)) else f"there is no module {module}"
-        raise InputError(f"{project.root / 'pyproject.toml'}: tool.ddpfix.unwrap names a helper, but {lack}")
+        raise InputError(f"{project.settings_file}: tool.ddpfix.unwrap names a helper, but {lack}")
 
 
 def _top_level(project: Project, name: str) -> list[Path]:

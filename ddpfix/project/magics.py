@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from ddpfix.project.lexing import mask_literals
 
@@ -20,6 +21,21 @@ _MAGIC = re.compile(
     )""",
     re.VERBOSE,
 )
+_WRITES_SCRIPT = re.compile(r"""%%(?:write)?file\s+(?:(-a|--append)\s+)?["']?(.+\.py)["']?(?:\s+(-a|--append))?""")
+
+
+class WrittenScript(NamedTuple):
+    name: str
+    appends: bool
+    line: int
+    """The index of the line with the magic."""
+
+
+def written_script(lines: list[str]) -> WrittenScript | None:
+    """The Python file that a cell saves with `%%writefile`."""
+    first = next((index for index, line in enumerate(lines) if line.strip()[:1] not in ("", "#")), 0)
+    match = _WRITES_SCRIPT.fullmatch(lines[first].strip())
+    return WrittenScript(match[2], bool(match[1] or match[3]), first) if match else None
 
 
 def magic_lines(lines: list[str]) -> set[int]:

@@ -7,46 +7,36 @@ separators, which no edit moves or crosses, so that the edited text can be cut i
 from __future__ import annotations
 
 import json
-import re
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from codemods.edits import CELL_MARK, CELL_SEPARATOR
+from codemods.edits import CELL_MARK
 from ddpfix.project import json_spans
+from ddpfix.project.cells import Cell, read_cells
 from ddpfix.project.errors import Refused
 from ddpfix.project.lexing import mask_literals
-from ddpfix.project.magics import magic_lines
-from ddpfix.project.source import MAX_CODE_BYTES, Place, Source, plain_line_ends, split_lines, with_line_ends_of
+from ddpfix.project.source import MAX_CODE_BYTES, Place, Source, plain_line_ends, split_lines
 
 MAX_NOTEBOOK_BYTES = 64_000_000
-
-_MAGIC_MARK = f"{CELL_SEPARATOR} <ddpfix magic>"
-_PLACEHOLDER = re.compile(rf"^([ \t]*)(pass  )?{re.escape(_MAGIC_MARK)}$", re.MULTILINE)
-
-
-class Cell(NamedTuple):
-    number: int
-    """Among all cells, Markdown too, from 1."""
-    original: str
-    code: str
-    """`original` with plain line ends, without its margin, and with placeholders for the magics."""
-    magics: list[str]
-    margin: str
-    """The indentation of the whole cell, which IPython takes off."""
+_CROSSES_CELLS = "the edit does not keep to the notebook's cells"
 
 
 @dataclass(frozen=True)
 class Notebook(Source):
+    """Some cells of a notebook: all that hold code, or those that write one script."""
+
     cells: list[Cell]
+    scripts: list[tuple[str, Notebook]] = field(default_factory=list)
+    """Those that `%%writefile` saves, each with the name that it is given."""
 
     @cached_property
     def lines(self) -> list[str]:
         return [line for cell in self.cells for line in ("", *plain_line_ends(cell.original).split("\n"))] + [""]
 
     def is_authors(self, line: int) -> bool:
-        return line not in self._mark_lines and line < len(self.lines)
+        return line < len(self.lines) and line != self._mark_lines[self._cell_index(line)]
 
     def margin(self, line: int) -> int:
         return len(self.cells[self._cell_index(line)].margin)
@@ -56,21 +46,21 @@ class Notebook(Source):
             return super().place(line)
         index = self._cell_index(line)
         within = max(line - self._mark_lines[index], 1)
-        document, span = self._document, self._source_spans[index]
-        pieces = list(json_spans.items(document, span.start)) if document[span.start] == "[" else []
-        offset = pieces[min(within, len(pieces)) - 1].start if pieces else span.start
-        return Place(within, self.cells[index].number, document.count("\n", 0, offset) + 1)
+        file_lines = self._file_lines[index]
+        return Place(within, self.cells[index].number, file_lines[min(within, len(file_lines)) - 1])
 
     def encode(self, text: str) -> bytes:
         before, *codes = (code.removesuffix("\n") for code in text.split(CELL_MARK + "\n"))
-        if before or len(codes) != len(self.cells) or any(map(_starts_indented, codes)):
-            raise Refused("the edit does not keep to the notebook's cells")
-        document = self._document
-        for cell, code, span in reversed(list(zip(self.cells, codes, self._source_spans, strict=True))):
+        if before or len(codes) != len(self.cells):
+            raise Refused(_CROSSES_CELLS)
+        document, pieces, position = self._document, [], 0
+        for cell, code, span in zip(self.cells, codes, self._source_spans, strict=True):
             if code != cell.code:
-                original = with_line_ends_of(cell.original, _with_margin(_with_magics(code, cell), cell.margin))
-                document = document[: span.start] + _as_json(document, span, original) + document[span.stop :]
-        return document.encode()
+                if _starts_indented(code) and not _starts_indented(cell.code):
+                    raise Refused(_CROSSES_CELLS)
+                pieces += [document[position : span.start], _as_json(document, span, cell.with_code(code))]
+                position = span.stop
+        return "".join([*pieces, document[position:]]).encode()
 
     def _cell_index(self, line: int) -> int:
         return max(bisect_right(self._mark_lines, line) - 1, 0)
@@ -89,6 +79,19 @@ class Notebook(Source):
         spans = list(json_spans.items(document, json_spans.member(document, document.index("{"), "cells").start))
         return [json_spans.member(document, spans[cell.number - 1].start, "source") for cell in self.cells]
 
+    @cached_property
+    def _file_lines(self) -> list[list[int]]:
+        """For each cell, the lines of the JSON on which the strings of its source stand."""
+        document, line, position = self._document, 1, 0
+        found: list[list[int]] = []
+        for span in self._source_spans:
+            found.append([])
+            for piece in json_spans.items(document, span.start) if document[span.start] == "[" else [span]:
+                line += document.count("\n", position, piece.start)
+                position = piece.start
+                found[-1].append(line)
+        return found
+
 
 def read_notebook(data: bytes) -> Notebook:
     try:
@@ -100,8 +103,13 @@ def read_notebook(data: bytes) -> Notebook:
     sources = dict(enumerate(map(_code_of, content["cells"]), 1)) if _is_python(content.get("metadata")) else {}
     if sum(len(original or "") for original in sources.values()) > MAX_CODE_BYTES:
         raise Refused(f"has more code than the limit of {MAX_CODE_BYTES // 10**6} MB")
-    cells = [_cell(number, original) for number, original in sources.items() if original]
-    return Notebook(data, "".join(f"{CELL_MARK}\n{cell.code}\n" for cell in cells), cells)
+    found = read_cells({number: original for number, original in sources.items() if original})
+    scripts = [(name, Notebook(data, _joined(cells), cells)) for name, cells in found.scripts]
+    return Notebook(data, _joined(found.cells), found.cells, scripts, warnings=tuple(found.warnings))
+
+
+def _joined(cells: list[Cell]) -> str:
+    return "".join(f"{CELL_MARK}\n{cell.code}\n" for cell in cells)
 
 
 def _is_python(metadata: Any) -> bool:
@@ -126,52 +134,8 @@ def _code_of(cell: Any) -> str | None:
         raise Refused("is a broken notebook: the source of a code cell is not text") from None
 
 
-def _cell(number: int, original: str) -> Cell:
-    lines = plain_line_ends(original).split("\n")
-    if _MAGIC_MARK in original or CELL_MARK in original:
-        raise Refused(f"cell {number} has a comment that ddpfix uses as a mark of its own")
-    margin = _margin_of(lines)
-    lines = [line[len(margin) :] if line.strip() else line for line in lines] if margin else lines
-    indices = sorted(magic_lines(lines))
-    magics = [lines[index] for index in indices]
-    for index in indices:
-        code_above = mask_literals("\n".join(lines[:index])).rstrip() if lines[index].startswith((" ", "\t")) else ""
-        indent = _indent_of(lines[index]) if code_above else ""
-        # A magic may be all that its block holds.
-        lines[index] = indent + ("pass  " if code_above.endswith(":") else "") + _MAGIC_MARK
-    return Cell(number, original, "\n".join(lines), magics, margin)
-
-
-def _indent_of(line: str) -> str:
-    return line.removesuffix(line.lstrip(" \t"))
-
-
-def _margin_of(lines: list[str]) -> str:
-    filled = [line for line in lines if line.strip()]
-    margin = _indent_of(filled[0]) if filled else ""
-    return margin if all(line.startswith(margin) for line in filled) else ""
-
-
-def _with_margin(code: str, margin: str) -> str:
-    return "\n".join(margin + line if line.strip() else line for line in code.split("\n"))
-
-
 def _starts_indented(code: str) -> bool:
     return next((line for line in mask_literals(code).split("\n") if line.strip()), "").startswith((" ", "\t"))
-
-
-def _with_magics(code: str, cell: Cell) -> str:
-    """Put the magics back, each indented by as much more as its placeholder is."""
-    placeholders = list(_PLACEHOLDER.finditer(cell.code))
-    if len(_PLACEHOLDER.findall(code)) != len(placeholders):
-        raise Refused("the edit would move a magic to another cell")
-    pairs = zip(placeholders, cell.magics, strict=True)
-
-    def restore(now: re.Match[str]) -> str:
-        before, magic = next(pairs)
-        return now[1][: len(now[1]) - len(before[1])] + magic
-
-    return _PLACEHOLDER.sub(restore, code)
 
 
 def _as_json(document: str, span: slice, original: str) -> str:

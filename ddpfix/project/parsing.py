@@ -31,6 +31,21 @@ def parse(source: Source) -> ast.Module:
     return tree
 
 
+def syntax_error(text: str) -> SyntaxError | None:
+    """Why a text is not Python. Code that is only nested too deeply is left for `parse` to refuse."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            _parse_any_version(text)
+        except SyntaxError as error:
+            return error
+        except ValueError as error:  # a NUL, or half of a surrogate pair
+            return SyntaxError(str(error))
+        except (RecursionError, MemoryError):
+            pass
+    return None
+
+
 def surely_parses(text: str) -> bool:
     """A test that costs little more than half of `parse`, as it builds no tree. Only True can be trusted."""
     with warnings.catch_warnings():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import re
 import tokenize
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -34,6 +34,8 @@ class Source:
     data: bytes
     text: str
     """The code, with "\\n" for every line end."""
+    warnings: tuple[str, ...] = field(default=(), kw_only=True)
+    """The parts of the file that are passed over, and why."""
 
     @cached_property
     def lines(self) -> list[str]:
@@ -101,10 +103,14 @@ def _encoding_of(data: bytes) -> str:
         raise Refused(f"has a bad coding line ({error.msg})") from None
 
 
+def line_end_counts(text: str) -> dict[str, int]:
+    pairs = text.count("\r\n")
+    return {"\n": text.count("\n") - pairs, "\r\n": pairs, "\r": text.count("\r") - pairs}
+
+
 def with_line_ends_of(original: str, new: str) -> str:
     """Each line of `new` that is in `original` keeps its end; the others take the commonest."""
-    pairs = original.count("\r\n")
-    counts = {"\n": original.count("\n") - pairs, "\r\n": pairs, "\r": original.count("\r") - pairs}
+    counts = line_end_counts(original)
     usual = max(counts, key=counts.__getitem__)
     if counts[usual] == sum(counts.values()):
         return new.replace("\n", usual)

@@ -11,7 +11,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from codemods.lines import align
-from ddpfix.project import Source
+from ddpfix.project import Project, Source
 from ddpfix.report.console import Canvas
 from ddpfix.report.listing import Mark, coloured, listed
 from ddpfix.report.results import relative
@@ -35,7 +35,13 @@ class DiffView:
     path: Path
     old: Source
     new: Source
+    is_new: bool = False
     context: int = 2
+
+    @classmethod
+    def of(cls, path: Path, before: Project, after: Project) -> DiffView:
+        is_new = path not in before.files
+        return cls(path, Source(b"", "") if is_new else before.source(path), after.source(path), is_new)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         canvas = Canvas(console, options)
@@ -53,6 +59,7 @@ class DiffView:
                 yield canvas.drawn(f"{margin}┆")
             else:
                 name = relative(self.path) + ("" if cell is None else f":cell {cell}")
+                name += " (new file)" if self.is_new else ""
                 yield from canvas.hanging(
                     canvas.drawn(margin + ("├─▶ " if index else "╭─▶ ")), canvas.text(name, "blue")
                 )

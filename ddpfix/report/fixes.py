@@ -48,10 +48,12 @@ class FixView:
             for advice in dict.fromkeys(found.finding.advice for found in group):
                 yield from canvas.hanging(Text("  "), Text.assemble(warning, canvas.prose(advice)))
             yield Text()
-        for index, path in enumerate(sorted(self.paths)):
+        files = sorted(set(map(self.before.on_disk, self.paths)))
+        diffs = [DiffView.of(path, self.before, self.after) for path in files]
+        for index, diff in enumerate(diff for diff in diffs if diff.old.data != diff.new.data):
             if index:
                 yield Text()
-            yield DiffView(path, self.before.source(path), self.after.source(path))
+            yield diff
 
 
 def _grouping_keys(found: LocatedFinding) -> list[Hashable]:
@@ -66,7 +68,7 @@ def views_of(repair: Repair, verdict: str) -> Iterator[FixView]:
     before, all_mended = repair.before.project, repair.fixed()
     for group in repair.replacements():
         paths = {replacement.path for replacement in group}
-        mended = [finding for finding in all_mended if _home_of(finding) in paths]
+        mended = [finding for finding in all_mended if before.on_disk(_home_of(finding)) in paths]
         yield FixView(
             verdict, [LocatedFinding(finding, before) for finding in mended], paths, before, repair.after.project
         )

@@ -26,8 +26,8 @@ def as_patch(replacements: Iterable[Replacement], base: Path) -> bytes:
 def _diff(replacement: Replacement, base: Path) -> Iterator[bytes]:
     path, old, new = replacement
     name = path.resolve().relative_to(base).as_posix()  # a patch cannot go through a link
-    names = _quoted(f"a/{name}"), _quoted(f"b/{name}")
-    for line in difflib.diff_bytes(difflib.unified_diff, list(io.BytesIO(old)), list(io.BytesIO(new)), *names):
+    names = b"/dev/null" if old is None else _quoted(f"a/{name}"), _quoted(f"b/{name}")
+    for line in difflib.diff_bytes(difflib.unified_diff, list(io.BytesIO(old or b"")), list(io.BytesIO(new)), *names):
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 
 

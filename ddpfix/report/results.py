@@ -64,10 +64,11 @@ class LocatedFinding(NamedTuple):
     def _locate(self, line: int, byte_column: int) -> Location:
         source = self.project.source(self.finding.path)
         before = source.lines[line - 1].encode(errors="replace")[: source.margin(line) + byte_column]
-        return Location(relative(self.finding.path), source.place(line), len(before.decode(errors="ignore")) + 1)
+        path = relative(self.project.on_disk(self.finding.path))
+        return Location(path, source.place(line), len(before.decode(errors="ignore")) + 1)
 
     def _locate_step(self, step: Step) -> Location:
-        return Location(relative(step.path), self.project.source(step.path).place(step.line))
+        return Location(relative(self.project.on_disk(step.path)), self.project.source(step.path).place(step.line))
 
 
 @dataclass
@@ -89,7 +90,7 @@ class Results:
                 self.failing.update(launch for launch in finding.launches if launch in survey.launches)
         self.errors |= survey.errors
         self.limits += survey.analysis.limits
-        self.files += sum(project.covers(path) and path not in project.errors for path in project.files)
+        self.files += len(set(map(project.on_disk, filter(project.covers, project.files))).difference(project.errors))
 
     @property
     def named_errors(self) -> list[tuple[str, str]]:

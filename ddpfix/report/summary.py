@@ -52,7 +52,7 @@ def _still_failing(results: Results, *, would: bool) -> str:
 def _tally(results: Results) -> str:
     if not results.found:
         return f"No findings in {count(results.files, 'file')}{_errors(results)}."
-    files = len({found.finding.path for found in results.found})
+    files = len({found.project.on_disk(found.finding.path) for found in results.found})
     return f"{count(len(results.found), 'finding')} in {count(files, 'file')}{_errors(results)}."
 
 

@@ -22,6 +22,12 @@ STYLES = {
     "single quotes": lambda text: text.replace('"', "'").replace("'''", '"""').encode(),
     "no last newline": lambda text: text.rstrip().encode(),
     "space at the end": lambda text: f"{text}\n\n    \n".encode(),
+    "a last comment that ends in a backslash": lambda text: f"{text}# C:\\data\\\n".encode(),
+    "the same with no last newline": lambda text: f"{text}# C:\\data\\".encode(),
+    "magics in the percent format": lambda text: (
+        f"# %%\n%matplotlib inline\n{text}# %%\nif True:\n    !echo it's\n# %%\n%%bash\nls (\n\n"
+    ).encode(),
+    "a long table": lambda text: (text + "TABLE = [\n" + '    (1, "é"),  # a row\n' * 300 + "]\n").encode(),
     "form feeds": lambda text: (
         text.replace("\nmodel = N", "\n\f\n\fmodel = N").replace("\nprint", "\n\fprint").encode()
     ),
@@ -64,11 +70,8 @@ REFUSED = {
     "no cells": ("a.ipynb", '{"worksheets": []}', "no list of cells"),
     "odd cell": ("A.IPYNB", '{"cells": [{"cell_type": "Code"}]}', "type is 'Code'"),
     "odd source": ("a.ipynb", '{"cells": [{"cell_type": "code", "source": 1}]}', "not text"),
-    "bad cell": (
-        "a.ipynb",
-        '{"cells": [{"cell_type": "raw"}, {"cell_type": "code", "source": "a\\nb c"}]}',
-        "line 2 of cell 2",
-    ),
+    "a magic in a script without cells": ("a.py", "import os\n!ls\n", "syntax error on line 2"),
+    "a percent script that is wrong": ("a.py", "# %%\n!ls\na b\n", "syntax error on line 3"),
 }
 
 

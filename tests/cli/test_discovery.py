@@ -1,6 +1,7 @@
 import os
 import sys
 
+import pytest
 from cli.programs import ACROSS_FILES, READS
 
 
@@ -35,15 +36,81 @@ def test_link_loops_end_and_a_file_counts_once(workspace):
     assert paths(workspace, "src/loop") == ["src/loop/src/train.py"]
 
 
-def test_what_is_not_a_readable_file_is_named(workspace):
-    (workspace.root / "self.py").symlink_to("self.py")
-    (workspace.root / "gone.py").symlink_to("nowhere")
-    os.mkfifo(workspace.root / "pipe.py")
-    assert workspace.run("check").stderr.splitlines() == [
-        "error: gone.py: cannot be read: no such file or directory",
-        "error: pipe.py: is not a regular file",
-        "error: self.py: cannot be read: too many levels of symbolic links",
+def test_a_pipe_is_named_and_never_opened(workspace):
+    for name in ("pipe.py", "pipe", "pipe.sh", ".gitignore"):
+        os.mkfifo(workspace.root / name)
+    assert workspace.run("check").stderr == "error: pipe.py: is not a regular file\n"
+
+
+def test_a_dangling_link_is_a_warning(workspace):
+    workspace.write({"a.py": "", "pyproject.toml": '[tool.ddpfix]\nexclude = ["old.py"]'})
+    for name, target in {"self.py": "self.py", "gone.py": "nowhere", "old.py": "nowhere", "data": "nowhere"}.items():
+        (workspace.root / name).symlink_to(target)
+    done = workspace.run("check")
+    assert done.returncode == 0
+    assert done.stderr.splitlines() == [
+        "warning: gone.py: is a link to nowhere, which leads to no file",
+        "warning: self.py: is a link to self.py, which leads to no file",
     ]
+
+
+@pytest.mark.xfail(reason="the analysis does not resolve imports through Project.links", strict=True)
+@pytest.mark.parametrize(("link", "target", "module"), [("show.py", "lib/show.py", "show"), ("a", "lib", "a.show")])
+def test_a_link_is_followed_under_the_name_that_is_imported(workspace, link, target, module):
+    train = ACROSS_FILES["train.py"].replace("from show", f"from {module}")
+    workspace.write({"lib/show.py": ACROSS_FILES["show.py"], "old/show.py": "", "exp/train.py": train})
+    (workspace.root / "exp" / link).symlink_to(f"../{target}")
+    assert paths(workspace) == ["lib/show.py"]
+
+
+def test_a_file_with_a_python_shebang_is_a_script(workspace):
+    heads = {"bin/train": "/usr/bin/env python3", "job.sbatch": "/opt/bin/python -u", "run": "/bin/sh"}
+    workspace.write({name: f"#!{head}\n{READS}" for name, head in heads.items()} | {"NOTES": READS})
+    assert paths(workspace) == ["bin/train", "job.sbatch"]
+    assert workspace.run("apply").returncode == 0
+    assert workspace.read("bin/train").startswith("#!/usr/bin/env python3\nimport torch\n")
+
+
+def test_a_tracked_file_counts_though_it_is_ignored(workspace):
+    workspace.write(dict.fromkeys(["models/kept.py", "models/local.py"], READS) | {".gitignore": "models/\n"})
+    workspace.git("init")
+    workspace.git("add", "-f", "models/kept.py")
+    workspace.git("config", "core.fsmonitor", "touch ran")
+    assert paths(workspace, env={"GIT_INDEX_FILE": "another"}) == ["models/kept.py"]
+    assert not (workspace.root / "ran").exists()
+    assert paths(workspace, env={"PATH": ""}) == []
+
+
+def test_copies_and_other_repositories_are_left_alone_unless_they_are_named(workspace):
+    workspace.write({"train.py": READS, ".gitmodules": '[submodule "b"]\n\tpath = ext/exported\n'})
+    workspace.git("init")
+    workspace.git("add", ".")
+    workspace.git("commit", "-m", "Start")
+    workspace.git("worktree", "add", "trees/next")
+    workspace.git("init", "ext/clone")
+    folders = ["build/lib", "ext/clone", "ext/exported", "logs/wandb/run-1-a/files/code", "trees/next"]
+    others = [f"{folder}/train.py" for folder in folders]
+    workspace.write(dict.fromkeys([*others, "loggers/wandb/train.py"], READS))
+    assert paths(workspace) == ["loggers/wandb/train.py", "train.py"]
+    assert sorted(paths(workspace, *folders)) == others
+    assert paths(workspace, ".", *folders) == sorted([*others, "loggers/wandb/train.py", "train.py"])
+    assert workspace.run("apply").returncode == 0
+    assert {workspace.read(name) for name in others} == {READS}
+
+
+def test_a_submodule_is_read_for_what_it_does_to_the_project(workspace):
+    workspace.write({"show.py": ACROSS_FILES["show.py"], "ext/train.py": ACROSS_FILES["train.py"]})
+    workspace.write({".git/HEAD": "", "ext/.git": "gitdir: ../.git/modules/ext\n"})
+    assert paths(workspace) == ["show.py"]
+
+
+def test_a_repository_is_one_project_and_the_nearest_settings_count(workspace):
+    outer = '[tool.ddpfix]\nignore = ["wrapped-attribute"]\nexclude = ["libs/old.py"]\n'
+    workspace.write({".git/HEAD": "", "pyproject.toml": outer, "libs/pyproject.toml": "", "libs/old.py": READS})
+    workspace.write({"libs/show.py": ACROSS_FILES["show.py"], "app/train.py": ACROSS_FILES["train.py"]})
+    assert paths(workspace) == []
+    assert paths(workspace, "libs") == ["libs/show.py"]
+    assert paths(workspace, cwd=workspace.root / "libs") == ["show.py"]
 
 
 def test_a_missing_path_is_an_error(workspace):

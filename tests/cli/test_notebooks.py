@@ -2,7 +2,7 @@ import json
 from textwrap import indent
 
 import pytest
-from cli.programs import WRAP, notebook
+from cli.programs import ACROSS_FILES, READ_LINE, READS, WRAP, notebook
 
 IMPORTS, _, BUILD = WRAP.partition("\n\n\n")
 CELLS = [
@@ -88,3 +88,60 @@ def test_the_helper_is_not_put_where_ipython_would_forget_it(workspace):
     first, second, *_ = sources(workspace.read("a.ipynb"))
     assert first.endswith("    return model\n\n\n%matplotlib inline")
     assert second == timed
+
+
+def test_a_cell_that_is_not_python_costs_only_itself(workspace):
+    bad = ["!python detect.py --source a.jpg\n    b.mp4  # or a video", "x = 1\ntensorboard --logdir runs (\n\n"]
+    workspace.write({"a.ipynb": notebook(bad[0], WRAP, bad[1], "print(model.stride)")})
+    before = sources(workspace.read("a.ipynb"))
+    done = workspace.run("apply")
+    first, second = done.stderr.splitlines()
+    assert done.returncode == 0
+    assert first == "warning: a.ipynb: cell 2 is passed over, as it is not Python: unexpected indent on line 2"
+    assert second.startswith("warning: a.ipynb: cell 4 is passed over")
+    after = sources(workspace.read("a.ipynb"))
+    assert (after[0], after[2], after[3]) == (before[0], before[2], "print(unwrap(model).stride)")
+
+
+def test_a_written_script_is_reported_in_its_cell_and_gets_its_own_helper(workspace):
+    cells = [READS, "%%writefile job.py\n" + WRAP, "%%writefile -a job.py\nprint(model.names)", "!torchrun job.py"]
+    workspace.write({"a.ipynb": notebook(*cells, "%%writefile job.py\n" + READS, "%%writefile job.sh\nls (")})
+    places = [(found["path"], found["cell"], found["line"]) for found in workspace.report()["findings"]]
+    assert places == [("a.ipynb", 2, READ_LINE), ("a.ipynb", 4, 2), ("a.ipynb", 6, READ_LINE + 1)]
+    done = workspace.run("apply")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "a.ipynb:cell 4" in done.stdout
+    assert "Fixed 3 findings in 1 file." in done.stdout
+    own, start, rest, launch, again, _ = sources(workspace.read("a.ipynb"))
+    assert own.endswith("print(unwrap(model).stride)")
+    assert again == "%%writefile job.py\n" + own
+    assert start == again.rpartition("\n")[0]
+    assert (rest, launch) == ("%%writefile -a job.py\nprint(unwrap(model).names)", cells[3])
+    assert sorted(workspace.snapshot()) == ["a.ipynb", "pyproject.toml"]
+
+
+def test_a_written_module_can_be_imported_and_shares_no_names_with_the_notebook(workspace):
+    show, train = ACROSS_FILES["show.py"], ACROSS_FILES["train.py"]
+    workspace.write(
+        {"a.ipynb": notebook("%%writefile show.py\n" + show, train, "%%writefile b.py\nprint(model.stride)")}
+    )
+    assert [(found["cell"], found["line"]) for found in workspace.report()["findings"]] == [(2, 3)]
+    assert workspace.run("apply", "-i", input="y\n").returncode == 0
+    assert sources(workspace.read("a.ipynb"))[0].startswith("%%writefile show.py\ndef unwrap(")
+
+
+def test_a_written_script_and_the_copy_on_the_disk_are_both_fixed(workspace):
+    workspace.write({"a.ipynb": notebook("%%writefile job.py\n" + READS), "job.py": READS})
+    assert workspace.run("apply").returncode == 0
+    assert sources(workspace.read("a.ipynb"))[0] + "\n" == "%%writefile job.py\n" + workspace.read("job.py")
+    assert "unwrap(model).stride" in workspace.read("job.py")
+
+
+def test_a_written_script_goes_with_its_notebook(workspace):
+    script = "%%writefile job.py\n" + READS
+    workspace.write({"a/a.ipynb": notebook(script), "b/b.ipynb": notebook("# ddpfix: ignore-file", script)})
+    workspace.write({"c.ipynb": notebook("%%writefile job.py\n{{ a template"), "d/d.ipynb": notebook(script)})
+    workspace.write({"pyproject.toml": '[tool.ddpfix]\nexclude = ["a.ipynb"]'})
+    done = workspace.run("check", "a", "b", "c.ipynb")
+    assert done.returncode == 0
+    assert "warning: c.ipynb: job.py in cell 2 is passed over, as it is not Python" in done.stderr

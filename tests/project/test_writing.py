@@ -59,3 +59,17 @@ def test_extended_attributes_stay_and_the_time_is_new(group):
     replace_together(group)
     assert os.getxattr(path, "user.origin") == b"lab"
     assert path.stat().st_mtime > 0
+
+
+@pytest.mark.parametrize("nth", range(4))
+def test_a_new_file_is_taken_back_with_the_rest(group, tmp_path, monkeypatch, nth):
+    fail_once(monkeypatch, "replace", nth, OSError(errno.EIO, "Input/output error"))
+    with pytest.raises(WriteError):
+        replace_together([*group, Replacement(tmp_path / "d", None, b"new")])
+    assert contents(tmp_path) == dict.fromkeys("abc", b"old")
+
+
+def test_a_new_file_never_overwrites_one_that_has_appeared(group, tmp_path):
+    with pytest.raises(WriteError, match="has appeared"):
+        replace_together([*group[:2], Replacement(tmp_path / "c", None, b"new")])
+    assert contents(tmp_path) == dict.fromkeys("abc", b"old")
