@@ -2,41 +2,52 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache
 
 from ddpfix.libraries import (
     accelerate,
     apex,
+    deepspeed,
+    fairscale,
+    horovod,
     ignite,
-    left_alone,
+    lightning,
     loaders,
     openmmlab,
     python,
     ray,
     super_gradients,
+    timm,
     torch,
+    torch_geometric,
     transformers,
 )
-from ddpfix.libraries.schema import LoaderFactory, Meaning
+from ddpfix.libraries.schema import Collective, LoaderFactory, Meaning, Trait
 
-_FILES = (accelerate, apex, ignite, left_alone, loaders, openmmlab, python, ray, super_gradients, torch, transformers)
-_MEANINGS = {key: meaning for file in _FILES for key, meaning in file.LIBRARY.names.items()}
+_FILES = (accelerate, apex, deepspeed, fairscale, horovod, ignite, lightning, loaders, openmmlab, python, ray,
+          super_gradients, timm, torch, torch_geometric, transformers)  # fmt: skip
+_ENTRIES = {key: entry for file in _FILES for key, entry in file.LIBRARY.names.items()}
+_COLLECTIVES = {key: entry for key, entry in _ENTRIES.items() if isinstance(entry, Collective)}
+_MEANINGS = {key: entry.role if isinstance(entry, Collective) else entry for key, entry in _ENTRIES.items()}
+_TRAITS = {(key, trait) for file in _FILES for trait, keys in file.LIBRARY.traits.items() for key in keys}
 _PROPERTIES = {key for file in _FILES for key in file.LIBRARY.properties}
 PACKAGES = frozenset(key.partition(":")[0].partition(".")[0] for key in _MEANINGS)
 FACTORY_KEYWORDS = frozenset(meaning.keyword for meaning in _MEANINGS.values() if isinstance(meaning, LoaderFactory))
 
 
-@cache
-def _key(dotted: str) -> str | None:
-    if f"{dotted}:" in _MEANINGS:
-        return f"{dotted}:"
+def _keys(dotted: str) -> Iterator[str]:
+    """The keys that match a name, the closest first."""
+    yield f"{dotted}:"
     package, _, name = dotted.rpartition(".")
     while package:
-        for key in (f"{package}:{name}", f"{package}:*"):
-            if key in _MEANINGS:
-                return key
+        yield from (f"{package}:{name}", f"{package}:*")
         package = package.rpartition(".")[0]
-    return None
+
+
+@cache
+def _key(dotted: str) -> str | None:
+    return next((key for key in _keys(dotted) if key in _MEANINGS), None)
 
 
 def meaning_of(dotted: str) -> Meaning | None:
@@ -47,3 +58,13 @@ def meaning_of(dotted: str) -> Meaning | None:
 
 def is_property(dotted: str) -> bool:
     return _key(dotted) in _PROPERTIES
+
+
+def collective_of(dotted: str) -> Collective | None:
+    """The details of a name whose role is that of a collective."""
+    return _COLLECTIVES.get(_key(dotted) or "")
+
+
+@cache
+def has_trait(dotted: str, trait: Trait) -> bool:
+    return any((key, trait) in _TRAITS for key in _keys(dotted))

@@ -1,6 +1,6 @@
 """Hugging Face accelerate 1.16."""
 
-from ddpfix.libraries.schema import Library, Preparer, Role, each, words
+from ddpfix.libraries.schema import Library, Preparer, Role, Trait, collectives, each, keys, words
 from ddpfix.libraries.torch import DDP
 
 PREPARE = Preparer(ddp=DDP, takes_anything=True)
@@ -24,20 +24,29 @@ _STATE = {
 LIBRARY = Library(
     {
         **_STATE,
-        "accelerate:Accelerator": Role.LAUNCHING_OBJECT,
-        **each("accelerate", "AcceleratorState PartialState", Role.LIBRARY_OBJECT),
+        **each("accelerate", "Accelerator PartialState", Role.LAUNCHING_OBJECT),
+        "accelerate:AcceleratorState": Role.LIBRARY_OBJECT,
         "accelerate:prepare": PREPARE,
         "accelerate:prepare_data_loader": PREPARE,
         "accelerate:prepare_model": PREPARE_MODEL,
         **each("accelerate", "unwrap_model extract_model_from_parallel", Role.UNWRAP),
         "accelerate:get_state_dict": Role.BARE_WEIGHTS,
         "accelerate:save": Role.SAVE,
-        **each(
+        **collectives(
             "accelerate",
-            """broadcast broadcast_object_list gather gather_for_metrics gather_object pad_across_processes reduce
-            main_process_first wait_for_everyone""",
-            Role.OPTIONAL_COLLECTIVE,
+            {
+                "all_gather": "gather gather_for_metrics pad_across_processes",
+                "all_gather_object": "gather_object",
+                "all_reduce": "check_trigger reduce",
+                "barrier": "local_main_process_first main_process_first wait_for_everyone",
+            },
         ),
+        **collectives("accelerate", {op: op for op in ("broadcast", "broadcast_object_list")}, in_place=True),
     },
     properties=frozenset(_STATE),
+    traits={
+        Trait.PER_NODE: keys("accelerate", "is_local_main_process local_process_index"),
+        Trait.SETS_DEVICE: keys("accelerate", "Accelerator AcceleratorState PartialState"),
+        Trait.SHARDS_LOADERS: keys("accelerate", "prepare prepare_data_loader"),
+    },
 )

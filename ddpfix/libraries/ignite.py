@@ -1,6 +1,6 @@
 """PyTorch-Ignite 0.5."""
 
-from ddpfix.libraries.schema import Library, Preparer, Role, each
+from ddpfix.libraries.schema import Library, Preparer, Role, Trait, collectives, each, keys
 from ddpfix.libraries.torch import DDP, DP
 
 LIBRARY = Library(
@@ -8,6 +8,11 @@ LIBRARY = Library(
         "ignite:auto_model": Preparer(ddp=DDP, dp=DP),
         **each("ignite.distributed", "get_rank get_local_rank", Role.RANK),
         "ignite.distributed:get_world_size": Role.WORLD_SIZE,
-        **each("ignite.distributed", "all_gather all_reduce barrier broadcast", Role.OPTIONAL_COLLECTIVE),
-    }
+        **collectives("ignite.distributed", {op: op for op in ("all_gather", "barrier", "broadcast")}),
+        **collectives("ignite.distributed", {"all_reduce": "all_reduce"}, in_place=True),
+    },
+    traits={
+        Trait.PER_NODE: keys("ignite.distributed", "get_local_rank"),
+        Trait.SETS_DEVICE: keys("ignite.distributed", "Parallel initialize spawn"),
+    },
 )

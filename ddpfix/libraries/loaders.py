@@ -5,7 +5,6 @@ from ddpfix.libraries.schema import Library, Role, each
 LIBRARY = Library(
     {
         **each("monai", "DataLoader ThreadDataLoader", Role.LOADER),
-        **each("torch_geometric", "DataListLoader DataLoader", Role.LOADER),
         "torchdata:StatefulDataLoader": Role.LOADER,
     }
 )

@@ -1,6 +1,6 @@
 """mmcv 1.7 and mmengine 0.10."""
 
-from ddpfix.libraries.schema import Library, Role, Wrapper, words
+from ddpfix.libraries.schema import Library, Role, Trait, Wrapper, collectives, each, keys, words
 from ddpfix.libraries.torch import DDP, DP
 
 _MMCV_STEPS = words("train_step val_step")
@@ -24,5 +24,34 @@ LIBRARY = Library(
         ),
         "mmengine:MMFullyShardedDataParallel": Role.OPAQUE_WRAPPER,
         "mmengine:init_dist": Role.START_GROUP,
-    }
+        **each("mmengine", "get_local_rank get_rank", Role.RANK),
+        "mmengine:get_world_size": Role.WORLD_SIZE,
+        "mmengine:is_distributed": Role.IS_DISTRIBUTED,
+        "mmengine:is_main_process": Role.IS_MAIN,
+        **collectives("mmcv", {"all_reduce": "allreduce_grads allreduce_params"}, in_place=True),
+        **collectives(
+            "mmengine",
+            {
+                "all_reduce": "all_reduce all_reduce_dict all_reduce_params",
+                "broadcast": "broadcast",
+                "broadcast_object_list": "broadcast_object_list",
+            },
+            in_place=True,
+        ),
+        **collectives(
+            "mmengine",
+            {
+                "all_gather": "all_gather",
+                "all_gather_object": "all_gather_object",
+                "barrier": "barrier",
+                "broadcast": "sync_random_seed",
+                "gather": "gather",
+                "gather_object": "collect_results collect_results_cpu collect_results_gpu gather_object",
+            },
+        ),
+    },
+    traits={
+        Trait.PER_NODE: keys("mmengine", "get_local_rank"),
+        Trait.SETS_DEVICE: keys("mmcv", "init_dist") | keys("mmengine", "init_dist"),
+    },
 )

@@ -1,6 +1,6 @@
 """Ray Train 2.61."""
 
-from ddpfix.libraries.schema import Library, Preparer, Role, each
+from ddpfix.libraries.schema import Collective, Library, Preparer, Role, Trait, collectives, each, keys
 from ddpfix.libraries.torch import DDP
 
 LIBRARY = Library(
@@ -9,5 +9,11 @@ LIBRARY = Library(
         "ray.train:get_context": Role.LIBRARY_OBJECT,
         **each("ray", "get_world_rank get_local_rank", Role.RANK),
         "ray:get_world_size": Role.WORLD_SIZE,
-    }
+        **collectives("ray.train", {"barrier": "barrier", "broadcast": "broadcast_from_rank_zero"}),
+        "ray.train.report:": Collective("report"),
+    },
+    traits={
+        Trait.PER_NODE: keys("ray", "get_local_rank"),
+        Trait.SETS_DEVICE: keys("ray.train", "TorchTrainer prepare_model"),
+    },
 )

@@ -123,6 +123,40 @@ class LoaderFactory:
     keyword: str
 
 
+@dataclass(frozen=True)
+class Collective:
+    """A call that every rank must make."""
+
+    op: str
+    """What torch calls it. Calls with the same one pair up, whichever library they go through."""
+    needs_group: bool = False
+    """It raises without a process group. The others do nothing in a single process."""
+    in_place: bool = False
+    """It leaves its result in its first argument."""
+    only_with: tuple[str, ...] = ()
+    """If there are any, it is a collective only where one of these keywords is set: on the call, or on its object."""
+    unless: tuple[str, bool] | None = None
+    """A keyword, and the value with which it waits for no one."""
+
+    @property
+    def role(self) -> Role:
+        return Role.COLLECTIVE if self.needs_group else Role.OPTIONAL_COLLECTIVE
+
+    @property
+    def agrees(self) -> bool:
+        """Whether every rank gets the same result."""
+        return self.op in ("all_gather", "all_gather_object", "all_reduce", "broadcast", "broadcast_object_list")
+
+
+class Trait(Enum):
+    """What else is true of a name, whatever it means."""
+
+    PER_NODE = auto()  # a rank, or a test of one, that is counted within the node
+    SETS_DEVICE = auto()  # makes each rank's own GPU the current one
+    SHARDS_LOADERS = auto()  # gives each rank its share of the loaders that it gets or makes, and sets their epochs
+    SHARED_DECISION = auto()  # a field that each rank obeys by itself, so that all must write the same
+
+
 Meaning = Role | Wrapper | Preparer | TrainerBase | LoaderFactory
 
 
@@ -134,13 +168,29 @@ class Library:
     `dotted.name:` that spelling alone.
     """
 
-    names: Mapping[str, Meaning]
+    names: Mapping[str, Meaning | Collective]
     properties: frozenset[str] = field(default_factory=frozenset)
     """The keys that are read, not called."""
+    traits: Mapping[Trait, frozenset[str]] = field(default_factory=dict)
+    """The keys that have each trait."""
 
 
 def each(package: str, names: str, meaning: Meaning) -> dict[str, Meaning]:
     return {f"{package}:{name}": meaning for name in names.split()}
+
+
+def keys(package: str, names: str) -> frozenset[str]:
+    return frozenset(f"{package}:{name}" for name in names.split())
+
+
+def collectives(
+    package: str, names_by_op: Mapping[str, str], *, needs_group: bool = False, in_place: bool = False
+) -> dict[str, Collective]:
+    return {
+        f"{package}:{name}": Collective(op, needs_group, in_place)
+        for op, names in names_by_op.items()
+        for name in names.split()
+    }
 
 
 def words(text: str) -> frozenset[str]:

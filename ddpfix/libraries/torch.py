@@ -1,6 +1,6 @@
 """PyTorch, 1.12 to 2.13."""
 
-from ddpfix.libraries.schema import Library, Role, Wrapper, each, words
+from ddpfix.libraries.schema import Collective, Library, Role, Trait, Wrapper, collectives, each, keys, words
 
 MODULE_NAMES = words("""
     T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval
@@ -35,9 +35,23 @@ DDP = Wrapper(
         output_device parameters_to_ignore process_group reducer register_comm_hook require_backward_grad_sync
         require_forward_param_sync scatter skip_all_reduce_unused_params static_graph to_kwargs
         use_side_stream_for_tensor_copies will_sync_module_buffers
-        _get_ddp_logging_data _has_rebuilt_buckets _module_copies _register_builtin_comm_hook _register_fused_optim
-        _run_ddp_forward _set_ddp_runtime_logging_sample_rate _set_params_and_buffers_to_ignore_for_model
-        _set_static_graph _sync_buffers _sync_module_buffers _sync_params _sync_params_and_buffers
+        _accum_grad_hooks _active_ddp_module _assign_modules_buffers _authoritative_rank _bucket_config
+        _build_debug_param_to_name_mapping _build_params_for_reducer _check_and_sync_module_buffers _check_comm_hook
+        _check_default_group _check_global_requires_backward_grad_sync _check_reducer_finalized
+        _check_sync_bufs_post_fwd _check_sync_bufs_pre_fwd _clear_grad_buffer _comm_hooks _ddp_init_helper
+        _ddp_sink_clone _default_broadcast_coalesced _delay_all_reduce_all_params _delay_all_reduce_params
+        _delay_grad_buffer _delay_grad_views _delayed_all_reduce_hook _distributed_broadcast_coalesced
+        _distributed_rank _find_common_rank _fire_reducer_autograd_hook _get_active_ddp_module
+        _get_data_parallel_params _get_ddp_logging_data _get_parameters _has_rebuilt_buckets _inside_ddp_forward
+        _join_config _lazy_init _lazy_init_ran _log_and_throw _match_all_reduce_for_bwd_pass
+        _match_unused_params_allreduce _module_copies _module_parameters _module_wait_for_copy_hook _mp_stream
+        _passing_sync_batchnorm_handle _post_forward _pre_forward _register_accum_grad_hook _register_buffer_comm_hook
+        _register_builtin_comm_hook _register_delay_all_reduce_hook _register_fused_optim _remove_autograd_hooks
+        _root_copy_hook _run_ddp_forward _set_ddp_runtime_logging_sample_rate _set_ddp_sink_clone
+        _set_params_and_buffers_to_ignore_for_model _set_sparse_metadata _set_static_graph
+        _setup_in_backward_optimizers _static_graph_delay_allreduce_enqueued _submodule_to_event _sync_buffers
+        _sync_final_model _sync_module_buffers _sync_params _sync_params_and_buffers _update_process_group
+        _use_python_reducer
     """),
     syncs_gradients=True,
 )
@@ -56,6 +70,23 @@ BUFFERED_MODELS = (
         for family in ("densenet", "efficientnet", "mobilenet", "regnet", "resne", "wide")
     ),
 )
+
+COLLECTIVES = {
+    "all_gather": "_all_gather_base all_gather all_gather_coalesced all_gather_into_tensor all_gather_single",
+    "all_gather_object": "all_gather_object",
+    "all_reduce": "all_reduce all_reduce_coalesced",
+    "all_to_all": "all_to_all all_to_all_single",
+    "barrier": "barrier monitored_barrier",
+    "broadcast": "broadcast",
+    "broadcast_object_list": "broadcast_object_list",
+    "gather": "gather",
+    "gather_object": "gather_object",
+    "reduce": "reduce",
+    "reduce_scatter": "_reduce_scatter_base reduce_scatter reduce_scatter_single reduce_scatter_tensor",
+    "scatter": "scatter",
+    "scatter_object_list": "scatter_object_list",
+}
+"""The names in `torch.distributed` for each operation."""
 
 LIBRARY = Library(
     {
@@ -77,15 +108,18 @@ LIBRARY = Library(
         **each("torch.distributed", "init_process_group init_device_mesh", Role.START_GROUP),
         "torch.distributed:get_rank": Role.GROUP_RANK,
         "torch.distributed:get_world_size": Role.GROUP_SIZE,
-        **each("torch.distributed", "destroy_process_group get_backend new_group", Role.NEEDS_GROUP),
-        **each(
-            "torch.distributed",
-            """all_gather all_gather_into_tensor all_gather_object all_reduce all_to_all all_to_all_single barrier
-            broadcast broadcast_object_list gather gather_object monitored_barrier reduce reduce_scatter
-            reduce_scatter_tensor scatter scatter_object_list""",
-            Role.COLLECTIVE,
+        **each("torch.distributed", "destroy_process_group get_backend", Role.NEEDS_GROUP),
+        **collectives("torch.distributed", COLLECTIVES, needs_group=True, in_place=True),
+        **dict.fromkeys(
+            keys("torch.distributed", "new_group new_subgroups new_subgroups_by_enumeration"),
+            Collective("new_group", needs_group=True, unless=("use_local_synchronization", True)),
         ),
-        **each("torch.distributed.checkpoint", "async_save load save", Role.OPTIONAL_COLLECTIVE),
+        **{
+            f"torch.distributed.checkpoint:{name}": Collective(op, unless=("no_dist", True))
+            for op in ("load", "save")
+            for name in (op, f"{op}_state_dict")
+        },
+        "torch.distributed.checkpoint:async_save": Collective("save", unless=("no_dist", True)),
         **each("torch.multiprocessing", "spawn start_processes", Role.SPAWN),
         "torch.multiprocessing:Process": Role.PROCESS,
         **each("torch.multiprocessing", "get_context set_start_method", Role.START_METHOD),
@@ -99,4 +133,5 @@ LIBRARY = Library(
         ),
     },
     properties=frozenset({"torch.distributed:_initialized"}),
+    traits={Trait.SETS_DEVICE: keys("torch.distributed", "init_device_mesh")},
 )

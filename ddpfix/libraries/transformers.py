@@ -1,6 +1,6 @@
 """Hugging Face transformers 5.27."""
 
-from ddpfix.libraries.schema import Library, Preparer, Role, TrainerBase, each
+from ddpfix.libraries.schema import Library, Preparer, Role, TrainerBase, Trait, each, keys
 from ddpfix.libraries.torch import DDP, DP
 
 # `prediction_step` is left out: its model is wrapped or not, depending on whether training came first.
@@ -12,5 +12,9 @@ LIBRARY = Library(
     {
         **each("transformers", "Trainer Seq2SeqTrainer", _TRAINER),
         "transformers:unwrap_model": Role.UNWRAP,
-    }
+    },
+    traits={
+        Trait.SETS_DEVICE: keys("transformers", "Seq2SeqTrainer Seq2SeqTrainingArguments Trainer TrainingArguments"),
+        Trait.SHARDS_LOADERS: keys("transformers", "Seq2SeqTrainer Trainer"),
+    },
 )
