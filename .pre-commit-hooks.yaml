@@ -4,7 +4,7 @@
   description: Report PyTorch code that breaks between one GPU and several.
   entry: ddpfix check
   language: python
-  files: (\.py|\.ipynb|^pyproject\.toml)$
+  files: (\.py|\.ipynb|^pyproject\.toml|^\.ddpfix-baseline\.json)$
   pass_filenames: false
   require_serial: true
 - id: ddpfix-apply
@@ -12,6 +12,6 @@
   description: Fix PyTorch code that breaks between one GPU and several.
   entry: ddpfix apply
   language: python
-  files: (\.py|\.ipynb|^pyproject\.toml)$
+  files: (\.py|\.ipynb|^pyproject\.toml|^\.ddpfix-baseline\.json)$
   pass_filenames: false
   require_serial: true

@@ -5,20 +5,23 @@ from __future__ import annotations
 import gc
 import os
 import shlex
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from ddpfix import baseline
 from ddpfix.cli.output import tell
+from ddpfix.cli.warnings import warnings_of
 from ddpfix.findings import LAUNCHES
 from ddpfix.fixing import Survey
 from ddpfix.project import Config, InputError, Project
-from ddpfix.project.config import require_known, unknown_name
+from ddpfix.project.config import require_known
+from ddpfix.project.patterns import excluded
 from ddpfix.report.progress import ProgressBar
-from ddpfix.report.results import Location, Results, relative
+from ddpfix.report.results import Results
 from ddpfix.rules import NAMES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -29,6 +32,8 @@ def request_options(command: Command) -> Command:
     rules, launches = _list_of("rule", NAMES), _list_of("launch", LAUNCHES)
     for decorate in (
         click.option("--verbose", is_flag=True, help="Say where the analysis ran out of a budget."),
+        click.option("--no-baseline", is_flag=True, help="Also the findings that the baseline holds."),
+        click.option("--exclude", metavar="PATTERN", multiple=True, help="Also leave out the files that match."),
         click.option("--launch", help="Only faults that show in these: single, dp, ddp.", **launches),
         click.option("--ignore", help="Leave these rules out.", **rules),
         click.option("--select", help="Use only these rules.", **rules),
@@ -57,6 +62,8 @@ class Request:
     select: tuple[str, ...]
     ignore: tuple[str, ...]
     launch: tuple[str, ...]
+    exclude: tuple[str, ...]
+    no_baseline: bool
     verbose: bool
 
     def surveys(self) -> list[Survey]:
@@ -74,7 +81,7 @@ class Request:
                 require_helper(project, project.config.unwrap)
         with ProgressBar("Analysing") as progress:
             surveys = [self._survey(project, progress) for project in projects]
-        for warning in _warnings(names, surveys):
+        for warning in warnings_of(names, surveys, "--exclude or " * bool(self.exclude) + "tool.ddpfix.exclude"):
             tell("warning", warning)
         return surveys
 
@@ -89,49 +96,28 @@ class Request:
         """For the command that the summary suggests: each word after a space."""
         options = {"--select": self.select, "--ignore": self.ignore, "--launch": self.launch}
         words = [word for flag, names in options.items() if names for word in (flag, ",".join(names))]
+        words += [f"--exclude={pattern}" for pattern in self.exclude] + ["--no-baseline"] * self.no_baseline
         paths = [f"./{path}" if path.startswith("-") else path for path in self.paths]
         paths = paths if len(paths) <= 3 else ["PATH..."]
         return "".join(f" {shlex.quote(word)}" for word in (*words, *paths))
 
     def _survey(self, project: Project, progress: ProgressBar) -> Survey:
+        recorded = baseline.Baseline() if self.no_baseline else baseline.read(project.root)
+        project.excluded |= self._excluded(project)
         survey = Survey.take(project, self._rules(project.config), progress)
-        return replace(survey, launches=self.launch or survey.launches)
+        checked = {entry: count for entry, count in recorded.items() if self._has_checked(survey, entry)}
+        return replace(survey, launches=self.launch or survey.launches, baseline=baseline.Baseline(checked))
+
+    def _excluded(self, project: Project) -> set[Path]:
+        return excluded(project.files, project.root, self.exclude)
+
+    def _has_checked(self, survey: Survey, entry: baseline.Entry) -> bool:
+        path = survey.project.root / entry.path
+        is_asked_for = any(path.is_relative_to(os.path.abspath(name)) for name in self.paths or ".")
+        is_deleted = is_asked_for and not os.path.lexists(path)
+        return entry.rule in survey.rules and (survey.has_checked(path) or is_deleted)
 
     def _rules(self, config: Config) -> list[str]:
         """`--select` replaces the configuration's whole choice; `--ignore` adds to it."""
         configured = set(NAMES if config.select is None else config.select) - set(config.ignore)
         return [name for name in NAMES if name in (self.select or configured) and name not in self.ignore]
-
-
-def _warnings(names: Sequence[str], surveys: Sequence[Survey]) -> Iterator[str]:
-    """Where a run does less than the user seems to expect. `names` are the paths as they were typed."""
-    for name in names:
-        yield from _nothing_to_check(name, [survey.project for survey in surveys])
-    if not all(survey.rules for survey in surveys):
-        yield "every rule is left out, so only the syntax is checked"
-    for survey in surveys:
-        yield from (f"{relative(path)}: {warning}" for path, warning in survey.project.warnings())
-        yield from _misspelled_rules(survey)
-
-
-def _nothing_to_check(name: str, projects: list[Project]) -> Iterator[str]:
-    target = Path(os.path.abspath(name))
-    spellings = target, target.resolve()
-    files = list(spellings)
-    if target.is_dir():
-        prefixes = tuple(os.path.join(spelling, "") for spelling in spellings)
-        files = [path for project in projects for path in project.chosen if str(path).startswith(prefixes)]
-    if not files:
-        yield f"no Python files or notebooks in {name}"
-    elif all(any(path in project.excluded for project in projects) for path in files):
-        yield f"{name} is left out by tool.ddpfix.exclude"
-
-
-def _misspelled_rules(survey: Survey) -> Iterator[str]:
-    """Only in the files that have findings, where a comment may have failed to silence one."""
-    project = survey.project
-    for path in dict.fromkeys(finding.path for finding in survey.findings):
-        for line, rule in project.suppressions(path).named_rules():
-            if rule not in NAMES:
-                where = Location(relative(project.on_disk(path)), project.source(path).place(line))
-                yield f"{where}: {unknown_name('rule', rule, NAMES, ' in a comment')}"

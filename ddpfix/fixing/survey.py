@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from ddpfix.analysis import Analysis, analyse
+from ddpfix.baseline import Baseline, held
 from ddpfix.findings import Finding
 from ddpfix.project import Project
 from ddpfix.project.syntax_check import SyntaxCheck
@@ -21,6 +22,8 @@ class Survey:
     rules: Collection[str]
     analysis: Analysis
     launches: Collection[str]
+    baseline: Baseline = field(default_factory=Baseline)
+    """The entries for the files and rules that were checked."""
 
     @classmethod
     def take(cls, project: Project, rules: Collection[str], progress: Progress | None = None) -> Survey:
@@ -37,13 +40,30 @@ class Survey:
     @cached_property
     def findings(self) -> list[Finding]:
         """Those to report, each with its fix only if that may be made."""
+        baselined = set(self.baselined)
         return [
             self._within_bounds(finding)
+            for finding in self._unsuppressed
+            if finding not in baselined and any(launch in self.launches for launch in finding.launches)
+        ]
+
+    @cached_property
+    def baselined(self) -> list[Finding]:
+        """Of every launch, so that leaving a launch out does not make its entries look stale."""
+        return held(self.baseline, self.project, self._unsuppressed)
+
+    @cached_property
+    def _unsuppressed(self) -> list[Finding]:
+        return [
+            finding
             for finding in self.analysis.findings
             if self.project.covers(finding.path)
-            and any(launch in self.launches for launch in finding.launches)
             and not self.project.suppressions(finding.path).covers(finding.rule, finding.span.line)
         ]
+
+    def has_checked(self, path: Path) -> bool:
+        """Whether a lack of findings in this file means anything."""
+        return self.project.covers(path) and path not in self.project.errors and path not in self.analysis.failures
 
     @property
     def errors(self) -> dict[Path, str]:

@@ -9,18 +9,26 @@ from typing import NamedTuple
 from ddpfix.project.lexing import literals
 
 _DIRECTIVE = re.compile(r"#\s*ddpfix:\s*ignore(?P<file>-file)?(?![\w-])(?:\s*\[(?P<rules>[^\]]*)\]?)?")
-_EVERY_RULE = "*"
 
 
-class _Directive(NamedTuple):
+class Directive(NamedTuple):
     line: int
-    rule: str
+    rule: str | None
+    """None for every rule."""
     for_whole_file: bool
+
+    @property
+    def protects_file(self) -> bool:
+        """Whether it also keeps fixes out of the file."""
+        return self.for_whole_file and self.rule is None
+
+    def covers(self, rule: str, line: int) -> bool:
+        return self.rule in (rule, None) and (self.for_whole_file or self.line == line)
 
 
 @dataclass
 class Suppressions:
-    _directives: list[_Directive] = field(default_factory=list)
+    directives: list[Directive] = field(default_factory=list)
 
     @classmethod
     def in_text(cls, text: str) -> Suppressions:
@@ -28,20 +36,13 @@ class Suppressions:
         for literal in literals(text) if "ddpfix:" in text else ():
             for match in _DIRECTIVE.finditer(text, literal.start, literal.end) if literal.is_comment else ():
                 line = text.count("\n", 0, literal.start) + 1
-                rules = [_EVERY_RULE] if match["rules"] is None else match["rules"].replace(",", " ").split()
-                found._directives += [_Directive(line, rule, bool(match["file"])) for rule in rules]
+                for rule in ["*"] if match["rules"] is None else match["rules"].replace(",", " ").split():
+                    found.directives.append(Directive(line, None if rule == "*" else rule, bool(match["file"])))
         return found
 
     @property
     def whole_file(self) -> bool:
-        return any(directive.for_whole_file and directive.rule == _EVERY_RULE for directive in self._directives)
+        return any(directive.protects_file for directive in self.directives)
 
     def covers(self, rule: str, line: int) -> bool:
-        return any(
-            directive.rule in (rule, _EVERY_RULE) and (directive.for_whole_file or directive.line == line)
-            for directive in self._directives
-        )
-
-    def named_rules(self) -> list[tuple[int, str]]:
-        """Each with the line of its comment."""
-        return [(line, rule) for line, rule, _ in self._directives if rule != _EVERY_RULE]
+        return any(directive.covers(rule, line) for directive in self.directives)

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 from rich.theme import Theme
 
 from ddpfix.report.escape import escape, escape_code
+from ddpfix.report.line_breaks import PROSE, WORD_OR_CODE, line_spans
 
 _UNLIMITED = 100_000
 _PROSE_WIDTH = 120
@@ -91,9 +93,20 @@ class Canvas:
             edge = 0 if rail is None else len(rail)
             lead, body = lead[:edge], Text.assemble(lead[edge:], body)
             indent.pad_right(2)
-        for index, line in enumerate(body.wrap(self.console, max(width - indent.cell_len, 8))):
+        for start, end in line_spans(body.plain, max(width - indent.cell_len, 8), PROSE):
+            line = body[start:end]
             line.rstrip()
-            yield _not_a_command(Text.assemble(indent if index else lead, line))
+            yield _not_a_command(Text.assemble(indent if start else lead, line))
+
+    def unbroken(self, sentence: Text) -> Iterator[Text]:
+        """Lines that never break a path or a `command`, however long, so that it can be copied in one piece."""
+        start = end = 0
+        for word in WORD_OR_CODE.finditer(sentence.plain):
+            if end > start and cell_len(sentence.plain[start : word.end()]) > self.width:
+                yield _not_a_command(sentence[start:end])
+                start = word.start()
+            end = word.end()
+        yield _not_a_command(sentence[start:end])
 
 
 def _not_a_command(line: Text) -> Text:

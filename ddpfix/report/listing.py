@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 from rich.text import Text
 
 from ddpfix.report.console import Canvas
+from ddpfix.report.line_breaks import CODE, line_spans
 
 Mark = tuple[int, int]
 """A start and an end, in characters."""
@@ -28,16 +29,13 @@ def listed(
     canvas: Canvas, gutter: Text, blank_gutter: Text, code: Text, marks: Sequence[Mark] = (), style: str = ""
 ) -> Iterator[Text]:
     """One line of code after its gutter, with a line under it that points at the marks."""
-    start = 0
-    for piece in chop_cells(code.plain, max(canvas.width - gutter.cell_len, 8)) or [""]:
-        end = start + len(piece)
+    for start, end in line_spans(code.plain, max(canvas.width - gutter.cell_len, 8), CODE):
         line = Text.assemble(blank_gutter if start else gutter, code[start:end])
         line.rstrip()
         yield line
         pointers = "".join(
             ("━" if any(first <= index < last for first, last in marks) else " ") * cell_len(character)
-            for index, character in enumerate(piece if marks else "", start)
+            for index, character in enumerate(code.plain[start:end] if marks else "", start)
         ).rstrip()
         if pointers:
             yield Text.assemble(blank_gutter, canvas.drawn(pointers, style))
-        start = end

@@ -79,6 +79,9 @@ class Results:
     errors: dict[Path, str] = field(default_factory=dict)
     limits: list[str] = field(default_factory=list)
     files: int = 0
+    baselined: int = 0
+    stale: int = 0
+    """How many of the findings that the baseline holds are gone."""
     failing: set[str] = field(default_factory=set)
     """Of the launches that were asked about, those in which a finding is a crash or a hang."""
 
@@ -88,6 +91,8 @@ class Results:
             self.found.append(LocatedFinding(finding, project))
             if finding.effect != "silent":
                 self.failing.update(launch for launch in finding.launches if launch in survey.launches)
+        self.baselined += len(survey.baselined)
+        self.stale += survey.baseline.total() - len(survey.baselined)
         self.errors |= survey.errors
         self.limits += survey.analysis.limits
         self.files += len(set(map(project.on_disk, filter(project.covers, project.files))).difference(project.errors))

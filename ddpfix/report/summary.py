@@ -22,7 +22,8 @@ class Outcome(NamedTuple):
 
 def of_check(results: Results, arguments: str) -> str:
     """`arguments` are the paths and options for the next command, each after a space."""
-    return f"{_tally(results)} {_next_step(results, arguments)}" if results.found else _tally(results)
+    tally = _tally(results) + _baseline(results)
+    return f"{tally} {_next_step(results, arguments)}" if results.found else tally
 
 
 def of_apply(results: Results, arguments: str, outcome: Outcome) -> str:
@@ -32,6 +33,7 @@ def of_apply(results: Results, arguments: str, outcome: Outcome) -> str:
         done = f"{verb} {count(outcome.mended, 'finding')} in {count(outcome.files, 'file')}{left}{_errors(results)}."
     else:
         done = ("Nothing was changed. " if results.found or results.errors else "") + _tally(results)
+    done += _baseline(results)
     failing = _still_failing(results, would=outcome.dry_run and bool(outcome.mended))
     if outcome.unwritable:
         files = "it" if outcome.unwritable == 1 else "they"
@@ -54,6 +56,14 @@ def _tally(results: Results) -> str:
         return f"No findings in {count(results.files, 'file')}{_errors(results)}."
     files = len({found.project.on_disk(found.finding.path) for found in results.found})
     return f"{count(len(results.found), 'finding')} in {count(files, 'file')}{_errors(results)}."
+
+
+def _baseline(results: Results) -> str:
+    held = f" The baseline holds {count(results.baselined, 'known finding')}." if results.baselined else ""
+    if not results.stale:
+        return held
+    entries = "1 baseline entry is" if results.stale == 1 else f"{results.stale:,} baseline entries are"
+    return f"{held} {entries} no longer needed; `ddpfix check --write-baseline` updates the file."
 
 
 def _errors(results: Results) -> str:

@@ -22,7 +22,7 @@ def show_findings(console: Console, results: Results) -> None:
 
 
 def show_sentence(console: Console, sentence: str, label: str = "", style: str = "bold") -> None:
-    """Leaves long lines to the terminal, so that a command or a path can be copied in one piece."""
     canvas = Canvas(console, console.options)
     line = Text.assemble((f"{label}: ", style), canvas.prose(sentence)) if label else canvas.prose(sentence, style)
-    console.print(line, soft_wrap=True)
+    for piece in canvas.unbroken(line):
+        console.print(piece, soft_wrap=True)
