@@ -116,7 +116,7 @@ def _formatted(baseline: Baseline) -> str:
 
 
 def _name_of(project: Project, finding: Finding) -> str:
-    return Path(os.path.relpath(finding.path, project.root)).as_posix()
+    return Path(os.path.relpath(project.on_disk(finding.path), project.root)).as_posix()
 
 
 def _normalised(code: str) -> str:

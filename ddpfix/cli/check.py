@@ -44,9 +44,8 @@ def check(output_format: str, statistics: bool, exit_zero: bool, write_baseline:
         flag = "--statistics" if statistics else "--write-baseline"
         raise click.UsageError(f"{flag} does not go with --format {output_format}.")
     if write_baseline and (statistics or request.no_baseline):
-        raise click.UsageError(
-            f"--write-baseline does not go with {'--statistics' if statistics else '--no-baseline'}."
-        )
+        flag = "--statistics" if statistics else "--no-baseline"
+        raise click.UsageError(f"--write-baseline does not go with {flag}.")
     surveys = request.surveys()
     for survey in surveys:
         results.add(survey, survey.findings)

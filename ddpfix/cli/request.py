@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ from ddpfix.findings import LAUNCHES
 from ddpfix.fixing import Survey
 from ddpfix.project import Config, InputError, Project
 from ddpfix.project.config import require_known
-from ddpfix.project.patterns import excluded
+from ddpfix.project.patterns import Exclude
 from ddpfix.report.progress import ProgressBar
 from ddpfix.report.results import Results
 from ddpfix.rules import NAMES
@@ -33,7 +33,13 @@ def request_options(command: Command) -> Command:
     for decorate in (
         click.option("--verbose", is_flag=True, help="Say where the analysis ran out of a budget."),
         click.option("--no-baseline", is_flag=True, help="Also the findings that the baseline holds."),
-        click.option("--exclude", metavar="PATTERN", multiple=True, help="Also leave out the files that match."),
+        click.option(
+            "--exclude",
+            metavar="PATTERN",
+            multiple=True,
+            callback=_patterns,
+            help="Also leave out the files that match.",
+        ),
         click.option("--launch", help="Only faults that show in these: single, dp, ddp.", **launches),
         click.option("--ignore", help="Leave these rules out.", **rules),
         click.option("--select", help="Use only these rules.", **rules),
@@ -56,6 +62,30 @@ def _list_of(kind: str, known: Collection[str]) -> dict[str, Any]:
     return {"metavar": f"{kind.upper()},...", "multiple": True, "callback": parse}
 
 
+def _patterns(context: click.Context, option: click.Parameter, patterns: tuple[str, ...]) -> tuple[str, ...]:
+    for pattern in patterns:
+        try:
+            Exclude(Path(), [pattern])
+        except InputError:
+            raise InputError(f"{pattern!r} in --exclude is not a valid pattern") from None
+    return patterns
+
+
+def load_projects(names: Sequence[str], exclude: Sequence[str] = ()) -> list[Project]:
+    gc.disable()  # the trees live to the end, so searching them for garbage is time lost
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise InputError("the working directory no longer exists") from None
+    projects = Project.load(names, NAMES, exclude)
+    for project in projects:
+        if project.config.unwrap:
+            from ddpfix.project.helper import require_helper
+
+            require_helper(project, project.config.unwrap)
+    return projects
+
+
 @dataclass(frozen=True)
 class Request:
     paths: tuple[str, ...]
@@ -67,18 +97,8 @@ class Request:
     verbose: bool
 
     def surveys(self) -> list[Survey]:
-        gc.disable()  # the trees live to the end, so searching them for garbage is time lost
-        try:
-            os.getcwd()
-        except FileNotFoundError:
-            raise InputError("the working directory no longer exists") from None
         names = self.paths or (".",)
-        projects = Project.load(names, NAMES)
-        for project in projects:
-            if project.config.unwrap:
-                from ddpfix.project.helper import require_helper
-
-                require_helper(project, project.config.unwrap)
+        projects = load_projects(names, self.exclude)
         with ProgressBar("Analysing") as progress:
             surveys = [self._survey(project, progress) for project in projects]
         for warning in warnings_of(names, surveys, "--exclude or " * bool(self.exclude) + "tool.ddpfix.exclude"):
@@ -103,13 +123,9 @@ class Request:
 
     def _survey(self, project: Project, progress: ProgressBar) -> Survey:
         recorded = baseline.Baseline() if self.no_baseline else baseline.read(project.root)
-        project.excluded |= self._excluded(project)
         survey = Survey.take(project, self._rules(project.config), progress)
         checked = {entry: count for entry, count in recorded.items() if self._has_checked(survey, entry)}
         return replace(survey, launches=self.launch or survey.launches, baseline=baseline.Baseline(checked))
-
-    def _excluded(self, project: Project) -> set[Path]:
-        return excluded(project.files, project.root, self.exclude)
 
     def _has_checked(self, survey: Survey, entry: baseline.Entry) -> bool:
         path = survey.project.root / entry.path

@@ -23,6 +23,7 @@ def warnings_of(names: Sequence[str], surveys: Sequence[Survey], excluded_by: st
     if not all(survey.rules for survey in surveys):
         yield "every rule is left out, so only the syntax is checked"
     for survey in surveys:
+        yield from (f"{relative(path)}: {warning}" for path, warning in survey.project.warnings())
         yield from _useless_comments(survey)
 
 
@@ -47,7 +48,7 @@ def _useless_comments(survey: Survey) -> Iterator[str]:
         if survey.has_checked(path) and b"ddpfix:" in project.raw(path):
             for directive in project.suppressions(path).directives:
                 if complaint := _complaint(directive, survey, findings[path]):
-                    yield f"{Location(relative(path), project.source(path).place(directive.line))}: {complaint}"
+                    yield f"{Location.of(project, path, directive.line)}: {complaint}"
 
 
 def _complaint(directive: Directive, survey: Survey, findings: list[Finding]) -> str | None:

@@ -53,11 +53,14 @@ class Project:
     _suppressions: dict[Path, Suppressions] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, paths: Sequence[str | Path], rules: Collection[str] | None = None) -> list[Project]:
+    def load(
+        cls, paths: Sequence[str | Path], rules: Collection[str] | None = None, exclude: Sequence[str] = ()
+    ) -> list[Project]:
         """The projects that these paths lie in: as a rule, one. `rules` are those that a configuration may name."""
         projects = []
         for roots, targets in group_by_roots(paths).items():
             config = read_config(roots.settings, rules)
+            config = replace(config, exclude=(*config.exclude, *exclude))
             patterns = {folder: read_config(folder).exclude for folder in outer_settings(roots)}
             projects.append(cls._of(roots, config, list_files(roots, targets), patterns, {}))
         return projects

@@ -7,10 +7,10 @@ import json
 from ddpfix.report.results import LocatedFinding, Location, Results
 
 
-def as_json(results: Results) -> str:
+def as_json(results: Results, **more: object) -> str:
     findings = [_finding(found) for found in results.found]
     errors = [{"path": path, "message": cause} for path, cause in results.named_errors]
-    return dumped({"findings": findings, "errors": errors})
+    return dumped({"findings": findings, "errors": errors, **more})
 
 
 def dumped(document: object) -> str:
@@ -22,7 +22,7 @@ def _finding(found: LocatedFinding) -> dict[str, object]:
     finding = found.finding
     return {
         "rule": finding.rule,
-        **_where(found.start),
+        **as_object(found.start),
         "column": found.start.column,
         "message": finding.message,
         "launches": finding.launches,
@@ -36,9 +36,9 @@ def _finding(found: LocatedFinding) -> dict[str, object]:
 
 
 def _step(location: Location, note: str) -> dict[str, object]:
-    return {**_where(location), "note": note}
+    return {**as_object(location), "note": note}
 
 
-def _where(location: Location) -> dict[str, object]:
+def as_object(location: Location) -> dict[str, object]:
     cell = {} if location.place.cell is None else {"cell": location.place.cell}
     return {"path": location.path, **cell, "line": location.place.line}

@@ -28,6 +28,10 @@ class Location(NamedTuple):
     column: int | None = None
     """In characters, from 1."""
 
+    @classmethod
+    def of(cls, project: Project, path: Path, line: int) -> Location:
+        return cls(relative(project.on_disk(path)), project.source(path).place(line))
+
     def __str__(self) -> str:
         cell = self.place.cell and f"cell {self.place.cell}"
         return ":".join(str(part) for part in (self.path, cell, self.place.line, self.column) if part)
@@ -68,7 +72,7 @@ class LocatedFinding(NamedTuple):
         return Location(path, source.place(line), len(before.decode(errors="ignore")) + 1)
 
     def _locate_step(self, step: Step) -> Location:
-        return Location(relative(self.project.on_disk(step.path)), self.project.source(step.path).place(step.line))
+        return Location.of(self.project, step.path, step.line)
 
 
 @dataclass

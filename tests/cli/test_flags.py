@@ -80,7 +80,8 @@ def test_no_name_or_flag_breaks_at_80_columns(workspace, words):
     shown = workspace.run(*words, "--ignore", "assumed-wrapper,wrapped-probe", env={"COLUMNS": "80"}).stdout
     assert max(map(len, shown.splitlines())) <= 80
     assert all(line.count("`") % 2 == 0 for line in shown.splitlines())
-    assert {word for word in re.findall(r"[\w-]+", shown) if "_" in word or "some" in word} == {*names, "--some-flag"}
+    ours = {word for word in re.findall(r"[\w-]+", shown) if re.search(r"a_|_\d|long|some|flag", word)}
+    assert ours == {*names, "--some-flag"}
 
 
 @pytest.mark.parametrize("command", COMMANDS)
