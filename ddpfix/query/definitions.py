@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.syntax import DEFS, chain_of, value_of
@@ -64,9 +64,8 @@ def lineage(query: Query, cls: Site) -> list[Site | str]:
         if isinstance(own, Site) and isinstance(own.node, ast.ClassDef):
             for base in own.node.bases:
                 meant = resolve(query, Site(own.module, base))
-                found += [
-                    one for one in (meant if meant and isinstance(meant, list) else [meant or ""]) if one not in found
-                ]
+                bases: Sequence[Site | str] = [meant] if isinstance(meant, str) else meant or [""]
+                found += [one for one in bases if one not in found]
     return found
 
 
