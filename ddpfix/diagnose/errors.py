@@ -152,7 +152,7 @@ KNOWN_ERRORS = (
         where="anywhere",
     ),
     KnownError(
-        r"StopIteration.* in replica",
+        r"StopIteration.*in replica",
         ("replica-state",),
         "DataParallel's replicas have no `parameters()`, so `next(self.parameters())` fails in a forward pass. Take "
         "the device from an input.",

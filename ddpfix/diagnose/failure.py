@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ddpfix.diagnose.errors import KnownError, known_error
 
 _PROGRAM_STARTS = ("<module>", "_run_module_as_main", "_wrap", "_bootstrap")
-_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib/python[\d.]*/|^<")
+_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib/python[\d.]*/|/runpy\.py$|^<")
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Job:
 
     failure: Failure
     script: str | None
-    """As the launcher names it."""
+    """As the log names it."""
     waiting: dict[Collective, list[int]]
     """After a timeout, the ranks in each collective."""
     may_have_gone_on: bool

@@ -69,7 +69,7 @@ def _agrees(finding: Finding, failure: Failure) -> bool:
     elif finding.rule not in failure.error.rules:
         return False
     foretold, missing = _MISSING_NAME.search(finding.symptom), _MISSING_NAME.search(failure.message)
-    return foretold is None or missing is None or foretold[1] == missing[1]
+    return foretold is None or (missing is not None and foretold[1] == missing[1])
 
 
 def _on_stack(failure: Failure, stack: list[SourceLine], findings: list[Finding], project: Project) -> list[Finding]:

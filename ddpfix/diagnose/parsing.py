@@ -113,10 +113,14 @@ class _Parser:
         waiting = defaultdict(list)
         for rank, collective in sorted(self.waiting.items()) if failure.error.kind == "timeout" else ():
             waiting[collective].append(rank)
-        starts = (frame for each in printed for frame in each.frames if frame.function == "<module>")
-        scripts = (frame.path for frame in starts if frame.path.endswith(".py") and not frame.is_installed)
         was_caught = failure.error.kind == "error" and bool(last.frames) and last.was_caught and self.root_rank is None
-        return Job(failure, self.script or next(scripts, None), dict(waiting), may_have_gone_on=was_caught)
+        return Job(failure, self._script(last, printed), dict(waiting), may_have_gone_on=was_caught)
+
+    def _script(self, failure: Failure, printed: list[Failure]) -> str | None:
+        """The outermost frame of a parent that spawned the ranks, or of the rank; else the launcher's word."""
+        whole = [*(each for each in printed if each.error.kind == "launcher"), *[failure] * (not failure.was_caught)]
+        paths = (frame.path for each in whole for frame in each.frames if not frame.is_installed)
+        return next((path for path in paths if path.endswith(".py")), self.script)
 
     def _start(self, stream: _Stream) -> Failure:
         stream.failure = failure = Failure(is_fatal=stream.writer.rank is not None)
@@ -158,8 +162,7 @@ class _Parser:
         if name == name[: len(name) // 2] * 2:  # Python writes the name, the colon and the text one by one
             name, text = name[: len(name) // 2], text.replace(": : ", ": ", 1)
         is_known = hasattr(builtins, name) or known_error(name + text) is not UNKNOWN_ERROR
-        failure = stream.open_failure
-        if failure and (is_known or not re.match(r": [-\d.]+(\s|$)", text)):  # or it is a metric
+        if failure := stream.open_failure:
             self._finish(stream, failure, name + text)
         elif is_known and match.start() == 0 and not name.startswith("nccl"):  # NCCL's own follows torch's
             self._finish(stream, self._start(stream), name + text)

@@ -34,8 +34,9 @@ _PATTERNS = {
     "summary": rf"rank\s+: (?P<global_rank>{_N}) \(local_rank",
     # It only ends a message, where lines were joined.
     "log_record": r"\b[WEI]\d{4} \d\d:\d\d:\d\d|(?:ERROR|WARNING):torch\.distributed",
-    "exception": r"""(?<![\w."'])(?<!raise )(?<!except )"""
-    r"(?:[\w.]{1,200}Error|[\w.]{0,200}Exception|StopIteration|KeyboardInterrupt)(?=:|\s*$)",
+    # Not in a line of source, and not a metric such as `MeanSquaredError: 0.3`.
+    "exception": r"""(?<![A-Za-z_."'])(?<!raise )(?<!except )(?=[A-Za-z_])"""
+    r"(?:[\w.]{1,200}Error|[\w.]{0,200}Exception|StopIteration|KeyboardInterrupt)(?=:(?! -?\d+\.\d)|\s*$)",
 }
 _TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()))
 _MAY_HAVE_TOKEN = re.compile(r"Trace|File|\.py|xception|rror|Process|Watchdog|rank|Root|StopIter|Keyboard")

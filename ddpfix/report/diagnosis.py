@@ -80,5 +80,5 @@ def _location_of(diagnosis: Diagnosis, project: Project) -> Location | None:
     """In the project, or else as the log has it."""
     if diagnosis.place:
         return Location.of(project, *diagnosis.place)
-    frames = [frame for frame in diagnosis.job.failure.frames if not frame.is_installed]
+    frames = [frame for frame in diagnosis.job.failure.frames if frame.path.endswith(".py") and not frame.is_installed]
     return Location(frames[-1].path, Place(frames[-1].line, None, frames[-1].line)) if frames else None
