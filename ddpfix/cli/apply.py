@@ -13,7 +13,7 @@ from ddpfix.cli.interrupt import reporting_changes_if_stopped
 from ddpfix.cli.output import Finished, tell, writing_to
 from ddpfix.cli.request import Request, request_options
 from ddpfix.cli.review import Review
-from ddpfix.fixing import Repair, Survey
+from ddpfix.fixing import CheckResult, Repair
 from ddpfix.fixing.saving import save
 from ddpfix.report import summary
 from ddpfix.report.console import make_console
@@ -46,7 +46,7 @@ def apply(dry_run: bool, unsafe: bool, interactive: bool, output_format: str, **
         raise click.UsageError("--format diff goes with --dry-run.")
     request = Request(**options)
     console = make_console(stderr=output_format == "diff")
-    repairs = _repair(request.surveys(), console if interactive else None, unsafe=unsafe)
+    repairs = _repair(request.check(), console if interactive else None, unsafe=unsafe)
     with reporting_changes_if_stopped() as written:
         write_errors: dict[Path, str] = {}
         for repair in repairs:
@@ -57,7 +57,7 @@ def apply(dry_run: bool, unsafe: bool, interactive: bool, output_format: str, **
 
         outcome = summary.Outcome(
             command="ddpfix apply" + " --unsafe" * unsafe + " -i" * interactive + request.as_arguments,
-            mended=sum(len(repair.fixed()) for repair in repairs),
+            fixed=sum(len(repair.fixed()) for repair in repairs),
             files=sum(len(group) for repair in repairs for group in repair.replacements()),
             unwritable=len(write_errors),
             dry_run=dry_run,
@@ -81,11 +81,11 @@ def _results_of(repairs: list[Repair], *, dry_run: bool) -> Results:
     return results
 
 
-def _repair(surveys: list[Survey], asking_on: Console | None, *, unsafe: bool) -> list[Repair]:
+def _repair(check_results: list[CheckResult], asking_on: Console | None, *, unsafe: bool) -> list[Repair]:
     if asking_on is not None:
         review = Review(asking_on)
-        return [review.repair(survey, unsafe=unsafe) for survey in surveys]
-    repairs = [Repair.start(survey) for survey in surveys]
+        return [review.repair(check_result, unsafe=unsafe) for check_result in check_results]
+    repairs = [Repair.start(check_result) for check_result in check_results]
     with ProgressBar("Verifying") as progress:
         for repair in repairs:
             repair.make_all(unsafe=unsafe, progress=progress)
@@ -106,8 +106,8 @@ def _print_patch(repairs: list[Repair]) -> None:
     sys.stdout.flush()
 
 
-def _show(console: Console, repairs: list[Repair], results: Results, verdict: str) -> None:
+def _show(console: Console, repairs: list[Repair], results: Results, label: str) -> None:
     for repair in repairs:
-        for view in views_of(repair, verdict):
+        for view in views_of(repair, label):
             show_block(console, view)
     show_findings(console, results)

@@ -10,7 +10,7 @@ import click
 from ddpfix import baseline
 from ddpfix.cli.output import Finished, tell, writing_to
 from ddpfix.cli.request import Request, request_options
-from ddpfix.fixing import Survey
+from ddpfix.fixing import CheckResult
 from ddpfix.report import summary
 from ddpfix.report.concise import as_concise, as_statistics
 from ddpfix.report.github import as_github
@@ -46,14 +46,14 @@ def check(output_format: str, statistics: bool, exit_zero: bool, write_baseline:
     if write_baseline and (statistics or request.no_baseline):
         flag = "--statistics" if statistics else "--no-baseline"
         raise click.UsageError(f"--write-baseline does not go with {flag}.")
-    surveys = request.surveys()
-    for survey in surveys:
-        results.add(survey, survey.findings)
+    check_results = request.check()
+    for check_result in check_results:
+        results.add(check_result, check_result.findings)
     request.print_errors(results)
     with writing_to(sys.stdout):
         if write_baseline:
-            for survey in surveys:
-                _write_baseline(survey)
+            for check_result in check_results:
+                _write_baseline(check_result)
         elif output_format in _FOR_PROGRAMS:
             sys.stdout.write(_FOR_PROGRAMS[output_format](results))
         elif statistics or output_format == "concise":
@@ -65,11 +65,13 @@ def check(output_format: str, statistics: bool, exit_zero: bool, write_baseline:
     raise Finished(0 if results.status == 1 and (exit_zero or write_baseline) else results.status)
 
 
-def _write_baseline(survey: Survey) -> None:
+def _write_baseline(check_result: CheckResult) -> None:
     """The entries for files and rules that were not checked stay."""
-    project = survey.project
-    kept = baseline.read(project.root) - survey.baseline
-    fresh = baseline.Baseline(baseline.entry_of(project, finding) for finding in (*survey.baselined, *survey.findings))
+    project = check_result.project
+    kept = baseline.read(project.root) - check_result.baseline
+    fresh = baseline.Baseline(
+        baseline.entry_of(project, finding) for finding in (*check_result.baselined, *check_result.findings)
+    )
     baseline.write(project.root, kept + fresh)
     others = f", and kept {kept.total():,} for other files or rules" if kept else ""
     _show(f"Recorded {count(fresh.total(), 'finding')} in {relative(project.root / baseline.FILE_NAME)}{others}.")

@@ -17,7 +17,7 @@ from ddpfix.diagnose.log import lines_of_interest
 from ddpfix.diagnose.matching import Diagnosis, diagnose_job, rules_for
 from ddpfix.diagnose.parsing import read_job
 from ddpfix.findings import LAUNCHES, Finding
-from ddpfix.fixing import Repair, Survey, fix_groups
+from ddpfix.fixing import CheckResult, Repair, fix_groups
 from ddpfix.project import InputError, Refused
 from ddpfix.report.console import make_console
 from ddpfix.report.diagnosis import DiagnosisView, failure_object, next_step
@@ -51,16 +51,16 @@ def diagnose(log: str | None, output_format: str) -> None:
     # What really happened is shown even if the configuration or the baseline would leave it out.
     project = load_projects(["."])[0]
     with ProgressBar("Analysing") as progress:
-        survey = replace(Survey.take(project, rules_for(job.failure, NAMES), progress), launches=LAUNCHES)
-    diagnosis = diagnose_job(job, project, survey.findings)
-    results.add(survey, diagnosis.findings)
+        check_result = replace(CheckResult.run(project, rules_for(job.failure, NAMES), progress), launches=LAUNCHES)
+    diagnosis = diagnose_job(job, project, check_result.findings)
+    results.add(check_result, diagnosis.findings)
     for path, cause in results.named_errors:
         tell("warning", f"{path}: {cause}")
     with writing_to(sys.stdout):
         if output_format == "json":
             sys.stdout.write(as_json(results, failure=failure_object(diagnosis, project)))
         else:
-            _show(diagnosis, survey, results)
+            _show(diagnosis, check_result, results)
     raise Finished(1)
 
 
@@ -74,14 +74,14 @@ def _read(log: str | None) -> Job | None:
         raise InputError(f"{'standard input' if log in (None, '-') else log}: {refusal}") from None
 
 
-def _show(diagnosis: Diagnosis, survey: Survey, results: Results) -> None:
+def _show(diagnosis: Diagnosis, check_result: CheckResult, results: Results) -> None:
     console, findings = make_console(), diagnosis.findings
-    show_block(console, DiagnosisView(diagnosis, survey.project))
+    show_block(console, DiagnosisView(diagnosis, check_result.project))
     if not findings:
         show_sentence(console, next_step(diagnosis))
         return
     show_findings(console, results)
-    repair = Repair.start(survey)
+    repair = Repair.start(check_result)
     with ProgressBar("Verifying") as progress:
         fixed = [each for group in repair.make(fix_groups(findings, unsafe=True), progress) for each in group.findings]
     for view in views_of(repair, "would fix"):

@@ -16,7 +16,7 @@ from ddpfix import baseline
 from ddpfix.cli.output import tell
 from ddpfix.cli.warnings import warnings_of
 from ddpfix.findings import LAUNCHES
-from ddpfix.fixing import Survey
+from ddpfix.fixing import CheckResult
 from ddpfix.project import Config, InputError, Project
 from ddpfix.project.config import require_known
 from ddpfix.project.patterns import Exclude
@@ -96,14 +96,14 @@ class Request:
     no_baseline: bool
     verbose: bool
 
-    def surveys(self) -> list[Survey]:
+    def check(self) -> list[CheckResult]:
         names = self.paths or (".",)
         projects = load_projects(names, self.exclude)
         with ProgressBar("Analysing") as progress:
-            surveys = [self._survey(project, progress) for project in projects]
-        for warning in warnings_of(names, surveys, "--exclude or " * bool(self.exclude) + "tool.ddpfix.exclude"):
+            check_results = [self._check(project, progress) for project in projects]
+        for warning in warnings_of(names, check_results, "--exclude or " * bool(self.exclude) + "tool.ddpfix.exclude"):
             tell("warning", warning)
-        return surveys
+        return check_results
 
     def print_errors(self, results: Results) -> None:
         for limit in results.limits if self.verbose else ():
@@ -121,17 +121,17 @@ class Request:
         paths = paths if len(paths) <= 3 else ["PATH..."]
         return "".join(f" {shlex.quote(word)}" for word in (*words, *paths))
 
-    def _survey(self, project: Project, progress: ProgressBar) -> Survey:
+    def _check(self, project: Project, progress: ProgressBar) -> CheckResult:
         recorded = baseline.Baseline() if self.no_baseline else baseline.read(project.root)
-        survey = Survey.take(project, self._rules(project.config), progress)
-        checked = {entry: count for entry, count in recorded.items() if self._has_checked(survey, entry)}
-        return replace(survey, launches=self.launch or survey.launches, baseline=baseline.Baseline(checked))
+        check_result = CheckResult.run(project, self._rules(project.config), progress)
+        checked = {entry: count for entry, count in recorded.items() if self._has_checked(check_result, entry)}
+        return replace(check_result, launches=self.launch or check_result.launches, baseline=baseline.Baseline(checked))
 
-    def _has_checked(self, survey: Survey, entry: baseline.Entry) -> bool:
-        path = survey.project.root / entry.path
+    def _has_checked(self, check_result: CheckResult, entry: baseline.Entry) -> bool:
+        path = check_result.project.root / entry.path
         is_asked_for = any(path.is_relative_to(os.path.abspath(name)) for name in self.paths or ".")
         is_deleted = is_asked_for and not os.path.lexists(path)
-        return entry.rule in survey.rules and (survey.has_checked(path) or is_deleted)
+        return entry.rule in check_result.rules and (check_result.has_checked(path) or is_deleted)
 
     def _rules(self, config: Config) -> list[str]:
         """`--select` replaces the configuration's whole choice; `--ignore` adds to it."""

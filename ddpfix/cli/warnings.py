@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ddpfix.findings import Finding
-from ddpfix.fixing import Survey
+from ddpfix.fixing import CheckResult
 from ddpfix.project import Project
 from ddpfix.project.config import unknown_name
 from ddpfix.project.suppression import Directive
@@ -16,15 +16,15 @@ from ddpfix.report.results import Location, relative
 from ddpfix.rules import NAMES
 
 
-def warnings_of(names: Sequence[str], surveys: Sequence[Survey], excluded_by: str) -> Iterator[str]:
+def warnings_of(names: Sequence[str], check_results: Sequence[CheckResult], excluded_by: str) -> Iterator[str]:
     """`names` are the paths as they were typed."""
     for name in names:
-        yield from _nothing_to_check(name, [survey.project for survey in surveys], excluded_by)
-    if not all(survey.rules for survey in surveys):
+        yield from _nothing_to_check(name, [check_result.project for check_result in check_results], excluded_by)
+    if not all(check_result.rules for check_result in check_results):
         yield "every rule is left out, so only the syntax is checked"
-    for survey in surveys:
-        yield from (f"{relative(path)}: {warning}" for path, warning in survey.project.warnings())
-        yield from _useless_comments(survey)
+    for check_result in check_results:
+        yield from (f"{relative(path)}: {warning}" for path, warning in check_result.project.warnings())
+        yield from _useless_comments(check_result)
 
 
 def _nothing_to_check(name: str, projects: list[Project], excluded_by: str) -> Iterator[str]:
@@ -40,22 +40,22 @@ def _nothing_to_check(name: str, projects: list[Project], excluded_by: str) -> I
         yield f"{name} is left out by {excluded_by}"
 
 
-def _useless_comments(survey: Survey) -> Iterator[str]:
-    project, findings = survey.project, defaultdict(list)
-    for finding in survey.analysis.findings:
+def _useless_comments(check_result: CheckResult) -> Iterator[str]:
+    project, findings = check_result.project, defaultdict(list)
+    for finding in check_result.analysis.findings:
         findings[finding.path].append(finding)
-    for path in project.files if survey.rules else ():
-        if survey.has_checked(path) and b"ddpfix:" in project.raw(path):
+    for path in project.files if check_result.rules else ():
+        if check_result.has_checked(path) and b"ddpfix:" in project.raw(path):
             for directive in project.suppressions(path).directives:
-                if complaint := _complaint(directive, survey, findings[path]):
+                if complaint := _complaint(directive, check_result, findings[path]):
                     yield f"{Location.of(project, path, directive.line)}: {complaint}"
 
 
-def _complaint(directive: Directive, survey: Survey, findings: list[Finding]) -> str | None:
+def _complaint(directive: Directive, check_result: CheckResult, findings: list[Finding]) -> str | None:
     rule = directive.rule
     if rule is not None and rule not in NAMES:
         return unknown_name("rule", rule, NAMES, " in a comment")
-    if directive.protects_file or not set(NAMES if rule is None else [rule]) <= set(survey.rules):
+    if directive.protects_file or not set(NAMES if rule is None else [rule]) <= set(check_result.rules):
         return None  # it has another job, or its rule did not run
     if any(directive.covers(finding.rule, finding.span.line) for finding in findings):
         return None

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ddpfix.findings import Finding
+from ddpfix.fixing.check_result import CheckResult, Progress
 from ddpfix.fixing.editing import FixFailed
 from ddpfix.fixing.groups import FixGroup, connected_components, fix_groups
-from ddpfix.fixing.survey import Progress, Survey
 from ddpfix.fixing.tracking import FindingKey, origins
 from ddpfix.fixing.verification import verified
 from ddpfix.project import Project
@@ -24,15 +24,15 @@ _MAX_ROUNDS = 10
 class Repair:
     """A project on its way from `before` to `after`, in memory."""
 
-    before: Survey
-    after: Survey
+    before: CheckResult
+    after: CheckResult
     made: list[FixGroup] = field(default_factory=list)
     dropped: dict[FindingKey, str] = field(default_factory=dict)
     """The findings of `before` whose fix failed its checks, with the reason."""
 
     @classmethod
-    def start(cls, survey: Survey) -> Repair:
-        return cls(survey, survey)
+    def start(cls, check_result: CheckResult) -> Repair:
+        return cls(check_result, check_result)
 
     def make_all(self, *, unsafe: bool, progress: Progress | None = None) -> None:
         """Go on until a second run would change nothing: one fix can make another possible."""
@@ -95,12 +95,12 @@ class Repair:
         faults = {FindingKey.of(finding): finding for finding in self.left(written=False)}
         return [(faults[fault], reason) for fault, reason in self.dropped.items() if fault in faults]
 
-    def _origins(self, survey: Survey) -> dict[FindingKey, FindingKey | None]:
+    def _origins(self, check_result: CheckResult) -> dict[FindingKey, FindingKey | None]:
         return origins(
-            self.before, survey, {FindingKey.of(finding) for group in self.made for finding in group.findings}
+            self.before, check_result, {FindingKey.of(finding) for group in self.made for finding in group.findings}
         )
 
-    def _drop(self, group: FixGroup, base: Survey, reason: str) -> None:
+    def _drop(self, group: FixGroup, base: CheckResult, reason: str) -> None:
         origin = self._origins(base)
         for finding in group.findings:
             self.dropped[origin[FindingKey.of(finding)] or FindingKey.of(finding)] = reason
@@ -121,6 +121,6 @@ class Repair:
 
 def fix_project(project: Project, rules: Collection[str] = NAMES, *, unsafe: bool = False) -> Repair:
     """Do in memory what `ddpfix apply` does. The result's `texts()` are the edited files."""
-    repair = Repair.start(Survey.take(project, rules))
+    repair = Repair.start(CheckResult.run(project, rules))
     repair.make_all(unsafe=unsafe)
     return repair

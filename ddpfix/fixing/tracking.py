@@ -11,7 +11,7 @@ from typing import NamedTuple
 from codemods.edits import Span
 from codemods.lines import align
 from ddpfix.findings import Finding
-from ddpfix.fixing.survey import Survey
+from ddpfix.fixing.check_result import CheckResult
 
 
 class FindingKey(NamedTuple):
@@ -28,7 +28,7 @@ class FindingKey(NamedTuple):
 
 
 def origins(
-    before: Survey, after: Survey, targeted: Collection[FindingKey] = ()
+    before: CheckResult, after: CheckResult, targeted: Collection[FindingKey] = ()
 ) -> dict[FindingKey, FindingKey | None]:
     """For each finding in `after`, the one in `before` that it continues; None if it is new."""
 

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from codemods.edits import AddImport, Edit, Guard, Hoist, Rewrite, spans_of
+from ddpfix.fixing.check_result import CheckResult, Progress
 from ddpfix.fixing.editing import FixFailed, edited_texts, edits_by_file
 from ddpfix.fixing.groups import FixGroup
-from ddpfix.fixing.survey import Progress, Survey
 from ddpfix.fixing.tracking import FindingKey, origins
 from ddpfix.project import Project, Refused
 from ddpfix.project.lexing import literals
 
 
-def verified(before: Survey, groups: Sequence[FixGroup], progress: Progress | None = None) -> Survey:
-    """The survey of the project with these fixes made. Raises `FixFailed` if they do not pass."""
+def verified(before: CheckResult, groups: Sequence[FixGroup], progress: Progress | None = None) -> CheckResult:
+    """The result of checking the project with these fixes made. Raises `FixFailed` if they do not pass."""
     fixes = [fix for group in groups for fix in group.fixes]
     try:
         edited = before.project.edited(edited_texts(before.project, fixes))
@@ -98,7 +98,7 @@ def _comments(text: str) -> Counter[str]:
     return Counter(text[literal.start : literal.end] for literal in literals(text) if literal.is_comment)
 
 
-def _require_fixed(before: Survey, after: Survey, targeted: set[FindingKey]) -> None:
+def _require_fixed(before: CheckResult, after: CheckResult, targeted: set[FindingKey]) -> None:
     for path, cause in after.analysis.failures.items():
         if path not in before.analysis.failures:
             raise FixFailed(f"{path.name} could no longer be analysed ({cause})")

@@ -15,7 +15,7 @@ from ddpfix.project import Project, Source
 from ddpfix.report.console import Canvas
 from ddpfix.report.listing import Mark, coloured, listed
 from ddpfix.report.results import relative
-from ddpfix.report.words import changed_words
+from ddpfix.report.word_diff import changed_words
 
 _COLOURS = {"-": "red", "+": "green", " ": "dim"}
 

@@ -71,8 +71,8 @@ class FindingView:
         return other.message if same else f"{other.message} ({EFFECTS[other.effect]} in {conditions(other)})"
 
 
-def headline(canvas: Canvas, verdict: str, style: str, found: LocatedFinding) -> Iterator[Text]:
-    title = Text.assemble((f"{verdict}[{found.finding.rule}]", style), " ", canvas.prose(found.finding.message, "bold"))
+def headline(canvas: Canvas, label: str, style: str, found: LocatedFinding) -> Iterator[Text]:
+    title = Text.assemble((f"{label}[{found.finding.rule}]", style), " ", canvas.prose(found.finding.message, "bold"))
     return canvas.hanging(Text(), title)
 
 

@@ -27,18 +27,18 @@ _MOST_PLACES = 5
 class FixView:
     """A renderable: give it to `Console.print`."""
 
-    verdict: str
-    mended: Sequence[LocatedFinding]
+    label: str
+    fixed: Sequence[LocatedFinding]
     paths: Collection[Path]
     before: Project
     after: Project
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         canvas = Canvas(console, options)
-        for group in connected_components(list(self.mended), _grouping_keys):
+        for group in connected_components(list(self.fixed), _grouping_keys):
             finding = group[0].finding
             is_unsafe = finding.fix is not None and finding.fix.safety == "unsafe"
-            yield from headline(canvas, self.verdict, "bold yellow" if is_unsafe else "bold green", group[0])
+            yield from headline(canvas, self.label, "bold yellow" if is_unsafe else "bold green", group[0])
             places = Text(", ").join(canvas.text(str(found.start), "blue") for found in group[:_MOST_PLACES])
             if group[_MOST_PLACES:]:
                 places.append(f" and {len(group) - _MOST_PLACES:,} more")
@@ -63,16 +63,16 @@ def _grouping_keys(found: LocatedFinding) -> list[Hashable]:
     return [(finding.fix and finding.fix.safety, key) for key in (wording, *causes_of(finding))]
 
 
-def views_of(repair: Repair, verdict: str) -> Iterator[FixView]:
-    """One view for each group of files that were mended together."""
-    before, all_mended = repair.before.project, repair.fixed()
+def views_of(repair: Repair, label: str) -> Iterator[FixView]:
+    """One view for each group of files that were fixed together."""
+    before, all_fixed = repair.before.project, repair.fixed()
     for group in repair.replacements():
         paths = {replacement.path for replacement in group}
-        mended = [finding for finding in all_mended if before.on_disk(_home_of(finding)) in paths]
+        fixed = [finding for finding in all_fixed if before.on_disk(_first_edited_file(finding)) in paths]
         yield FixView(
-            verdict, [LocatedFinding(finding, before) for finding in mended], paths, before, repair.after.project
+            label, [LocatedFinding(finding, before) for finding in fixed], paths, before, repair.after.project
         )
 
 
-def _home_of(finding: Finding) -> Path:
+def _first_edited_file(finding: Finding) -> Path:
     return finding.fix.edits[0].path if finding.fix and finding.fix.edits else finding.path

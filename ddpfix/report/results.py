@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from codemods.edits import Span
 from ddpfix.findings import Finding, Step
-from ddpfix.fixing import Survey
+from ddpfix.fixing import CheckResult
 from ddpfix.project import Place, Project
 
 
@@ -89,16 +89,16 @@ class Results:
     failing: set[str] = field(default_factory=set)
     """Of the launches that were asked about, those in which a finding is a crash or a hang."""
 
-    def add(self, survey: Survey, findings: Iterable[Finding]) -> None:
-        project = survey.project
+    def add(self, check_result: CheckResult, findings: Iterable[Finding]) -> None:
+        project = check_result.project
         for finding in findings:
             self.found.append(LocatedFinding(finding, project))
             if finding.effect != "silent":
-                self.failing.update(launch for launch in finding.launches if launch in survey.launches)
-        self.baselined += len(survey.baselined)
-        self.stale += survey.baseline.total() - len(survey.baselined)
-        self.errors |= survey.errors
-        self.limits += survey.analysis.limits
+                self.failing.update(launch for launch in finding.launches if launch in check_result.launches)
+        self.baselined += len(check_result.baselined)
+        self.stale += check_result.baseline.total() - len(check_result.baselined)
+        self.errors |= check_result.errors
+        self.limits += check_result.analysis.limits
         self.files += len(set(map(project.on_disk, filter(project.covers, project.files))).difference(project.errors))
 
     @property

@@ -14,7 +14,7 @@ class Outcome(NamedTuple):
 
     command: str
     """The one that was run, but never a dry run."""
-    mended: int
+    fixed: int
     files: int
     unwritable: int
     dry_run: bool
@@ -27,22 +27,22 @@ def of_check(results: Results, arguments: str) -> str:
 
 
 def of_apply(results: Results, arguments: str, outcome: Outcome) -> str:
-    if outcome.mended:
+    if outcome.fixed:
         verb = "Would fix" if outcome.dry_run else "Fixed"
         left = f", {len(results.found):,} left" if results.found else ""
-        done = f"{verb} {count(outcome.mended, 'finding')} in {count(outcome.files, 'file')}{left}{_errors(results)}."
+        done = f"{verb} {count(outcome.fixed, 'finding')} in {count(outcome.files, 'file')}{left}{_errors(results)}."
     else:
         done = ("Nothing was changed. " if results.found or results.errors else "") + _tally(results)
     done += _baseline(results)
-    failing = _still_failing(results, would=outcome.dry_run and bool(outcome.mended))
+    failing = _still_failing(results, would=outcome.dry_run and bool(outcome.fixed))
     if outcome.unwritable:
         files = "it" if outcome.unwritable == 1 else "they"
         return f"{done} Run `{outcome.command}` once {files} can be written.{failing}"
-    if outcome.mended and outcome.dry_run:
+    if outcome.fixed and outcome.dry_run:
         return f"{done}{failing} Run `{outcome.command}` to write the changes."
     if results.found:
         return f"{done}{failing} {_next_step(results, arguments)}"
-    return f"{done} Try each launch with `ddpfix smoke SCRIPT`." if outcome.mended else done
+    return f"{done} Try each launch with `ddpfix smoke SCRIPT`." if outcome.fixed else done
 
 
 def _still_failing(results: Results, *, would: bool) -> str:

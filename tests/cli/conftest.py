@@ -12,14 +12,14 @@ TAMPERING = """\
 from dataclasses import replace
 from codemods.edits import *
 from ddpfix.findings import *
-from ddpfix.fixing import survey
+from ddpfix.fixing import check_result
 
-def tampered(project, rules, progress=None, analyse=survey.analyse):
+def tampered(project, rules, progress=None, analyse=check_result.analyse):
     analysis = analyse(project, rules, progress)
 {body}
     return analysis
 
-survey.analyse = tampered
+check_result.analyse = tampered
 from ddpfix.cli import main
 main()
 """

@@ -9,7 +9,7 @@ import pytest
 from codemods.edits import AddHelper, AddImport, CreateModule, Rewrite, Span
 from ddpfix.analysis import Analysis
 from ddpfix.findings import FileEdit, Finding, Fix
-from ddpfix.fixing import fix_project, survey
+from ddpfix.fixing import check_result, fix_project
 from ddpfix.project import Config, Project
 
 ROOT = Path("/project").absolute()
@@ -39,7 +39,7 @@ def repair(monkeypatch):
                         findings.append(replace(FINDING, path=path, span=span, fix=fix))
             return Analysis(findings, [], failures)
 
-        monkeypatch.setattr(survey, "analyse", analyse)
+        monkeypatch.setattr(check_result, "analyse", analyse)
         return fix_project(Project.from_texts(ROOT, dict.fromkeys(edits, "old()\n") | (extra or {}), config))
 
     return run

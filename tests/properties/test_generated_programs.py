@@ -7,7 +7,7 @@ from pathlib import Path
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from ddpfix.fixing import Survey, fix_project
+from ddpfix.fixing import CheckResult, fix_project
 from ddpfix.project import Project
 from ddpfix.rules import NAMES
 
@@ -109,9 +109,9 @@ def applied(text):
 
 
 def findings_in(text):
-    survey = Survey.take(project_of(text), NAMES)
-    assert survey.errors == {}
-    return [(finding.rule, finding.launches, finding.fix and finding.fix.safety) for finding in survey.findings]
+    check_result = CheckResult.run(project_of(text), NAMES)
+    assert check_result.errors == {}
+    return [(finding.rule, finding.launches, finding.fix and finding.fix.safety) for finding in check_result.findings]
 
 
 @seeded
@@ -128,7 +128,7 @@ def test_apply_leaves_valid_python_and_settles(text):
 def test_apply_changes_nothing_outside_its_edits(text):
     faulty = {
         line
-        for finding in Survey.take(project_of(text), NAMES).findings
+        for finding in CheckResult.run(project_of(text), NAMES).findings
         for line in range(finding.span.line, finding.span.end_line + 1)
     }
     fixed = applied(text)

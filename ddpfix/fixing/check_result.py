@@ -17,7 +17,7 @@ Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
-class Survey:
+class CheckResult:
     project: Project
     rules: Collection[str]
     analysis: Analysis
@@ -26,15 +26,15 @@ class Survey:
     """The entries for the files and rules that were checked."""
 
     @classmethod
-    def take(cls, project: Project, rules: Collection[str], progress: Progress | None = None) -> Survey:
+    def run(cls, project: Project, rules: Collection[str], progress: Progress | None = None) -> CheckResult:
         """Analyse a project, and check the syntax of the files that the analysis had no need of."""
         with SyntaxCheck(project) as syntax_check:
             analysis = analyse(project, rules, progress)
             syntax_check.finish(progress)
         return cls(project, rules, analysis, project.config.launches)
 
-    def of(self, edited: Project, progress: Progress | None = None) -> Survey:
-        """The same survey, of the project after some edits."""
+    def of(self, edited: Project, progress: Progress | None = None) -> CheckResult:
+        """The same check, of the project after some edits."""
         return replace(self, project=edited, analysis=analyse(edited, self.rules, progress))
 
     @cached_property
