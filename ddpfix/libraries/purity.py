@@ -22,7 +22,9 @@ def _below(package: str, names: str) -> list[str]:
 
 _NAMES = {
     Purity.PURE: [
-        *_below("builtins", "dict enumerate filter getattr list map max min reversed set sorted super tuple vars zip"),
+        *_below(
+            "builtins", "dict enumerate filter getattr iter list map max min reversed set sorted super tuple vars zip"
+        ),
         *words("collections copy.copy itertools numpy torch torchvision.utils.make_grid"),
     ],
     Purity.COPIES: [
@@ -39,13 +41,14 @@ _NAMES = {
     ],
     Purity.OBSERVER: [
         *words("builtins.open csv io logging sys.stderr sys.stdout torch.profiler torch.utils.tensorboard"),
+        "torch.optim.swa_utils.AveragedModel",
         *words("aim clearml comet_ml loguru mlflow neptune rich swanlab tensorboardX tqdm visdom wandb"),
     ],
     Purity.MUTATES: _below("builtins", "delattr next setattr"),
     Purity.STATEFUL: [
         *words("builtins.exit numpy.random random sys.exit torch.cuda.amp.GradScaler torch.cuda.set_device"),
         *_below("torch", "amp.GradScaler autograd bernoulli distributed manual_seed multinomial nn.init normal optim"),
-        *_below("torch", "rand rand_like randint randint_like randn randn_like randperm seed"),
+        *_below("torch", "rand rand_like randint randint_like randn randn_like randperm seed set_grad_enabled"),
     ],
 }
 _FUNCTIONS = {name: purity for purity, names in _NAMES.items() for name in names}

@@ -31,12 +31,10 @@ def _makers(query: Query, model: Value) -> list[Site]:
     if isinstance(model, Object) and model.cls:
         return [Site(model.cls.module, model.cls.node), *call]
     callees = (Site(module, node.func) for module, node in call if isinstance(node, ast.Call))
-    is_class = any(isinstance(found := definitions.resolve(query, one), str) or _are_classes(found) for one in callees)
+    is_class = any(
+        isinstance(found := definitions.resolve(query, one), str) or definitions.are_classes(found) for one in callees
+    )
     return call if is_class or _search(query, call) else []
-
-
-def _are_classes(sites: list[Site]) -> bool:
-    return bool(sites) and all(isinstance(site.node, ast.ClassDef) for site in sites)
 
 
 def _search(query: Query, start: list[Site]) -> Site | None:

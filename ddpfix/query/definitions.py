@@ -57,6 +57,10 @@ def _ends(module: Module, chain: tuple[str, ...]) -> tuple[str, ...]:
     return chain[-1], module.name_of(ast.Name(chain[-1]))
 
 
+def are_classes(sites: list[Site]) -> bool:
+    return bool(sites) and all(isinstance(site.node, ast.ClassDef) for site in sites)
+
+
 def lineage(query: Query, cls: Site) -> list[Site | str]:
     """A class and its ancestors: those of the project, and the names of the others, which are empty if unknown."""
     found: list[Site | str] = [cls]

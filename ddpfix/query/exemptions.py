@@ -3,13 +3,32 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.facts import ProgramPoint
 from ddpfix.flow.domain.values import Function
+from ddpfix.flow.domain.worlds import Cond
 from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.syntax import DEFS, SHORT_TRY, catches, last_name, span_of, statements
 from ddpfix.query.results import Query
+
+
+def unless_intended(query: Query, point: ProgramPoint, worlds: Cond, *errors: str) -> Cond:
+    """The worlds of a crash whose fix would skip the statement, unless a handler or an unseen caller sees to it."""
+    if is_handled(point, *errors, skipping_is_meant=True):
+        return query.exempt(point, "a handler deals with the error")
+    if may_be_guarded_by_caller(query, point):
+        return query.exempt(point, "no call of the function was followed, and its callers may test the launch")
+    return worlds
+
+
+def tests_above(module: Module, node: ast.AST) -> Iterator[tuple[ast.expr, bool]]:
+    """The tests that a node stands under, innermost first, each with the answer that leads to it."""
+    for above in module.ancestors(node):
+        if isinstance(above, ast.If | ast.IfExp) and node is not above.test:
+            yield above.test, node in (above.body if isinstance(above, ast.If) else [above.body])
+        node = above
 
 
 def is_handled(point: ProgramPoint, *errors: str, skipping_is_meant: bool = False) -> bool:

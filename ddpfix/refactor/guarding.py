@@ -3,44 +3,58 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Sequence
 from itertools import takewhile
 
 from codemods.edits import Guard, Insert
 from ddpfix.findings import FileEdit
 from ddpfix.flow import guesses
-from ddpfix.flow.domain.facts import Forward, GroupCall, Use
-from ddpfix.flow.domain.values import Object, Unbound, possible
+from ddpfix.flow.domain.facts import Use
+from ddpfix.flow.domain.values import Unbound, is_missing, possible
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import SCOPES, holds, last_name, span_of, targets
-from ddpfix.libraries.schema import words
+from ddpfix.flow.index.syntax import SCOPES, chain_of, holds, identifier_of, last_name, span_of, targets
 from ddpfix.query.diagnostics import quote
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing, effects
 from ddpfix.refactor.editing import Suggestion
-
-# Objects that only watch the training. Skipping a call on anything else may skip work that the rank needs.
-_OBSERVERS = words("""
-    aim bar board callback checkpointer clearml comet csv dashboard ema exp experiment f file fp history log logfile
-    logger loggers logging logs meter meters metrics mlflow monitor neptune pbar plotter prof profiler progress
-    recorder reporter results run saver stats summary tb tensorboard timer tqdm tracker trange visdom visualizer vis
-    viz wandb writer
-""")
-_CHANGES_ITS_ARGUMENT = re.compile(r"copy_to|restore|swap|apply|resume|^load(?!_state_dict)|assign|^store$")
+from ddpfix.refactor.effects import Loss
 
 
-def guard(query: Query, uses: Sequence[Use], is_by_rank: bool) -> Suggestion:
+def guard(query: Query, uses: Sequence[Use]) -> Suggestion:
     use, module = uses[0], uses[0].point.module
     statement, name = module.statement_of(use.point.node), quote(use.expression)
-    if obstacle := _obstacle(query, uses, statement, is_by_rank):
-        return None, obstacle
-    edits = editing.edits_in(module, Guard(span_of(statement), f"{ast.unparse(use.expression)} is not None"))
+    if own_calls(module, use.expression, statement) is None or not editing.is_plain_reference(use.expression):
+        return None, (
+            f"The statement does more than act on {name}: skipping it would take a name or a step that later code "
+            "needs. Give it a fallback, or move it and what depends on it under the same test."
+        )
+    if work := next(filter(None, (effects.shared_work(visit.point, statement) for visit in uses)), None):
+        return None, f"A guard would also skip {work}, which every rank must run. Do that first, then guard the rest."
+    objects = [option for visit in uses for option in possible(visit.subject) if not is_missing(option)]
+    loss = effects.lost_with(query, use.point, statement, subject=(use.expression, objects))
+    variable = last_name(use.expression)
+    if guesses.is_needed_by_every_rank(variable) and not guesses.is_observer(variable):
+        return None, f"Create {name} on every rank. Guard the statement only if the others can do without it."
+    if loss and loss.does_harm:
+        mending = (
+            f"Create {name} everywhere" if holds(loss.node, use.expression) else "Do that first, then guard the rest"
+        )
+        return None, f"A guard would skip {quote(loss.node)}, which changes more than {name}. {mending}."
     bindings = bindings_to_none(query, uses)
     if bindings is None:
         return None, f"Put this under the test that creates {name}. Binding it to None would change other code."
+    edits = editing.edits_in(module, Guard(span_of(statement), f"{ast.unparse(use.expression)} is not None"))
     first = "Bind it to None first, and run" if bindings else "Run"
-    return editing.fix_of("safe", edits + bindings), f"{first} the statement only where {name} is not None."
+    return skipping(edits + bindings, loss, f"{first} the statement only where {name} is not None.")
+
+
+def skipping(edits: list[FileEdit], loss: Loss | None, advice: str) -> Suggestion:
+    """A guard is safe only if all that it skips is known."""
+    if loss and loss.does_harm:
+        return None, f"A guard would also skip {quote(loss.node)}. Compute that first, then guard the call."
+    if loss:
+        return editing.fix_of("unsafe", edits), f"{advice} Check that {quote(loss.node)} may be skipped."
+    return editing.fix_of("safe", edits), advice
 
 
 def bindings_to_none(query: Query, uses: Sequence[Use]) -> list[FileEdit] | None:
@@ -48,36 +62,6 @@ def bindings_to_none(query: Query, uses: Sequence[Use]) -> list[FileEdit] | None
     sites = {option.site: None for use in uses for option in possible(use.subject) if isinstance(option, Unbound)}
     bindings = [_bind_none(query, site) for site in sites]
     return None if None in bindings else [edit for binding in bindings for edit in binding or ()]
-
-
-def _obstacle(query: Query, uses: Sequence[Use], statement: ast.stmt, is_by_rank: bool) -> str | None:
-    use = uses[0]
-    name, own = quote(use.expression), own_calls(use.point.module, use.expression, statement)
-    if own is None or not editing.is_plain_reference(use.expression):
-        return (
-            f"The statement does more than act on {name}: skipping it would take a name or a step that later code "
-            "needs. Give it a fallback, or move it and what depends on it under the same test."
-        )
-    for visit in uses:
-        if work := effects.shared_work(visit.point, statement):
-            what = (
-                f"{work.name}()"
-                if isinstance(work, GroupCall)
-                else "a forward pass"
-                if isinstance(work, Forward)
-                else "a training step"
-            )
-            return f"A guard would also skip {what}, which every rank must run. Do that first, then guard the rest."
-    if impure := effects.impure_part(query, use.point.frame, statement, own):
-        return f"A guard would also skip {quote(impure)}. Compute that first, then guard the rest."
-    labels = [option.label for visit in uses for option in possible(visit.subject) if isinstance(option, Object)]
-    if all(guesses.pieces(label).isdisjoint(_OBSERVERS) for label in (last_name(use.expression), *labels)):
-        return (
-            f"Guard the statement if the other ranks can do without it. If they need it, create {name} on every rank."
-        )
-    if is_by_rank and any(_CHANGES_ITS_ARGUMENT.search(last_name(call)) for call in own):
-        return "This may change the model, and on one rank alone the ranks would drift apart. Do it on every rank."
-    return None
 
 
 def own_calls(module: Module, subject: ast.expr, statement: ast.stmt) -> list[ast.Call] | None:
@@ -115,7 +99,7 @@ def _declaring_function(site: Site) -> ast.stmt | None:
     return None
 
 
-def _outermost_test(module: Module, target: ast.expr) -> ast.stmt | None:
+def _outermost_test(module: Module, target: ast.Name | ast.Attribute) -> ast.stmt | None:
     found = None
     for above in takewhile(lambda node: not isinstance(node, SCOPES), module.ancestors(target)):
         if isinstance(above, ast.If | ast.For | ast.While | ast.Try) and not _holds_every_mention(
@@ -125,13 +109,12 @@ def _outermost_test(module: Module, target: ast.expr) -> ast.stmt | None:
     return found
 
 
-def _mentions(module: Module, target: ast.expr) -> list[ast.expr]:
-    text = ast.unparse(target)
-    scope = module.scope_of(target) if isinstance(target, ast.Name) else module.tree
-    return [node for node in ast.walk(scope) if isinstance(node, type(target)) and ast.unparse(node) == text]
+def _mentions(module: Module, target: ast.Name | ast.Attribute) -> list[ast.Name | ast.Attribute]:
+    found = module.find(last_name(target), module.scope_of(target) if isinstance(target, ast.Name) else None)
+    return [node for node in found if isinstance(node, ast.Name | ast.Attribute) and chain_of(node) == chain_of(target)]
 
 
-def _holds_every_mention(module: Module, statement: ast.stmt, target: ast.expr) -> bool:
+def _holds_every_mention(module: Module, statement: ast.stmt, target: ast.Name | ast.Attribute) -> bool:
     is_guard = isinstance(statement, ast.If) and "__name__" in editing.names_in(statement.test)
     return is_guard or (
         not isinstance(statement, ast.For | ast.While)
@@ -139,24 +122,30 @@ def _holds_every_mention(module: Module, statement: ast.stmt, target: ast.expr) 
     )
 
 
-def _is_assigned_earlier(module: Module, anchor: ast.stmt, target: ast.expr) -> bool:
+def _is_assigned_earlier(module: Module, anchor: ast.stmt, target: ast.Name | ast.Attribute) -> bool:
     """Then None would overwrite a value. So it would if a method other than the constructor ran twice."""
     scope = module.scope_of(target)
-    if f"nonlocal {last_name(target)}" in module.text:
+    if any(isinstance(node, ast.Nonlocal) and last_name(target) in node.names for node in ast.walk(scope)):
         return True
-    if isinstance(target, ast.Attribute) and vars(scope).get("name") not in ("__init__", "__post_init__"):
+    if isinstance(target, ast.Attribute) and identifier_of(scope) not in ("__init__", "__post_init__"):
         return True
-    stores = [node for node in _mentions(module, target) if isinstance(vars(node)["ctx"], ast.Store)]
+    stores = [node for node in _mentions(module, target) if isinstance(node.ctx, ast.Store)]
     return any(module.scope_of(node) is scope and node.lineno < anchor.lineno for node in stores)
 
 
 def _is_asked_about(query: Query, site: Site) -> bool:
     """Whether the program tells "unbound" from None, by `hasattr`, `locals()` or a handler."""
-    name = last_name(site.node)
-    if isinstance(site.node, ast.Name):
-        return bool(re.search(rf"['\"]{name}['\"] (not )?in |except .*(NameError|UnboundLocalError)", site.module.text))
-    asks = re.compile(
-        rf"(hasattr|getattr)\([^()]*['\"]{name}['\"]|['\"]{name}['\"] (not )?in .*(__dict__|vars\(|dir\()"
-    )
-    paths = {*query.codebase.containing(f'"{name}"'), *query.codebase.containing(f"'{name}'")}
-    return any(asks.search(query.codebase.project.text(path)) for path in paths)
+    module, name = site.module, last_name(site.node)
+    if isinstance(site.node, ast.Name) and module.references(module.tree).names & {"NameError", "UnboundLocalError"}:
+        return True
+    found = (Site(module, node) for node in module.find(name))
+    return any(map(_is_a_probe, found if isinstance(site.node, ast.Name) else query.program.find(name)))
+
+
+def _is_a_probe(site: Site) -> bool:
+    match site.module.parent(site.node) if isinstance(site.node, ast.Constant) else None:
+        case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[namespace]):
+            return last_name(namespace) in ("__dict__", "dir", "globals", "keys", "locals", "vars")
+        case ast.Call(func=callee):
+            return last_name(callee) in ("getattr", "hasattr")
+    return False

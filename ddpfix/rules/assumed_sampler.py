@@ -9,8 +9,8 @@ from codemods.edits import Guard
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow.domain.bdd import AtomKind
 from ddpfix.flow.domain.facts import Access, Use
-from ddpfix.flow.domain.values import Case, Kind, Object, Unbound, cases_of, is_missing, possible
-from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, SINGLE, Cond
+from ddpfix.flow.domain.values import Case, Kind, Object, Unbound, Value, cases_of, is_missing, possible
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, SINGLE, Cond
 from ddpfix.flow.index.syntax import last_name, span_of
 from ddpfix.flow.semantics.torch import loaders
 from ddpfix.query import diagnostics, exemptions
@@ -96,11 +96,10 @@ def _plain(use: Use) -> list[Case]:
     return [case for case in cases_of(use.subject) if _is_plain(case.value) or (is_optional and is_missing(case.value))]
 
 
-def _is_plain(value: object) -> bool:
-    is_sampler = isinstance(value, Object) and value.kind in (Kind.PLAIN_SAMPLER, Kind.BATCH_SAMPLER)
+def _is_plain(value: Value) -> bool:
     return (
-        is_sampler
-        and isinstance(value, Object)
+        isinstance(value, Object)
+        and value.kind in (Kind.PLAIN_SAMPLER, Kind.BATCH_SAMPLER)
         and not (value.cls and value.cls.has("set_epoch"))
         and "set_epoch" not in value.tracked_fields
     )
@@ -108,7 +107,7 @@ def _is_plain(value: object) -> bool:
 
 def _fails(query: Query, use: Use) -> Cond:
     if exemptions.is_handled(use.point, "AttributeError", skipping_is_meant=True):
-        return NEVER
+        return query.exempt(use.point, "a handler deals with the error")
     logic, plain = query.logic, query.any_of(case.when for case in _plain(use))
     if use.access is Access.NAME:  # it must be unbound for want of a launch, and not for some other reason
         others = {index for index in logic.support(plain) if logic.atoms[index].kind is not AtomKind.LAUNCH}
@@ -122,7 +121,7 @@ def _suggest(query: Query, visits: Sequence[Use], worlds: Cond) -> Suggestion:
         return None, "Give the loader a DistributedSampler. A guard would hide that every rank reads the same data."
     statement, sampler = module.statement_of(use.point.node), ast.unparse(use.expression)
     own = guarding.own_calls(module, use.expression, statement)
-    if own is None or effects.impure_part(query, use.point.frame, statement, own):
+    if own is None or not editing.is_plain_reference(use.expression):
         return None, "Call it only where the sampler has `set_epoch`."
     is_optional = all(is_missing(case.value) for visit in visits for case in _plain(visit))
     test = f"{sampler} is not None" if is_optional else f'hasattr({sampler}, "set_epoch")'
@@ -130,4 +129,5 @@ def _suggest(query: Query, visits: Sequence[Use], worlds: Cond) -> Suggestion:
     bindings = guarding.bindings_to_none(query, visits)
     if bindings is None:
         return None, "Call it only under the test that makes the sampler."
-    return editing.fix_of("safe", edits + bindings), "Skip the call for a plain sampler, which reshuffles by itself."
+    loss = effects.lost_with(query, use.point, statement, meant=own)
+    return guarding.skipping(edits + bindings, loss, "Skip the call for a plain sampler, which reshuffles by itself.")

@@ -9,15 +9,14 @@ from codemods.edits import HOLE, Guard
 from ddpfix.findings import FileEdit, Finding, Manual, Step
 from ddpfix.flow.domain.bdd import Atom, AtomKind
 from ddpfix.flow.domain.facts import Division, GroupCall
+from ddpfix.flow.domain.values import Const, cases_of
 from ddpfix.flow.domain.worlds import DDP, NEVER, ONE_PROCESS, Cond
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import span_of
-from ddpfix.flow.interp import operators
-from ddpfix.flow.semantics.torch import launch
 from ddpfix.libraries.schema import Role
 from ddpfix.query import diagnostics, exemptions
 from ddpfix.query.results import Query, by_node, first_fault
-from ddpfix.refactor import editing, effects
+from ddpfix.refactor import editing, effects, guarding
 from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
@@ -94,12 +93,12 @@ def _cause(query: Query, call: GroupCall) -> Step | None:
 
 def _fails(query: Query, call: GroupCall) -> Cond:
     point = call.point
-    if not query.logic.worlds[point.path] & ONE_PROCESS or call.on_subgroup or not _cause(query, call):
+    if not query.logic.worlds[point.path] & ONE_PROCESS or call.on_subgroup:
         return NEVER
+    if not _cause(query, call):
+        return query.exempt(point, "nothing shows that this code is meant to run without a group")
     if any(start.module in point.trace.skipped_modules for start in point.trace.starts):
-        return NEVER  # we did not see all that decides the start
-    if exemptions.is_handled(point, "RuntimeError", "ValueError", "AssertionError", skipping_is_meant=True):
-        return NEVER
+        return query.exempt(point, "a call that may start the group was not followed")
 
     def is_any(atom: Atom) -> bool:
         return True
@@ -109,7 +108,7 @@ def _fails(query: Query, call: GroupCall) -> Cond:
     worlds = query.failing_worlds(
         point, query.logic.without(ONE_PROCESS, point.trace.started), origins=(), untrusted=untrusted
     )
-    return worlds if worlds and not exemptions.may_be_guarded_by_caller(query, point) else NEVER
+    return worlds and exemptions.unless_intended(query, point, worlds, "RuntimeError", "ValueError", "AssertionError")
 
 
 def _suggest(query: Query, visits: Sequence[GroupCall]) -> Suggestion:
@@ -130,14 +129,13 @@ def _suggest(query: Query, visits: Sequence[GroupCall]) -> Suggestion:
     if call.name not in _NOTHING_TO_DO_ALONE or not editing.is_discarded(call.point.site):
         return None, f"Skipping the call would leave its result unset. Unless `{test}`, use this process's own value."
     statement = module.statement_of(node)
-    if impure := effects.impure_part(query, call.point.frame, statement, [node]):
-        return None, f"A guard would also skip {diagnostics.quote(impure)}. Compute that first, then guard the call."
     if "broadcast" in call.name and any(map(_is_never_filled_alone, visits)):
         return None, f"A single process skips the rank test that fills this. Let it in there, then guard by `{test}`."
     if "reduce" in call.name and any(_is_divided_wrongly(query, visit) for visit in visits):
         return None, f"Guard this by `{test}`, together with the division after it: its divisor may not be 1."
     edits = editing.edits_in(module, Guard(span_of(statement), test))
-    return editing.fix_of("safe", edits + imports), "Skip the call without a group: one process has no one to meet."
+    loss = effects.lost_with(query, call.point, statement, meant=[node])
+    return guarding.skipping(edits + imports, loss, "Skip the call without a group: one process has no one to meet.")
 
 
 def _may_lack_it_in_ddp(query: Query, call: GroupCall) -> bool:
@@ -149,7 +147,7 @@ def _may_lack_it_in_ddp(query: Query, call: GroupCall) -> bool:
 
 
 def _is_initialized(site: Site) -> tuple[str, list[FileEdit]]:
-    callee = vars(site.node).get("func")
+    callee = site.node.func if isinstance(site.node, ast.Call) else None
     if isinstance(callee, ast.Attribute) and editing.is_plain_reference(callee):
         return f"{ast.unparse(callee.value)}.is_initialized()", []
     name, imports = editing.imported(site.module, "torch.distributed", "is_initialized")
@@ -157,17 +155,17 @@ def _is_initialized(site: Site) -> tuple[str, list[FileEdit]]:
 
 
 def _is_never_filled_alone(call: GroupCall) -> bool:
-    sent = {name for argument in vars(call.point.node)["args"][:1] for name in editing.names_in(argument)}
+    arguments = call.point.node.args if isinstance(call.point.node, ast.Call) else []
+    sent = {name for argument in arguments[:1] for name in editing.names_in(argument)}
     return any(sent & editing.names_in(line) for test in call.point.frame.first_rank_tests for line in test.body)
 
 
 def _is_divided_wrongly(query: Query, call: GroupCall) -> bool:
     """Whether the function divides by a count of processes or GPUs that is not 1 in a single process."""
-    state, logic = query.state, query.logic
     return any(
-        logic.without(
-            logic.both(division.point.path, ONE_PROCESS), operators.equal(state, division.divisor, launch.ONE)
-        )
-        for division in call.point.trace.of(Division)
+        query.logic.meet(query.logic.both(division.point.path, ONE_PROCESS), case.when)
+        for division in query.facts(Division)
         if division.point.frame is call.point.frame
+        for case in cases_of(division.divisor)
+        if not (isinstance(case.value, Const) and case.value.value in (1, "1"))
     )

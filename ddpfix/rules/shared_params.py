@@ -69,6 +69,7 @@ print(list(val))
 """,
 )
 
+_WRONG_DATA = "the second loader samples the first one's dataset"
 _HAS_NO_KEYS = "AttributeError: 'DistributedSampler' object has no attribute '{}'"
 
 
@@ -95,15 +96,16 @@ def check(query: Query) -> Iterator[Finding]:
                 clash.worlds,
                 message=f"{diagnostics.quote(clash.second.node)} still holds the sampler of an earlier loader",
                 symptom=clash.symptom,
+                effect="silent" if clash.symptom == _WRONG_DATA else "crash",
                 trace=[diagnostics.step(clash.first, "the same dict is given to this factory first"), *clash.trace],
                 suggestion=suggestion,
             )
 
 
 def _in_the_library(query: Query) -> Iterator[_Clash]:
-    firsts: dict[tuple[object, Object], ParamsGiven] = {}
+    firsts: dict[Object, ParamsGiven] = {}
     for given in query.facts(ParamsGiven):
-        first = firsts.setdefault((given.point.trace, given.params), given)
+        first = firsts.setdefault(given.params, given)
         cause = query.logic.both(DDP, first.point.path)
         if first.expression is not given.expression and (worlds := query.failing_worlds(given.point, cause)):
             sites = (Site(one.point.module, one.expression) for one in (first, given))
@@ -114,25 +116,25 @@ def _in_the_project(query: Query) -> Iterator[_Clash]:
     for change in query.facts(DictChanged):
         for sampler in possible(change.value) if change.value else ():
             if loaders.is_kind(sampler, Kind.DISTRIBUTED_SAMPLER):
-                yield from _later_meetings(query, change, sampler)
+                yield from _later_uses(query, change, sampler)
 
 
-def _later_meetings(query: Query, change: DictChanged, sampler: Value) -> Iterator[_Clash]:
+def _later_uses(query: Query, change: DictChanged, sampler: Value) -> Iterator[_Clash]:
     for fact in change.point.trace.facts:
         if isinstance(fact, LoaderMade):
-            held, symptom = fact.sampler, "the second loader samples the first one's dataset"
+            held, symptom = fact.sampler, _WRONG_DATA
         elif isinstance(fact, Use) and fact.access is Access.READ and fact.subject is sampler:
             held, symptom = sampler, _HAS_NO_KEYS.format(fact.name)
         else:
             continue
         stale = query.any_of(case.when for case in cases_of(held) if case.value is sampler)
-        arguments = _parting_calls(change.point, fact.point, change.target) if stale else None
+        arguments = _arguments_of_both_calls(change.point, fact.point, change.target) if stale else None
         if arguments and (worlds := query.failing_worlds(fact.point, query.logic.both(stale, change.point.path))):
             trace = [diagnostics.step(change.point.site, "which leaves its sampler in it")]
             yield _Clash(change.target, *arguments, worlds, symptom, trace)
 
 
-def _parting_calls(first: ProgramPoint, second: ProgramPoint, params: Object) -> tuple[Site, Site] | None:
+def _arguments_of_both_calls(first: ProgramPoint, second: ProgramPoint, params: Object) -> tuple[Site, Site] | None:
     """The two arguments through which one function handed the dict to the calls that lead to these places."""
     frames = [[frame for frame, _ in point.stack()][::-1] for point in (first, second)]
     for ours, theirs in zip(*frames, strict=False):
@@ -151,19 +153,24 @@ def _parting_calls(first: ProgramPoint, second: ProgramPoint, params: Object) ->
 
 def _suggest(query: Query, clashes: list[_Clash]) -> Suggestion:
     params, first = clashes[0].params, clashes[0].first
-    spelling = ast.unparse(first.node)
     changes = [change for change in query.facts(DictChanged) if change.target is params]
-    text = first.module.text
-    for factory in filter(None, (change.point.frame.function for change in changes)):
-        text = text.replace(factory.module.lines_of(factory.node), "")
-    if any(f"{spelling}{read}" in text for read in ('["sampler"]', "['sampler']", '.get("sampler', ".get('sampler")):
+    if _reads_the_sampler(first, {change.point.frame.scope_node for change in changes}):
         return None, "Give each factory its own dict, and take the sampler from the loader instead of from the dict."
     template = f"dict({HOLE})" if isinstance(params, Dict) else f"{HOLE}.copy()"
     sites = [first, *(clash.second for clash in clashes)]
     edits = [edit for site in sites for edit in editing.rewrite(site, template, site.node)]
     working = ONE_PROCESS & ~clashes[0].worlds
     if any(query.logic.worlds[change.point.path] & working for change in changes):
-        return editing.fix_of(
-            "unsafe", edits
-        ), "Pass copies. The second factory will no longer see what the first changed."
+        advice = "Pass copies. The second factory will no longer see what the first changed."
+        return editing.fix_of("unsafe", edits), advice
     return editing.fix_of("safe", edits), "Give each factory a copy of the dict."
+
+
+def _reads_the_sampler(params: Site, factories: set[ast.AST]) -> bool:
+    module = params.module
+    for key in module.strings("sampler"):
+        match module.parent(key):
+            case ast.Subscript(value=held) | ast.Call(func=ast.Attribute(value=held)):
+                if ast.dump(held) == ast.dump(params.node) and module.scope_of(key) not in factories:
+                    return True
+    return False

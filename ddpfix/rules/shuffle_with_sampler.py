@@ -13,11 +13,10 @@ from ddpfix.flow.domain.facts import LoaderMade
 from ddpfix.flow.domain.values import Case, Kind, cases_of, is_none, possible
 from ddpfix.flow.domain.worlds import DDP, NEVER, SINGLE, Cond
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.index.syntax import last_name
 from ddpfix.flow.semantics.torch import loaders
 from ddpfix.query import diagnostics
 from ddpfix.query.results import Query, by_node, first_fault
-from ddpfix.refactor import editing
+from ddpfix.refactor import editing, effects
 from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
@@ -118,7 +117,9 @@ def _suggest(query: Query, visits: Sequence[LoaderMade]) -> Suggestion:
     elif shuffle and sampler and editing.is_plain_reference(sampler):
         template = f"{ast.unparse(sampler)} is None"
         template = template if isinstance(shuffle, ast.Constant) else f"{HOLE} and {template}"
-    elif isinstance(shuffle, ast.Constant) and isinstance(sampler, ast.IfExp) and _is_simple_switch(sampler):
+    elif (
+        isinstance(shuffle, ast.Constant) and isinstance(sampler, ast.IfExp) and _is_simple_switch(query, made, sampler)
+    ):
         template = ast.unparse(ast.UnaryOp(ast.Not(), sampler.test))
     else:
         return None, "Shuffle only where there is no sampler."
@@ -126,8 +127,9 @@ def _suggest(query: Query, visits: Sequence[LoaderMade]) -> Suggestion:
     return editing.fix_of("safe", edits), "Shuffle only where there is no sampler: the sampler shuffles by itself."
 
 
-def _is_simple_switch(sampler: ast.IfExp) -> bool:
+def _is_simple_switch(query: Query, made: LoaderMade, sampler: ast.IfExp) -> bool:
     """`Sampler(data) if distributed else None`, with a test that can be made twice."""
-    calls = [last_name(part) for part in ast.walk(sampler.test) if isinstance(part, ast.Call)]
-    is_pure = all(name.startswith(("is_", "get_")) for name in calls)
-    return is_pure and isinstance(sampler.body, ast.Call) and ast.unparse(sampler.orelse) == "None"
+    is_else_none = isinstance(sampler.orelse, ast.Constant) and sampler.orelse.value is None
+    return (
+        isinstance(sampler.body, ast.Call) and is_else_none and not effects.lost_with(query, made.point, sampler.test)
+    )

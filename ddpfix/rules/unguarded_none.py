@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,9 +12,9 @@ from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Atom, AtomKind
 from ddpfix.flow.domain.classes import Class
 from ddpfix.flow.domain.facts import Access, Use
-from ddpfix.flow.domain.values import Case, Unbound, cases_of, is_missing, possible
-from ddpfix.flow.domain.worlds import MAIN_RANK, NEVER, OTHER_RANK, Cond
-from ddpfix.flow.index.syntax import holds, last_name
+from ddpfix.flow.domain.values import Case, Object, Unbound, cases_of, is_missing, possible
+from ddpfix.flow.domain.worlds import MAIN_RANK, OTHER_RANK, Cond
+from ddpfix.flow.index.syntax import last_name
 from ddpfix.query import diagnostics, exemptions
 from ddpfix.query.diagnostics import quote
 from ddpfix.query.results import Query, by_node, first_fault
@@ -29,10 +28,12 @@ An EMA, a writer or a logger is often made on the first rank alone. One use outs
 every other rank. An EMA that an option turns off fails in the same way, in every launch. Other optional values are
 a type checker's business.""",
     fix="""\
-Safe. The statement goes under `if writer is not None:`, and an unbound name is first bound to None.
+The statement goes under `if writer is not None:`, and an unbound name is first bound to None. That is safe where all
+that the guard skips is known to change only the object itself, or to write output. A library's EMA, writer or logger
+counts as such. Where a call's code is out of sight, the fix is unsafe.
 
-There is no fix where the guard would also skip a collective, a forward pass, a name that is read later, or work
-that the other ranks may need.""",
+There is no fix where the guard would also skip a collective, a forward pass, a name that is read later, or a change
+to something else.""",
     wrong="""\
 import os
 import sys
@@ -50,9 +51,6 @@ if log is not None:
 """,
 )
 
-# An object that is set up for one phase is not used in another, though we may not see why.
-_PHASES = {"eval", "mode", "phase", "resume", "stage", "test", "train", "training"}
-_ABOUT_AN_EMA = {"acc", "decay", "device", "dir", "file", "loss", "name", "path", "rate", "state"}
 _ERRORS = {
     Access.CALL: "TypeError: 'NoneType' object is not callable",
     Access.ITEM: "TypeError: 'NoneType' object is not subscriptable",
@@ -125,41 +123,34 @@ def _fails(query: Query, use: Use) -> Cond:
         query.failing_worlds, use.point, origins=[missing, *(o.created_under for o in possible(use.subject))]
     )
     worlds = failing_worlds(logic.both(missing, _left_to_rank_zero(query, use)), untrusted=may_be_its_flag)
-    if not worlds & OTHER_RANK and logic.in_world(_present(query, use), OTHER_RANK):
-        worlds = NEVER  # in one process only the plain case counts: `rank == 0`, where the rank is -1
+    if worlds and not worlds & OTHER_RANK and logic.in_world(_present(query, use), OTHER_RANK):
+        # In one process only the plain case counts: `rank == 0`, where the rank is -1.
+        worlds = query.exempt(use.point, "the other ranks may have the object too")
     if _is_ema(use) and not _is_under_an_ema_test(use):
         worlds |= failing_worlds(_turned_off(query, use, missing), untrusted=names_the_object)
     errors = ("AttributeError", "TypeError", "NameError", "UnboundLocalError")
-    if not worlds or exemptions.is_handled(use.point, *errors, skipping_is_meant=True):
-        return NEVER
-    return NEVER if exemptions.may_be_guarded_by_caller(query, use.point) else worlds
+    return worlds and exemptions.unless_intended(query, use.point, worlds, *errors)
 
 
 def _is_ema(use: Use) -> bool:
-    objects = [option for option in possible(use.subject) if not is_missing(option)]
-    labels = [vars(option).get("label", "") for option in objects]
-    is_setting = not guesses.pieces(last_name(use.expression)).isdisjoint(_ABOUT_AN_EMA)
+    objects, name = [option for option in possible(use.subject) if not is_missing(option)], last_name(use.expression)
+    is_made_as_one = all(isinstance(option, Object) and guesses.is_ema(option.label) for option in objects)
     return (
-        bool(objects)
-        and not is_setting
-        and (guesses.is_ema(last_name(use.expression)) or all(map(guesses.is_ema, labels)))
+        (guesses.is_ema(name) or is_made_as_one)
+        and not guesses.is_setting_of_an_ema(name)
         and any(option.site for option in objects)
     )
 
 
 def _is_under_an_ema_test(use: Use) -> bool:
     """A flag named for the EMA is taken to go with it. `hasattr` is no flag: we know what it answers."""
-    for frame, node in use.point.stack():
-        for above in frame.module.ancestors(node):
-            if isinstance(above, ast.If | ast.IfExp) and not holds(above.test, node):
-                is_then = any(holds(part, node) for part in (above.body if isinstance(above, ast.If) else [above.body]))
-                if (
-                    is_then
-                    and guesses.is_ema(test := ast.unparse(above.test))
-                    and not re.search(r"hasattr|\bnot\b(?! None)| or ", test)
-                ):
-                    return True
-    return False
+    return any(
+        any(map(guesses.is_ema, frame.module.references(test).names | frame.module.references(test).strings))
+        and not any(isinstance(part, ast.Not | ast.Or) or last_name(part) == "hasattr" for part in ast.walk(test))
+        for frame, node in use.point.stack()
+        for test, is_true in exemptions.tests_above(frame.module, node)
+        if is_true
+    )
 
 
 def _turned_off(query: Query, use: Use, missing: Cond) -> Cond:
@@ -168,10 +159,10 @@ def _turned_off(query: Query, use: Use, missing: Cond) -> Cond:
     deciding = logic.support(present) - logic.support(use.point.frame.created_under)
     options = {index for index in deciding if logic.atoms[index].kind is AtomKind.OPTION}
     if any(isinstance(logic.atoms[index].subject, Class) for index in options):
-        return NEVER  # a hook makes it, and we only guessed which hooks there are
+        return query.exempt(use.point, "a hook makes the EMA, and which hooks run is not known")
     labels = [logic.atoms[index].label for index in options]
-    if not any(map(guesses.is_ema, labels)) and (len(labels) != 1 or guesses.pieces(labels[0]) & _PHASES):
-        return NEVER
+    if not any(map(guesses.is_ema, labels)) and (len(labels) != 1 or guesses.names_a_phase(labels[0])):
+        return query.exempt(use.point, "no one option turns the EMA off")
     on_data = {index for index in deciding if logic.atoms[index].kind is not AtomKind.OPTION}
     return logic.without(logic.both(missing, logic.for_some(present, options)), logic.for_some(present, on_data))
 
@@ -193,7 +184,7 @@ def _describe(query: Query, visits: Sequence[Use], use: Use, worlds: Cond) -> Fi
         message=f"{quote(use.expression)} is {state} {where}",
         symptom=_error(use),
         trace=_trace(query, use, where),
-        suggestion=guarding.guard(query, visits, bool(_left_to_rank_zero(query, use))),
+        suggestion=guarding.guard(query, visits),
     )
 
 

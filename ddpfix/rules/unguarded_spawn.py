@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from codemods.edits import Guard
+from ddpfix import libraries
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow.domain.facts import Spawn
 from ddpfix.flow.domain.worlds import ALWAYS
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import DEFS, is_main_guard, last_name, span_of, statements, targets
-from ddpfix.query import diagnostics
+from ddpfix.flow.index.syntax import DEFS, is_main_guard, last_name, span_of, statements, targets, value_of
+from ddpfix.libraries import purity
+from ddpfix.libraries.purity import Purity
+from ddpfix.libraries.schema import Role
+from ddpfix.query import definitions, diagnostics, exemptions
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing
 from ddpfix.refactor.editing import Suggestion
@@ -51,8 +54,7 @@ if __name__ == "__main__":
 )
 
 _DEFINITIONS = (*DEFS, ast.ClassDef, ast.Import, ast.ImportFrom)
-_ONLY_ONCE = re.compile(r"print|info|set_start_method|rmtree|remove|unlink|mkdir|makedirs")
-_TELLS_CHILDREN_APART = re.compile(r"__main__|environ|getenv|current_process|parent_process|_inheriting")
+_DIFFERS_IN_A_CHILD = {"__name__", "_inheriting", "current_process", "environ", "getenv", "parent_process"}
 
 
 def check(query: Query) -> Iterator[Finding]:
@@ -63,8 +65,12 @@ def check(query: Query) -> Iterator[Finding]:
         module = frame.module
         if not spawn.point.trace.is_script or frame.is_guessed or module in seen or module.path.stem == "__main__":
             continue
-        guards = [above for at, inner in stack for above in at.module.ancestors(inner) if isinstance(above, ast.If)]
-        if any(_tells_children_apart(module, guard) for guard in guards):
+        if any(
+            _tells_children_apart(Site(at.module, test))
+            for at, inner in stack
+            for test, _ in exemptions.tests_above(at.module, inner)
+        ):
+            query.exempt(spawn.point, "a test above it may tell the children from the parent")
             continue
         if module.path.suffix == ".py" and (
             worlds := query.failing_worlds(spawn.point, ALWAYS, origins=[spawn.point.path])
@@ -79,22 +85,30 @@ def check(query: Query) -> Iterator[Finding]:
                 symptom="RuntimeError: An attempt has been made to start a new process before the current process "
                 "has finished its bootstrapping phase",
                 trace=[*diagnostics.call_steps(spawn.point), *inner],
-                suggestion=_suggest(module, node),
+                suggestion=_suggest(query, module, node),
             )
 
 
-def _tells_children_apart(module: Module, guard: ast.If) -> bool:
-    flags = re.findall(r"^(\w+) = .*__name__ [=!]=", module.text, re.MULTILINE)
-    names = editing.names_in(guard.test)
-    return not names.isdisjoint({"__name__", *flags}) or bool(_TELLS_CHILDREN_APART.search(ast.unparse(guard.test)))
+def _tells_children_apart(test: Site) -> bool:
+    module, names = test.module, test.references.names
+    flags = (line for name in names for line in module.definitions.get(name, ()) if value_of(line))
+    return bool(names & _DIFFERS_IN_A_CHILD) or any("__name__" in module.references(line).names for line in flags)
 
 
-def _suggest(module: Module, node: ast.AST) -> Suggestion:
+def _runs_once(query: Query, module: Module, statement: ast.stmt) -> bool:
+    """Output, or the choice of a start method: each child would repeat it."""
+    if not (isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call)):
+        return False
+    found = definitions.resolve(query, Site(module, call.func))
+    if isinstance(found, str):
+        return purity.of_function(found) is Purity.OUTPUT or libraries.meaning_of(found) is Role.START_METHOD
+    return not found and purity.of_method(last_name(call)) is Purity.OUTPUT
+
+
+def _suggest(query: Query, module: Module, node: ast.AST) -> Suggestion:
     body = module.tree.body
     start = body.index(next(above for above in module.ancestors(node) if above in body))
-    earlier = [
-        line for line in body[:start] if isinstance(line, ast.Expr) and _ONLY_ONCE.fullmatch(last_name(line.value))
-    ]
+    earlier = [line for line in body[:start] if _runs_once(query, module, line)]
     later = [
         line
         for line in body[start:]
@@ -109,7 +123,7 @@ def _suggest(module: Module, node: ast.AST) -> Suggestion:
 
 
 def _is_constant(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant)
+    return isinstance(statement, ast.Assign | ast.AnnAssign) and isinstance(statement.value, ast.Constant)
 
 
 def _globals_read(definition: ast.AST) -> set[str]:
