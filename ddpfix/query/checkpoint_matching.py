@@ -1,97 +1,126 @@
-"""Matching a load of weights with the saves that it may get them from."""
+"""Saves and loads of weights as plain data, and which of them go together, also across roots."""
 
 from __future__ import annotations
 
-import re
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from ddpfix.flow.domain.facts import Loaded, ProgramPoint, Saved
-from ddpfix.flow.domain.values import Checkpoint, Object, StateDict, Value, cases_of, inner_models, text_of
-from ddpfix.flow.domain.worlds import Cond
-from ddpfix.query import state_dicts
-from ddpfix.query.results import Query
-
-_FILE_NAME = re.compile(r"([\w*{}%.-]+)\.(pth|pt|ckpt|bin|tar|safetensors|pkl)$")
-_FOREIGN = re.compile(r"pretrain|backbone|teacher|imagenet|url", re.IGNORECASE)
+from ddpfix.findings import FileEdit, Finding
+from ddpfix.flow.index.modules import Location
 
 
-class Source(NamedTuple):
-    """Weights that a load may get: from a save that matches it, or handed over in memory."""
-
-    weights: StateDict
-    when: Cond
-    point: ProgramPoint
-    is_file: bool
-
-
-def is_a_model(bare: Object) -> bool:
-    """One that we saw being made or wrapped. One from outside could be a wrapper for all we know."""
-    return bare.is_model or bool(bare.cls and bare.cls.is_module) or (bare.site is not None and not bare.is_launch_like)
+class Model(NamedTuple):
+    identities: frozenset[int]
+    """These mean something only within one root."""
+    classes: frozenset[Location]
+    """Empty unless all are known."""
+    makers: frozenset[str]
 
 
-def sources_of(query: Query, load: Loaded) -> list[Source]:
-    found = []
-    for case in cases_of(load.source):
-        source = case.value
-        if isinstance(source, StateDict) and not source.is_edited:
-            found.append(Source(source, case.when, load.point, is_file=False))
-        elif isinstance(source, Checkpoint) and not source.is_edited:
-            found += _matching_saves(query, load, source)
-    return found
+class Entry(NamedTuple):
+    """A file, or the part of it under some keys."""
+
+    identity: int
+    name: str
+    keys: tuple[str, ...]
+    is_foreign: bool
 
 
-def _matching_saves(query: Query, load: Loaded, checkpoint: Checkpoint) -> list[Source]:
-    saves = [save for save in query.facts(Saved) if save.keys == checkpoint.keys]
-    name = _file_name(checkpoint.file)
-    same_file = [save for save in saves if save.file is checkpoint.file or (name and _file_name(save.file) == name)]
+class Weights(NamedTuple):
+    """A call of `state_dict()`, whose result is saved as `entry`, or else handed to a load."""
+
+    location: Location
+    model: Model
+    entry: Entry | None
+    is_prefixed: bool
+    may_be_prefixed: bool
+    unwrap: tuple[FileEdit, ...]
+    finding: Finding | None
+    """What to report if a bare model gets them."""
+
+
+class Load(NamedTuple):
+    location: Location
+    model: Model
+    entries: tuple[Entry, ...]
+    handed: tuple[Weights, ...]
+    is_strict: bool
+    needs_bare_keys: bool
+    may_need_prefix: bool
+    """It loads into a wrapper, or makes keys of its own."""
+    unwrap: tuple[FileEdit, ...]
+    finding: Finding | None
+    """What to report if it gets bare keys."""
+
+
+class Root(NamedTuple):
+    path: Path
+    parts: tuple[Path, ...]
+    saves: tuple[Weights, ...]
+    loads: tuple[Load, ...]
+
+
+class Match(NamedTuple):
+    root: Root
+    load: Load
+    sources: list[Weights]
+
+
+def are_related(ours: Path, our_parts: Sequence[Path], theirs: Path, their_parts: Sequence[Path]) -> bool:
+    """Two scripts belong to one project if they share a folder or some code."""
+    return ours.parent == theirs.parent or not set(our_parts).isdisjoint(their_parts)
+
+
+def matches(roots: Sequence[Root]) -> Iterator[Match]:
+    for root in roots:
+        related = [other for other in roots if other.saves and are_related(*root[:2], *other[:2])]
+        for load in root.loads:
+            saves = (save for entry in load.entries for save in _saves_of(entry, load, root, related))
+            yield Match(root, load, [*load.handed, *saves])
+
+
+def _saves_of(entry: Entry, load: Load, root: Root, related: list[Root]) -> list[Weights]:
+    found = [(other, save) for other in related for save in other.saves if save.entry and save.entry.keys == entry.keys]
+    same_file = [(other, save) for other, save in found if _is_same_file(entry, save.entry, other is root)]
     if not same_file:
-        if _FOREIGN.search(text_of(checkpoint.file) or vars(checkpoint.file).get("label", "")):
-            return []
-        saves = [save for save in saves if not (name and _file_name(save.file)) or "*" in name + _file_name(save.file)]
-    sources = [
-        Source(case.value, case.when, save.point, is_file=True)
-        for save in same_file or saves
-        for case in save.weights.cases
-        if isinstance(case.value, StateDict) and not case.value.is_edited
-    ]
+        found = [
+            (other, save) for other, save in found if _may_be_same_file(entry, save, root if other is root else None)
+        ]
+    is_likely = bool(same_file or entry.keys)
     fitting = [
-        s for s in sources if _is_same_model(s.weights.model, load.model, is_likely=bool(same_file or checkpoint.keys))
+        (other, save)
+        for other, save in same_file or found
+        if _is_same_model(save.model, load.model, other is root, is_likely)
     ]
-    # A script that loads what it saves itself is not judged by other scripts' saves.
-    own = [source for source in fitting if source.point.trace is load.point.trace]
-    return own or _nearest(fitting, load)
+
+    def closeness(other: Root) -> tuple[bool, int]:
+        """A script that loads what it saves itself is not judged by other saves; nor is one example by another's."""
+        return other is root, len(Path(os.path.commonpath([root.path.parent, other.path.parent])).parts)
+
+    nearest = max((closeness(other) for other, _ in fitting), default=None)
+    return [save for other, save in fitting if closeness(other) == nearest]
 
 
-def _nearest(sources: list[Source], load: Loaded) -> list[Source]:
-    """In a collection of examples, those from the folder that is nearest to the load's script."""
-
-    def closeness(source: Source) -> int:
-        ours, theirs = (list(point.stack())[-1][0].module.path.parent.parts for point in (source.point, load.point))
-        return next(
-            (i for i, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]),
-            min(len(ours), len(theirs)),
-        )
-
-    best = max(map(closeness, sources), default=0)
-    return [source for source in sources if closeness(source) == best]
+def _is_same_file(ours: Entry, theirs: Entry | None, in_one_root: bool) -> bool:
+    if theirs is None:
+        return False
+    return (in_one_root and ours.identity == theirs.identity) or (bool(ours.name) and ours.name == theirs.name)
 
 
-def _file_name(file: Value) -> str:
-    match = _FILE_NAME.search(text_of(file) or vars(file).get("label", ""))
-    return match[0] if match else ""
+def _may_be_same_file(entry: Entry, save: Weights, shared_root: Root | None) -> bool:
+    names = entry.name, save.entry.name if save.entry else ""
+    if entry.is_foreign or (all(names) and "*" not in "".join(names)):
+        return False
+    # A script that reads its own file back in one place reads something else in another.
+    others = (other for load in (shared_root.loads if shared_root else ()) for other in load.entries)
+    return not any(other.keys == entry.keys and _is_same_file(other, save.entry, True) for other in others)
 
 
-def _is_same_model(saved: Value, loading: Value, is_likely: bool) -> bool:
-    ours, theirs = ([bare for bare in inner_models(model) if isinstance(bare, Object)] for model in (saved, loading))
-    if any((a.copy_of or a) is (b.copy_of or b) for a in ours for b in theirs):
+def _is_same_model(ours: Model, theirs: Model, in_one_root: bool, is_likely: bool) -> bool:
+    if in_one_root and ours.identities & theirs.identities:
         return True
-    if all(bare.cls for bare in (*ours, *theirs)):
-        return any(a.cls and b.cls and a.cls.node is b.cls.node for a in ours for b in theirs)
-    return is_likely or any(a.site and b.site and a.label == b.label for a in ours for b in theirs)
-
-
-def may_be_wrapped(query: Query, source: Source) -> bool:
-    logic, model = query.logic, source.weights.model
-    wrapped = logic.both(logic.both(source.when, source.point.path), state_dicts.where_wrapped(query, model))
-    found = [bare for bare in inner_models(model) if isinstance(bare, Object)]
-    return logic.meet(wrapped, query.viable(source.point, wrapped)) or not all(map(is_a_model, found))
+    if ours.classes and theirs.classes:
+        return bool(ours.classes & theirs.classes)
+    return is_likely or bool(ours.makers & theirs.makers)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Sequence
 
 from ddpfix.flow.domain.facts import Access, Loaded, Use
 from ddpfix.flow.domain.values import Case, StateDict, Value, Wrapped, cases_of, possible, wrappers_of
 from ddpfix.flow.domain.worlds import Cond
-from ddpfix.flow.index.syntax import holds, last_name, span_of
+from ddpfix.flow.index.syntax import body_of, holds, last_name, span_of, statements
+from ddpfix.query import prefixes
 from ddpfix.query.results import Query
 
-ASKS_FOR_PREFIX = re.compile(r"""startswith\(['"]module|['"]module\.?['"] (not )?in |[=!]= *['"]module\.?['"]""")
-_LINES_AROUND = 6
+_SHORT_FUNCTION = 30
 
 
 def parallel_wrappers(model: Value) -> list[Wrapped]:
@@ -41,7 +40,7 @@ def never_saved(query: Query, crashes: Sequence[Use]) -> list[list[Use]]:
     """
     if any(_loads_a_file_into_a_wrapper(query, load) for load in query.facts(Loaded)):
         return []
-    if not crashes or bool(query.once(cuts_prefix_blindly)):
+    if not crashes or query.once(prefixes.is_cut_blindly):
         return []
     found: dict[ast.AST, list[Use]] = {}
     for use in query.facts(Use):
@@ -52,17 +51,6 @@ def never_saved(query: Query, crashes: Sequence[Use]) -> list[list[Use]]:
         for visits in found.values()
         if all(any(_always_prevents(query, crash, visit) for crash in crashes) for visit in visits)
     ]
-
-
-def cuts_prefix_blindly(query: Query) -> bool:
-    """Whether some loader cuts the length of `module.` off each key without looking, which would ruin bare keys."""
-    for cut in ("[7:]", '[len("module.', "[len('module."):
-        for module in query.codebase.modules_containing(cut):
-            for number in (number for number, line in enumerate(module.lines) if cut in line):
-                around = "\n".join(module.lines[max(number - _LINES_AROUND, 0) : number + _LINES_AROUND])
-                if re.search(r"\.(items|keys)\(\)|state_dict", around) and not ASKS_FOR_PREFIX.search(around):
-                    return True
-    return False
 
 
 def _loads_a_file_into_a_wrapper(query: Query, load: Loaded) -> bool:
@@ -89,11 +77,11 @@ def _always_prevents(query: Query, crash: Use, taking: Use) -> bool:
     saves = [node for node in ast.walk(function) if isinstance(node, ast.Call) and last_name(node) in ("save", "dump")]
     is_packed = any(holds(save, taking.point.node) for save in saves) or isinstance(ours, ast.Assign | ast.Return)
     is_short = (
-        span_of(function).end_line - span_of(function).line < 40 and not crash.point.loops[len(taking.point.loops) :]
+        len(list(statements(body_of(function)))) < _SHORT_FUNCTION and not crash.point.loops[len(taking.point.loops) :]
     )
     return (
         is_packed
         and is_short
-        and "load_state_dict" not in module.words(function)
+        and "load_state_dict" not in module.references(function).called
         and not any(first <= save.lineno < last for save in saves)
     )

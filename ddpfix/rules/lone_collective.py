@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow.domain.bdd import AtomKind
-from ddpfix.flow.domain.facts import Break, Effect, Forward, GroupCall, Sink
+from ddpfix.flow.domain.facts import Break, Effect, Forward, GroupCall, ProgramPoint, Sink
+from ddpfix.flow.domain.values import Kind, inner_models
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond
 from ddpfix.flow.index.syntax import last_name
+from ddpfix.flow.semantics.torch import loaders
 from ddpfix.libraries.schema import Role
-from ddpfix.query import buffers, diagnostics
+from ddpfix.query import buffers, diagnostics, merging
+from ddpfix.query.merging import Veto
 from ddpfix.query.results import Query, by_node, first_fault
 from ddpfix.refactor import editing, unwrapping
 from ddpfix.refactor.editing import Suggestion
@@ -21,12 +26,13 @@ MANUAL = Manual(
     summary="Only some ranks reach a collective, or a DDP forward",
     fault="""\
 A collective waits until every rank has made the same call. Under a rank test, or past an early return, it waits for
-ever, or pairs up with some other call. DDP's forward is a collective too, since it broadcasts the model's buffers.
-Calls that pair up across the arms of a rank test are right, and so are those on a sub-group.""",
+ever, or pairs up with some other call. DDP's forward is a collective too if the model has buffers, as batch norm
+does. Calls that pair up across the arms of a rank test are right, and so are those on a sub-group.""",
     fix="""\
 None for a collective: make the call on every rank, and keep only the use of its result under the test.
 
-Unsafe for evaluation on one rank: it goes through the inner model, with that rank's own buffers.""",
+Unsafe for evaluation on one rank: it goes through the inner model, with that rank's own buffers. There is no
+fix where a sharded model may get there too.""",
     wrong="""\
 import torch
 import torch.distributed as dist
@@ -51,18 +57,50 @@ if dist.get_rank() == 0:
 
 SyncPoint = GroupCall | Forward
 _HANGS = "the run hangs until the process group times out"
+_MAY_PAIR = "mid-run the broadcast may pair with the other ranks' next step; after their last one, it hangs or fails"
+_SHARED_FORWARD = "Run this on every rank. To evaluate on one alone, pass the inner model here, under `no_grad`."
 _SAME_CALL = dict.fromkeys(("main_process_first", "monitored_barrier", "wait_for_everyone"), "barrier")
 
 
-def check(query: Query) -> Iterator[Finding]:
+class _Partner(NamedTuple):
+    """A call that the ranks on one side may make by themselves."""
+
+    family: str
+    side: Cond
+    path: Path
+
+
+class _Lone(NamedTuple):
+    finding: Finding
+    unless: frozenset[_Partner]
+    """Calls in other roots that it may pair up with: in a library we cannot tell who calls what."""
+
+
+def check(query: Query) -> Iterator[_Lone | _Partner | Finding | Veto]:
     syncs = query.once(_sync_points)
     sides = {sync: side for sync in syncs if (side := _side(query, sync))}
     for visits in by_node(syncs):
+        point, trace = visits[0].point, query.trace
+        for side in (MAIN_RANK, OTHER_RANK):
+            if any(_is_partner(query, None, visit, side) for visit in visits):
+                yield _Partner(_family(visits[0]), side, point.module.path)
+        if isinstance(visits[0], Forward) and any(visit.point.grad or visit not in sides for visit in visits):
+            yield Veto(point.site.location, _SHARED_FORWARD, holds_back_fix=True)
         if fault := first_fault(visits, lambda sync: _fails(query, sync, sides)):
-            yield _describe(query, visits, sides, *fault)
+            sync, side = fault
+            modules = trace.skipped_modules if trace.is_script else {point.module, *trace.skipped_modules}
+            partners = frozenset(_Partner(_family(sync), DDP ^ sides[sync], module.path) for module in modules)
+            yield _Lone(_describe(query, visits, sync, side), partners)
     for exits in by_node(query.facts(Break)):
         if found := next(filter(None, (_stops_alone(query, leaving, syncs) for leaving in exits)), None):
             yield found
+
+
+def merge(results: Iterable[object]) -> Iterable[Finding]:
+    results = list(results)
+    partners = {result for result in results if isinstance(result, _Partner)}
+    lone = [result.finding for result in results if isinstance(result, _Lone) and not result.unless & partners]
+    return merging.merge([*lone, *results])
 
 
 def _stops_alone(query: Query, leaving: Break, syncs: Sequence[SyncPoint]) -> Finding | None:
@@ -77,26 +115,31 @@ def _stops_alone(query: Query, leaving: Break, syncs: Sequence[SyncPoint]) -> Fi
             and is_for_all
             and query.failing_worlds(point, MAIN_RANK, origins=[sync.point.path])
         ):
-            trace = [diagnostics.step(sync.point.site, "the other ranks wait here, in the next pass")]
-            advice = "Decide on the first rank, broadcast the decision, and leave the loop on every rank."
             return diagnostics.finding(
                 MANUAL,
                 point.site,
                 DDP,
                 message="only the first rank leaves this loop",
                 symptom=_HANGS,
-                trace=[diagnostics.step(point.rank_branch, "the ranks part here"), *trace]
-                if point.rank_branch
-                else trace,
-                suggestion=(None, advice),
+                trace=[
+                    *_branch_step(point),
+                    diagnostics.step(sync.point.site, "the other ranks wait here, in the next pass"),
+                ],
+                suggestion=(
+                    None,
+                    "Decide on the first rank, broadcast the decision, and leave the loop on every rank.",
+                ),
+                effect="hang",
             )
     return None
 
 
 def _sync_points(query: Query) -> list[SyncPoint]:
     return [
-        *(call for call in query.facts(GroupCall) if call.role in (Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE)),
-        *(call for call in query.facts(Forward) if call.through_wrapper),
+        fact
+        for fact in query.trace.facts
+        if (isinstance(fact, GroupCall) and fact.role in (Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE))
+        or (isinstance(fact, Forward) and fact.through_wrapper)
     ]
 
 
@@ -118,11 +161,11 @@ def _alone(query: Query, sync: SyncPoint, side: Cond) -> Cond:
     return logic.without(ours, logic.for_some(theirs, computed))
 
 
-def _is_partner(query: Query, sync: SyncPoint, other: SyncPoint, side: Cond) -> bool:
+def _is_partner(query: Query, sync: SyncPoint | None, other: SyncPoint, side: Cond) -> bool:
     """Whether the ranks on that side may make `other` by themselves."""
     logic, reach = query.logic, _reach(query, other)
     ours, theirs = logic.in_world(reach, side), logic.in_world(reach, DDP ^ side)
-    if isinstance(other, Forward) and other.point.node is not sync.point.node:
+    if isinstance(other, Forward) and not (sync and other.point.node is sync.point.node):
         # Every rank trains, so only a forward that is all their own is a partner.
         return ours != NEVER and theirs == NEVER
     return logic.without(ours, theirs) != NEVER
@@ -138,11 +181,15 @@ def _family(sync: SyncPoint) -> str:
 
 def _fails(query: Query, sync: SyncPoint, sides: dict[SyncPoint, Cond]) -> Cond:
     side, logic, point = sides.get(sync), query.logic, sync.point
-    if not side or point.is_past_a_crash or _is_harmless(query, sync) or not point.trace.is_complete:
+    if not side:
         return NEVER
-    others = (other for other in query.once(_sync_points) if _may_pair(sync, other))
+    if point.is_past_a_crash or not point.trace.is_complete:
+        return query.exempt(point, "the other ranks crash before this, or their run was cut short")
+    if _is_harmless(query, sync):
+        return query.exempt(point, "it is on a sub-group, or nothing shows that the model has buffers to broadcast")
+    others = (other for other in query.once(_sync_points) if _family(other) == _family(sync))
     if any(_is_partner(query, sync, other, DDP ^ side) for other in others):
-        return NEVER
+        return query.exempt(point, "the other ranks make a call that it may pair up with")
     alone = _alone(query, sync, side)
     viable = query.viable(point, alone)
     viable = logic.both(logic.in_world(viable, MAIN_RANK), logic.in_world(viable, OTHER_RANK))
@@ -172,48 +219,54 @@ def _is_trained_on(query: Query, forward: Forward) -> bool:
     )
 
 
-def _may_pair(ours: SyncPoint, theirs: SyncPoint) -> bool:
-    """In a library we cannot tell who calls what, so any counterpart in the same file may be the partner."""
-    trace = ours.point.trace
-    is_near = theirs.point.trace is trace or (not trace.is_script and theirs.point.module is ours.point.module)
-    return _family(ours) == _family(theirs) and (is_near or theirs.point.module in trace.skipped_modules)
-
-
-def _describe(
-    query: Query, visits: Sequence[SyncPoint], sides: dict[SyncPoint, Cond], sync: SyncPoint, side: Cond
-) -> Finding:
-    who = "the first rank" if side & MAIN_RANK else "the ranks after the first"
+def _describe(query: Query, visits: Sequence[SyncPoint], sync: SyncPoint, side: Cond) -> Finding:
+    point, who = sync.point, "the first rank" if side & MAIN_RANK else "the ranks after the first"
+    trace, symptom = [*_branch_step(point), *diagnostics.call_steps(point, point.rank_branch)], _HANGS
+    suggestion: Suggestion = (
+        None,
+        "Make this call on every rank, and keep only the use of its result under the rank test.",
+    )
     if isinstance(sync, GroupCall):
-        message, trace = f"only {who} reach{'es' * bool(side & MAIN_RANK)} `{sync.name}()`", _branch_steps(sync)
-        suggestion: Suggestion = (
-            None,
-            "Make this call on every rank, and keep only the use of its result under the rank test.",
-        )
+        message = f"only {who} reach{'es' * bool(side & MAIN_RANK)} `{sync.name}()`"
     else:
-        message = f"DDP's forward runs on {who} alone, which hangs if the model has buffers"
-        trace, suggestion = (
-            [diagnostics.wrap_step(sync.wrapper), *_branch_steps(sync)],
-            _evaluate_inside(query, visits, sides),
-        )
+        sign = buffers.sign_of_buffers(query, sync.wrapper)
+        because = "broadcasts the model's buffers" if sign else "its backward pass waits for every rank"
+        message = f"DDP's forward runs on {who} alone, and {because}"
+        trace = [
+            *([diagnostics.step(sign, "a buffer is made here")] if sign else []),
+            diagnostics.wrap_step(sync.wrapper),
+            *trace,
+        ]
+        symptom = _MAY_PAIR if _is_followed_by_a_step(query, sync) else _HANGS
+        suggestion = _evaluate_inside(query, [visit for visit in visits if isinstance(visit, Forward)])
     return diagnostics.finding(
-        MANUAL, sync.point.site, side, message=message, symptom=_HANGS, trace=trace, suggestion=suggestion
+        MANUAL, point.site, side, message=message, symptom=symptom, trace=trace, suggestion=suggestion, effect="hang"
     )
 
 
-def _branch_steps(sync: SyncPoint) -> list[Step]:
-    rank_branch = sync.point.rank_branch
-    steps = [diagnostics.step(rank_branch, "the ranks part here")] if rank_branch else []
-    return [*steps, *diagnostics.call_steps(sync.point, rank_branch)]
+def _branch_step(point: ProgramPoint) -> list[Step]:
+    return [diagnostics.step(point.rank_branch, "the ranks part here")] if point.rank_branch else []
 
 
-def _evaluate_inside(query: Query, visits: Sequence[SyncPoint], sides: dict[SyncPoint, Cond]) -> Suggestion:
-    point = visits[0].point
-    callee = vars(point.node).get("func")
-    if any(visit.point.grad or visit not in sides for visit in visits) or callee is None:
-        return None, "Run this on every rank. To evaluate on one alone, pass the inner model here, under `no_grad`."
+def _is_followed_by_a_step(query: Query, forward: Forward) -> bool:
+    """Whether the next call that the other ranks make is a forward too, if only in the next pass of a loop."""
+    syncs = query.once(_sync_points)
+    index, loops = syncs.index(forward), forward.point.loops
+    later = [sync for sync in syncs[index:] + syncs[:index] if set(loops) & set(sync.point.loops)] + syncs[index:]
+    shared = (sync for sync in later if query.logic.worlds[_reach(query, sync)] & DDP == DDP)
+    return isinstance(next(shared, None), Forward)
+
+
+def _evaluate_inside(query: Query, visits: Sequence[Forward]) -> Suggestion:
+    point, models = visits[0].point, [visit.model for visit in visits]
+    if not isinstance(point.node, ast.Call) or any(visit.point.grad for visit in visits):
+        return None, _SHARED_FORWARD
+    if any(loaders.is_kind(option, Kind.OPAQUE_WRAPPER) for model in models for option in inner_models(model)):
+        return None, "Run this on every rank. A sharded model gets here too, and its forward gathers the weights."
+    callee = point.node.func
     if isinstance(callee, ast.Attribute) and (callee.attr == "forward" or callee.attr.endswith("_step")):
         callee = callee.value
-    unwrap = unwrapping.choose(query, point.site, [visit.model for visit in visits if isinstance(visit, Forward)])
+    unwrap = unwrapping.choose(query, point.site, models)
     return editing.fix_of("unsafe", unwrap.around(point.module, callee)), (
         f"Call `{unwrap.of(callee)}`. It will use this rank's own buffers, and wait for no one."
     )

@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 from codemods.edits import Insert
 from ddpfix.findings import FileEdit, Finding, Manual
 from ddpfix.flow import guesses
+from ddpfix.flow.domain.classes import Class
 from ddpfix.flow.domain.facts import Effect, EpochSet, LoaderLoop, Sink
 from ddpfix.flow.domain.frames import Loop
 from ddpfix.flow.domain.values import NONE, Const, Kind, Object, is_missing, possible
-from ddpfix.flow.domain.worlds import DDP, NEVER, OTHER_RANK, Cond
-from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import last_name, span_of, statements
+from ddpfix.flow.domain.worlds import DDP, OTHER_RANK, Cond
+from ddpfix.flow.index.modules import Location, Module, Site
+from ddpfix.flow.index.syntax import (
+    chain_of,
+    holds,
+    identifier_of,
+    is_main_guard,
+    last_name,
+    span_of,
+    statements,
+    targets,
+)
 from ddpfix.flow.semantics.torch import loaders
-from ddpfix.query import diagnostics
+from ddpfix.query import diagnostics, merging
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing
 from ddpfix.refactor.editing import Suggestion
@@ -29,7 +40,7 @@ MANUAL = Manual(
     fault="""\
 A `DistributedSampler` seeds its shuffle with the epoch, and learns the epoch only from `set_epoch`. Without that
 call every epoch has the same order, and each rank the same share of the data. Loaders that went through accelerate
-or Lightning get the call from them, and evaluation needs none.""",
+or Lightning get the call from them. Evaluation needs none, nor does data that is made anew in each epoch.""",
     fix="""\
 Unsafe. `set_epoch(epoch)` is called at the top of the loop over epochs. The order of the data, and so the result of
 a run, will change.""",
@@ -55,23 +66,30 @@ for epoch in range(2):
 )
 
 _ADVICE = "Call `set_epoch(epoch)` on the sampler at the start of each epoch."
-_EVALUATION = {"val", "valid", "validate", "validation", "test", "eval", "evaluate", "evaluation", "dev", "infer"}
 
 
-def check(query: Query) -> Iterator[Finding]:
+class _Fault(NamedTuple):
+    finding: Finding
+    unreached: frozenset[Location]
+    """The calls of `set_epoch` in its program that this root did not make. One in a hook may be the missing one."""
+
+
+def check(query: Query) -> Iterator[_Fault | Location]:
+    """The faults, and the places of the calls of `set_epoch` that were reached."""
+    yield from dict.fromkeys(call.point.site.location for call in query.facts(EpochSet))
     faults: dict[Site, dict[Object, tuple[LoaderLoop, Loop, Cond]]] = defaultdict(dict)
-    for passing in query.facts(LoaderLoop):
-        site, epochs = passing.sampler.site, _loop_over_epochs(passing)
-        if site and epochs and (worlds := _fails(query, passing, epochs)):
-            faults[site].setdefault(passing.sampler, (passing, epochs, worlds))
+    for loop in query.facts(LoaderLoop):
+        site, epochs = loop.sampler.site, _loop_over_epochs(loop)
+        if site and epochs and (worlds := _fails(query, loop, epochs)):
+            faults[site].setdefault(loop.sampler, (loop, epochs, worlds))
     for site, samplers in faults.items():  # a factory makes several in one place
-        passing, epochs, worlds = next(iter(samplers.values()))
-        insertions = [_insertion(one, loop) for one, loop, _ in samplers.values()]
+        loop, epochs, worlds = next(iter(samplers.values()))
+        insertions = [_insertion(one, outer) for one, outer, _ in samplers.values()]
         suggestion: Suggestion = None, _ADVICE
         if all(insertions):
             fix = editing.fix_of("unsafe", chain.from_iterable(insertions))
             suggestion = fix, f"{_ADVICE} The order of the data, and so the results, will change."
-        yield diagnostics.finding(
+        finding = diagnostics.finding(
             MANUAL,
             site,
             worlds,
@@ -79,128 +97,171 @@ def check(query: Query) -> Iterator[Finding]:
             symptom="no error: every epoch has the same order, and each rank the same share of the data",
             trace=[
                 diagnostics.step(Site(epochs.frame.module, epochs.node), "the loop over epochs"),
-                diagnostics.step(passing.point.site, "goes through the loader without `set_epoch`"),
+                diagnostics.step(loop.point.site, "goes through the loader without `set_epoch`"),
             ],
             suggestion=suggestion,
+            effect="silent",
         )
+        yield _Fault(finding, frozenset(call.location for call in _unreached_calls(query, loop)))
 
 
-def _loop_over_epochs(passing: LoaderLoop) -> Loop | None:
-    def header(loop: Loop) -> str:
-        node = loop.node
-        return (
-            f"{ast.unparse(node.target)} {ast.unparse(node.iter)}"
-            if isinstance(node, ast.For)
-            else ast.unparse(node.test)
-        )
-
-    loops = [loop for loop in passing.point.loops if not loop.is_unrolled]
-    named = [loop for loop in loops if "epoch" in header(loop).lower()]
-    counted = [loop for loop in loops if isinstance(loop.node, ast.While) or "range(" in header(loop)]
-    return next(reversed(named or counted), None)
-
-
-def _fails(query: Query, passing: LoaderLoop, epochs: Loop) -> Cond:
-    sampler = passing.sampler
-    if not _is_training(passing) or _may_be_told(query, passing) or "epoch" in sampler.fields:
-        return NEVER
-    # A sampler that is made anew with a seed of its own may differ in each epoch.
-    if not isinstance(sampler.fields.get("seed"), Const) and sampler.made_in is epochs:
-        return NEVER
-    if sampler.cls and sampler.cls.defines("__iter__") and not _seeds_by_epoch(sampler):
-        return NEVER
-    return query.failing_worlds(passing.point, passing.when, origins=[passing.when]) & DDP
-
-
-def _seeds_by_epoch(sampler: Object) -> bool:
-    """Whether a subclass's own `__iter__` depends on the epoch, and does not count it up itself."""
-    assert sampler.cls
-    text = "".join(own.module.lines_of(own.node) for own in sampler.cls.lineage)
-    return bool(re.search(r"self\.epoch\b|super\(.*\)\.__iter__", text)) and not re.search(
-        r"epoch \+|set_epoch\(self\.", text
+def merge(results: Iterable[object]) -> Iterable[Finding]:
+    """A call that another root makes belongs to that root's loop, and excuses nothing."""
+    results = list(results)
+    reached = {result for result in results if isinstance(result, Location)}
+    faults = [fault for fault in results if isinstance(fault, _Fault) and fault.unreached <= reached]
+    # Each script that uses a factory's sampler needs a call of its own.
+    edits: dict[Location, set[FileEdit]] = defaultdict(set)
+    for finding, _ in faults:
+        edits[Location(finding.path, finding.span)].update(finding.fix.edits if finding.fix else ())
+    return merging.merge(
+        replace(one, fix=one.fix and editing.fix_of("unsafe", sorted(edits[Location(one.path, one.span)], key=repr)))
+        for one, _ in faults
     )
 
 
-def _is_training(passing: LoaderLoop) -> bool:
-    point = passing.point
-    backwards = [sink.point for sink in point.trace.of(Sink) if sink.effect is Effect.BACKWARD]
-    if any(loop.node is point.node and loop.frame is point.frame for at in backwards for loop in at.loops):
+def _header(module: Module, loop: ast.AST) -> set[str]:
+    """The names in a loop's first line, or in a comprehension or a call of `iter`."""
+    parts = (
+        [loop.target, loop.iter]
+        if isinstance(loop, ast.For)
+        else [loop.test]
+        if isinstance(loop, ast.While)
+        else [loop]
+    )
+    return {name for part in map(module.references, parts) for name in part.names | part.strings}
+
+
+def _counts(module: Module, loop: ast.For | ast.While) -> bool:
+    return isinstance(loop, ast.While) or bool(module.references(loop.iter).called & {"range", "trange"})
+
+
+def _loop_over_epochs(loop: LoaderLoop) -> Loop | None:
+    outer = [one for one in loop.point.loops if not one.is_unrolled]
+    named = [one for one in outer if any(map(guesses.is_about_epochs, _header(one.frame.module, one.node)))]
+    return next(reversed(named or [one for one in outer if _counts(one.frame.module, one.node)]), None)
+
+
+def _fails(query: Query, loop: LoaderLoop, epochs: Loop) -> Cond:
+    point, sampler = loop.point, loop.sampler
+    if not _is_training(query, loop):
+        return query.exempt(point, "this looks like evaluation, whose order does not matter")
+    if _may_be_told(query, loop) or "epoch" in sampler.fields:
+        return query.exempt(point, "the sampler may be told the epoch")
+    if sampler.made_in is epochs and not isinstance(sampler.fields.get("seed"), Const):
+        return query.exempt(point, "the sampler is made anew in each epoch, with a seed of its own")
+    if sampler.made_in is epochs and sampler.site and _gets_new_data(sampler.site, epochs):
+        return query.exempt(point, "the data is made anew in each epoch, and may be shuffled there")
+    if sampler.cls and sampler.cls.defines("__iter__") and not _seeds_by_epoch(sampler.cls):
+        return query.exempt(point, "the sampler's own `__iter__` does not need the epoch")
+    return query.failing_worlds(point, loop.when, origins=[loop.when]) & DDP
+
+
+def _gets_new_data(sampler: Site, epochs: Loop) -> bool:
+    """Whether the loop over epochs makes or shuffles something, other than a loader and its sampler."""
+    body = Site(epochs.frame.module, epochs.node)
+    if (
+        sampler.module is not body.module
+        or not holds(body.node, sampler.node)
+        or not isinstance(sampler.node, ast.Call)
+    ):
+        return "shuffle" in sampler.module.references(sampler.module.scope_of(sampler.node)).called
+    data = {last_name(one) for one in [*sampler.node.args, *(word.value for word in sampler.node.keywords)][:1]}
+    return bool(data & body.references.stored) or "shuffle" in body.references.called
+
+
+def _seeds_by_epoch(cls: Class) -> bool:
+    """Whether a subclass's own `__iter__` depends on the epoch, and does not count it up itself."""
+    methods = [own.module.references(node) for own in cls.lineage if (node := own.members.get("__iter__"))]
+    is_counted = any(method.name not in ("__init__", "set_epoch") for method, *_ in cls.stores("epoch"))
+    return any(used.of_self & {"epoch", "__iter__"} for used in methods) and not (
+        is_counted or any("set_epoch" in used.called for used in methods)
+    )
+
+
+def _is_training(query: Query, loop: LoaderLoop) -> bool:
+    point, made = loop.point, loop.sampler.site
+    backwards = [sink.point for sink in query.facts(Sink) if sink.effect is Effect.BACKWARD]
+    if any(one.node is point.node and one.frame is point.frame for at in backwards for one in at.loops):
         return True
-    if backwards and "train" not in ast.unparse(vars(point.node).get("iter") or point.node):
+    names = _header(point.module, point.node.iter if isinstance(point.node, ast.For) else point.node)
+    if backwards and not any(map(guesses.is_about_training, names)):
         return False
-    names = [frame.function.name for frame, _ in point.stack() if frame.function]
-    names.append(ast.unparse(vars(point.node).get("iter") or point.node))
-    if passing.sampler.site:
-        names.append(passing.sampler.site.module.lines[passing.sampler.site.line - 1])
-    is_evaluation = any(not guesses.pieces(name).isdisjoint(_EVALUATION) for name in names)
-    return point.grad and not is_evaluation and "no_grad" not in point.module.words(point.node)
+    names |= {frame.function.name for frame, _ in point.stack() if frame.function}
+    if made:
+        statement = made.module.statement_of(made.node)
+        names |= made.references.names | made.references.strings | set(map(last_name, targets(statement)))
+    is_evaluation = any(map(guesses.is_about_evaluation, names)) or "no_grad" in point.site.references.names
+    return point.grad and not is_evaluation
 
 
-def _may_be_told(query: Query, passing: LoaderLoop) -> bool:
-    trace = passing.point.trace
-    for call in trace.of(EpochSet):
+def _may_be_told(query: Query, loop: LoaderLoop) -> bool:
+    trace = query.trace
+    for call in query.facts(EpochSet):
         is_once = trace.is_script and not call.point.loops and not any(f.is_guessed for f, _ in call.point.stack())
-        for receiver in (
-            () if is_once or not query.logic.worlds[call.point.path] & OTHER_RANK else possible(call.receiver)
-        ):
-            is_another = loaders.is_kind(receiver, Kind.DISTRIBUTED_SAMPLER, Kind.PLAIN_SAMPLER) or is_missing(receiver)
-            if receiver is passing.sampler or not is_another:
-                return True
-    function = passing.point.frame.function
-    if function and function.name in ("__iter__", "__next__") and ".set_epoch(" in function.module.text:
+        if not is_once and query.logic.worlds[call.point.path] & OTHER_RANK:
+            for receiver in possible(call.receiver):
+                is_another = loaders.is_kind(receiver, Kind.DISTRIBUTED_SAMPLER, Kind.PLAIN_SAMPLER)
+                if receiver is loop.sampler or not (is_another or is_missing(receiver)):
+                    return True
+    function = loop.point.frame.function
+    if function and function.name in ("__iter__", "__next__") and "set_epoch" in _calls_in(function.module):
         return True  # a loader of loaders, which is told the epoch from outside and passes it on
-    # A call that we never reached, as in a hook, may be the one.
-    reached = {call.point.node for call in query.facts(EpochSet)}
-    own = {frame.module for frame, _ in passing.point.stack()} | trace.skipped_modules
-    for module in query.codebase.modules_containing("set_epoch"):
-        calls = [node for node in module.nodes_near("set_epoch") if _tells_an_epoch(module, node)]
-        calls = [call for call in calls if call in reached or not _was_asked_in_vain(passing, module, call)]
-        is_in_reach = module in own or "__main__" not in module.text
-        if any(module in trace.skipped_modules or (is_in_reach and call not in reached) for call in calls):
-            return True
-    return not trace.is_complete
+    return not trace.is_complete or any("set_epoch" in _calls_in(module) for module in trace.skipped_modules)
 
 
-def _was_asked_in_vain(passing: LoaderLoop, module: Module, call: ast.AST) -> bool:
+def _calls_in(module: Module) -> set[str]:
+    return module.references(module.tree).called
+
+
+def _unreached_calls(query: Query, loop: LoaderLoop) -> Iterator[Site]:
+    running = {frame.module for frame, _ in loop.point.stack()}
+    for site in query.program.find("set_epoch"):
+        is_another_script = site.module not in running and any(map(is_main_guard, site.module.tree.body))
+        if _tells_an_epoch(*site) and not is_another_script and not _was_asked_in_vain(loop, *site):
+            yield site
+
+
+def _was_asked_in_vain(loop: LoaderLoop, module: Module, call: ast.AST) -> bool:
     """Whether a call that we never reached stands, in code that did run, under a probe of the wrong object."""
     guard, scope = module.parent(module.statement_of(call)), module.scope_of(call)
-    frames = (frame for frame, _ in passing.point.stack() if frame.module is module)
-    has_run = any(scope is frame.scope_node for frame in frames)
+    has_run = any(scope is frame.scope_node for frame, _ in loop.point.stack())
     return has_run and isinstance(guard, ast.If) and last_name(guard.test) in ("hasattr", "isinstance")
 
 
 def _tells_an_epoch(module: Module, node: ast.AST) -> bool:
     """A mention of `set_epoch`, other than a sampler's own call of another."""
-    if isinstance(node, ast.Constant) and node.value == "set_epoch":
+    if isinstance(node, ast.Constant):
         return last_name(module.parent(node)) != "hasattr"
-    is_mention = isinstance(node, ast.Attribute) and node.attr == "set_epoch"
-    return is_mention and vars(module.scope_of(node)).get("name") != "set_epoch"
+    return isinstance(node, ast.Attribute) and identifier_of(module.scope_of(node)) != "set_epoch"
 
 
-def _insertion(passing: LoaderLoop, epochs: Loop) -> list[FileEdit]:
+def _insertion(loop: LoaderLoop, epochs: Loop) -> list[FileEdit]:
     """The call of `set_epoch`: at the top of the loop over epochs, or else just above the loop over the loader."""
-    point, counter = passing.point, _counter(epochs.node)
-    if counter and epochs.frame in passing.spellings and passing.sampler.made_in is not epochs:
+    point, counter = loop.point, _counter(epochs.frame.module, epochs.node)
+    if counter and epochs.frame in loop.spellings and loop.sampler.made_in is not epochs:
         frame, before = epochs.frame, epochs.node.body[0]
     else:
         frame, before = point.frame, point.module.statement_of(point.node)
         is_given = not isinstance(frame.fields.get("epoch", NONE), Const)
         counter = counter if counter and frame is epochs.frame else "epoch" if is_given else None
-    if counter is None or frame not in passing.spellings:
+    if counter is None or frame not in loop.spellings:
         return []
-    sampler, is_always = passing.spellings[frame]
+    sampler, is_always = loop.spellings[frame]
     code = f"{sampler}.set_epoch({counter})"
     if not is_always:
         code = f'if hasattr({sampler}, "set_epoch"):\n    {code}'
     return editing.edits_in(frame.module, Insert(span_of(before), code))
 
 
-def _counter(loop: ast.For | ast.While) -> str | None:
+def _counter(module: Module, loop: ast.For | ast.While) -> str | None:
     """The variable that counts a loop's passes."""
     if isinstance(loop, ast.While):
         counter = loop.test.left if isinstance(loop.test, ast.Compare) else None
         raised = (line.target for line in statements(loop.body) if isinstance(line, ast.AugAssign))
-        is_counted = counter and "epoch" in last_name(counter) and ast.unparse(counter) in map(ast.unparse, raised)
+        is_counted = (
+            counter and guesses.is_about_epochs(last_name(counter)) and chain_of(counter) in map(chain_of, raised)
+        )
         return ast.unparse(counter) if counter and is_counted else None
-    counts = "range" in ast.unparse(loop.iter) or last_name(loop.target) == "epoch"
+    counts = _counts(module, loop) or last_name(loop.target) == "epoch"
     return loop.target.id if counts and isinstance(loop.target, ast.Name) else None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import reduce
 
-from ddpfix.findings import FileEdit, Finding, Manual, Step
-from ddpfix.flow.domain.facts import Loaded, Use
+from ddpfix.findings import Effect, FileEdit, Finding, Manual, Step
+from ddpfix.flow import guesses
+from ddpfix.flow.domain.facts import Loaded, ProgramPoint, Saved, Use
 from ddpfix.flow.domain.values import (
     Case,
     Checkpoint,
@@ -21,15 +22,18 @@ from ddpfix.flow.domain.values import (
     cases_of,
     inner_models,
     possible,
+    text_of,
 )
 from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.index.syntax import holds
-from ddpfix.query import checkpoint_matching, diagnostics, exemptions, state_dicts
-from ddpfix.query.checkpoint_matching import Source
+from ddpfix.flow.index.syntax import last_name
+from ddpfix.query import checkpoint_matching, diagnostics, exemptions, merging, prefixes, state_dicts
+from ddpfix.query.checkpoint_matching import Entry, Load, Match, Model, Root, Weights
 from ddpfix.query.diagnostics import quote
+from ddpfix.query.prefixes import Handling
 from ddpfix.query.results import Query, by_node, first_fault
 from ddpfix.refactor import editing, unwrapping
+from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
     name="prefixed-keys",
@@ -38,8 +42,9 @@ MANUAL = Manual(
 A wrapper's `state_dict()` has `module.` before every key. Such keys do not load into a bare model, and bare keys do
 not load into a wrapper. With `strict=False` nothing is loaded, and nothing says so.
 
-Saves and loads are matched by their file names, the keys of the checkpoint and the model's class. A loader that
-strips the prefix is right unless it loads into a wrapper, and so are a save and a load that both go through one.""",
+Saves and loads are matched by their file names, the keys of the checkpoint and the model's class, among scripts that
+share a folder or some code. A loader that strips the prefix is right unless it loads into a wrapper, and so are a save
+and a load that both go through one.""",
     fix="""\
 Unsafe. The save, and every load that goes with it, move to the inner model. Checkpoints already on disk keep the
 keys that they have.""",
@@ -59,223 +64,263 @@ print(torch.nn.Linear(4, 2).load_state_dict(weights, strict=False))
 """,
 )
 
-_STRIPS = re.compile(r"""['"]\^?(_orig_mod\.)?module\\?\.?['"]|\[7:\]|prefix\w*[(=]""")
-_ADDS = re.compile(
-    r"""['"]module\.['"] *\+|['"]module\.(\{|%)|(?<!replace)\(['"]module\.['"]?,|, *['"]module\.['"]\)"""
-    r"|add_\w*prefix"
-)
-_READS_OWN_KEYS = re.compile(r"\.state_dict\(\)(?!,)|named_parameters\(")
 _LOAD_INWARD = "Load into the inner model. The weights will then be loaded; checkpoints on disk stay as they are."
-_PREFIXED_KEY = re.compile(r"""['"]module\.\w""")
+_OTHER_LOADERS = "Save through the inner model, and change the other loaders that expect `module.` with it."
+_SYMPTOMS: dict[bool, tuple[str, Effect]] = {
+    True: ("RuntimeError: Error(s) in loading state_dict: Missing key(s), Unexpected key(s)", "crash"),
+    False: ("no weight is loaded, and `strict=False` keeps that quiet", "silent"),
+}
 
 
-class _Match(NamedTuple):
-    load: Loaded
-    sources: list[Source]
-
-
-def check(query: Query) -> Iterator[Finding]:
-    judged = filter(_is_judged, query.facts(Loaded))
-    loads = [_Match(load, sources) for load in judged if (sources := checkpoint_matching.sources_of(query, load))]
-    reported: set[ast.AST] = set()
-    for load, sources in loads:
-        wrapped = query.logic.both(load.point.path, state_dicts.where_wrapped(query, load.model))
-        prefixed = [_prefixed_worlds(query, source) for source in sources]
-        if not wrapped and all(prefixed) and not _may_be_stripped(load):
-            for source, worlds in zip(sources, prefixed, strict=True):
-                if source.weights.site.node not in reported and not _is_mended_with_its_crash(query, source):
-                    reported.add(source.weights.site.node)
-                    yield _prefixed_save(query, source, worlds, load, loads)
-        elif (
-            wrapped
-            and not any(checkpoint_matching.may_be_wrapped(query, one) for one in sources)
-            and not _mentions(_ADDS, load)
-        ):
-            worlds = query.wrapper_worlds(load.point, state_dicts.wrapped_cases(load.model))
-            if worlds and load.point.node not in reported and not _is_chosen_by_its_keys(load):
-                reported.add(load.point.node)
-                yield _wrapped_load(query, load, worlds, sources[0], loads)
-    for visits in by_node(load for load in query.facts(Loaded) if load.point.node not in reported):
+def check(query: Query) -> Iterator[Root | Finding]:
+    recorder = _Recorder(query)
+    saves = [
+        recorder.weights(save.point, case, case.value, recorder.entry(save.file, save.keys))
+        for save in query.facts(Saved)
+        for case in save.weights.cases
+        if isinstance(case.value, StateDict) and not case.value.is_edited
+    ]
+    loads = [recorder.load(load, visits) for visits in by_node(query.facts(Loaded)) for load in visits]
+    if saves or loads:
+        yield Root(
+            query.program.start.path, query.program.parts, tuple(dict.fromkeys(saves)), tuple(dict.fromkeys(loads))
+        )
+    for visits in by_node(query.facts(Loaded)):
         if fault := first_fault(visits, lambda load: _strips_for_a_wrapper(query, load)):
             yield _stripped_load(query, visits, *fault)
 
 
+def merge(results: Iterable[object]) -> Iterable[Finding]:
+    results = list(results)
+    matches = list(checkpoint_matching.matches([root for root in results if isinstance(root, Root)]))
+    found = [finding for match in matches if match.sources for finding in _mismatches(match, matches)]
+    return merging.merge([*found, *results])
+
+
+def _mismatches(match: Match, matches: list[Match]) -> Iterator[Finding]:
+    _, load, sources = match
+    if load.needs_bare_keys and all(source.is_prefixed for source in sources):
+        symptom, effect = _SYMPTOMS[load.is_strict]
+        for source in sources:
+            if found := source.finding:
+                trace = (*found.trace, Step(load.location.path, load.location.span.line, "loaded into a bare model"))
+                found = replace(found, symptom=symptom, effect=effect, trace=trace)
+                if source.entry and any(_is_unmatched_reader(match.root, other) for other in matches):
+                    found = replace(found, fix=None, advice=_OTHER_LOADERS)
+                yield replace(found, fix=found.fix and editing.fix_of("unsafe", _move_inward(source, matches)))
+    elif (found := load.finding) and not any(source.may_be_prefixed for source in sources):
+        path, span = min(source.location for source in sources)
+        found = replace(found, trace=(Step(path, span.line, "the keys are taken from a bare model"), *found.trace))
+        if any(
+            one.may_be_prefixed for other in matches if other.load.location == load.location for one in other.sources
+        ):
+            advice = "This line also loads prefixed keys. Save and load through the inner model everywhere."
+            found = replace(found, fix=None, advice=advice)
+        yield found
+
+
+def _is_unmatched_reader(root: Root, other: Match) -> bool:
+    is_matched = any(source.entry for source in other.sources)
+    return other.load.may_need_prefix and not is_matched and checkpoint_matching.are_related(*root[:2], *other.root[:2])
+
+
+def _move_inward(weights: Weights, matches: list[Match]) -> list[FileEdit]:
+    """Unwrap a save with all that loads tie to it, so that none is left disagreeing."""
+    moved, tied = {weights.location}, list[Match]()
+    while fresh := [one for one in matches if one not in tied and moved & {each.location for each in one.sources}]:
+        tied += fresh
+        moved.update(source.location for match in fresh for source in match.sources)
+    edits = {edit for match in tied for edit in match.load.unwrap}
+    return sorted(edits.union(*(source.unwrap for match in tied for source in match.sources)), key=repr)
+
+
+class _Recorder:
+    """Makes plain data of one root's saves and loads."""
+
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self.identities: dict[Value, int] = {}
+
+    def identity(self, value: Value) -> int:
+        return self.identities.setdefault(value, len(self.identities))
+
+    def entry(self, file: Value, keys: tuple[Hashable, ...]) -> Entry:
+        path = text_of(file) or (file.label if isinstance(file, Object) else "")
+        name, is_foreign = guesses.checkpoint_name(path), guesses.is_foreign_checkpoint(path)
+        return Entry(self.identity(file), name, tuple(key if isinstance(key, str) else "" for key in keys), is_foreign)
+
+    def model(self, value: Value) -> Model:
+        found = [bare for bare in inner_models(value) if isinstance(bare, Object)]
+        classes = [Site(bare.cls.module, bare.cls.node).location for bare in found if bare.cls]
+        return Model(
+            frozenset(self.identity(bare.copy_of or bare) for bare in found),
+            frozenset(classes if len(classes) == len(found) else ()),
+            frozenset(bare.site.module.name_of(bare.site.node) for bare in found if bare.site),
+        )
+
+    def weights(self, point: ProgramPoint, case: Case, weights: StateDict, entry: Entry | None) -> Weights:
+        query, model, site = self.query, weights.model, weights.site
+        both, subject = query.logic.both, site.node.value if isinstance(site.node, ast.Attribute) else site.node
+        wrapped = [(one._replace(when=both(one.when, case.when)), w) for one, w in state_dicts.wrapped_cases(model)]
+        worlds = query.wrapper_worlds(point, wrapped)
+        prefixed = both(both(case.when, point.path), state_dicts.where_wrapped(query, model))
+        may_be_prefixed = query.logic.meet(prefixed, query.viable(point, prefixed)) or not _is_known(model)
+        edits, finding = _unwrap(query, site, subject, [model]), None
+        if worlds and not _is_mended_with_its_crash(query, site):
+            finding = diagnostics.finding(
+                MANUAL,
+                site,
+                worlds,
+                message=f"the keys of {quote(subject)} start with `module.`, and are loaded into a bare model",
+                symptom="",
+                trace=[*_wrap_steps(model), *([diagnostics.step(point.site, "saved here")] if entry else [])],
+                suggestion=_suggest_for_weights(query, edits, is_saved=entry is not None),
+            )
+        return Weights(site.location, self.model(model), entry, bool(worlds), may_be_prefixed, edits, finding)
+
+    def load(self, load: Loaded, visits: Sequence[Loaded]) -> Load:
+        query, point = self.query, load.point
+        cases = cases_of(load.source) if _is_judged(query, load) else []
+        cases = [case for case in cases if isinstance(case.value, StateDict | Checkpoint) and not case.value.is_edited]
+        wrapped = query.logic.both(point.path, state_dicts.where_wrapped(query, load.model))
+        edits, finding = _unwrap(query, point.site, load.expression, [visit.model for visit in visits]), None
+        if wrapped and cases and Handling.ADDS not in _handling(load) and not _is_chosen_by_its_keys(load):
+            worlds = query.wrapper_worlds(point, state_dicts.wrapped_cases(load.model))
+            suggestion = editing.fix_of("unsafe", edits), _LOAD_INWARD
+            finding = _bare_keys_finding(load, worlds, [], suggestion) if worlds else None
+        makes_keys = any(isinstance(source, Container) and not source.stripped for source in possible(load.source))
+        return Load(
+            point.site.location,
+            self.model(load.model),
+            tuple(self.entry(one.file, one.keys) for _, one, _ in cases if isinstance(one, Checkpoint)),
+            tuple(self.weights(point, one, one.value, None) for one in cases if isinstance(one.value, StateDict)),
+            load.is_strict,
+            needs_bare_keys=bool(cases) and not wrapped and not _may_be_stripped(query, load),
+            may_need_prefix=makes_keys or bool(state_dicts.parallel_wrappers(load.model)),
+            unwrap=edits,
+            finding=finding,
+        )
+
+
+def _unwrap(query: Query, site: Site, expression: ast.AST, models: list[Value]) -> tuple[FileEdit, ...]:
+    is_wrapped = any(map(state_dicts.parallel_wrappers, models))
+    return tuple(unwrapping.choose(query, site, models).around(site.module, expression)) if is_wrapped else ()
+
+
+def _suggest_for_weights(query: Query, edits: Sequence[FileEdit], is_saved: bool) -> Suggestion:
+    if query.once(prefixes.is_spelt_in_a_key) or (is_saved and query.once(prefixes.is_cut_blindly)):
+        return None, _OTHER_LOADERS
+    return editing.fix_of("unsafe", edits), (
+        "Save and load through the inner model. New checkpoints get bare keys. Those already on disk keep "
+        "`module.`: strip it with `torch.nn.modules.utils.consume_prefix_in_state_dict_if_present`."
+        if is_saved
+        else "Take the weights from the inner model. They will then be loaded, where until now they were not."
+    )
+
+
 def _stripped(load: Loaded) -> list[tuple[Case, Container]]:
-    return [
-        (case, case.value)
-        for case in cases_of(load.source)
-        if isinstance(case.value, Container) and case.value.stripped
-    ]
+    held = ((case, case.value) for case in cases_of(load.source))
+    return [(case, weights) for case, weights in held if isinstance(weights, Container) and weights.stripped]
 
 
 def _strips_for_a_wrapper(query: Query, load: Loaded) -> Cond:
     """The worlds in which keys lose their prefix, and then meet a wrapper that expects it."""
     both = query.logic.both
     stripped = query.any_of(both(case.when, held.stripped) for case, held in _stripped(load))
-    if not stripped or not _is_judged(load) or _mentions(_ADDS, load) or _mentions(_READS_OWN_KEYS, load):
+    if not stripped or not _is_judged(query, load):
         return NEVER
-    return query.wrapper_worlds(
-        replace(load.point, path=both(load.point.path, stripped)), state_dicts.wrapped_cases(load.model)
+    if Handling.ADDS in _handling(load) or any(map(_reads_own_keys, _loading_code(load))):
+        return query.exempt(load.point, "the loader may put the prefix back")
+    point = replace(load.point, path=both(load.point.path, stripped))
+    return query.wrapper_worlds(point, state_dicts.wrapped_cases(load.model))
+
+
+def _reads_own_keys(site: Site) -> bool:
+    """Whether the function looks at a model's keys, and does not merely save them."""
+    module, scope = site.module, site.module.scope_of(site.node)
+    calls = (module.parent(node) for name in ("named_parameters", "state_dict") for node in module.find(name, scope))
+    return any(
+        isinstance(call, ast.Call)
+        and last_name(call) in ("named_parameters", "state_dict")
+        and module.name_of(module.parent(call)) != "save"
+        for call in calls
     )
 
 
 def _stripped_load(query: Query, visits: Sequence[Loaded], load: Loaded, worlds: Cond) -> Finding:
-    suggestion: editing.Suggestion = None, "Load the stripped keys into the inner model."
-    is_always_bare = len(cases_of(load.source)) == 1 or _mentions(state_dicts.ASKS_FOR_PREFIX, load)
+    suggestion: Suggestion = None, "Load the stripped keys into the inner model."
+    is_always_bare = len(cases_of(load.source)) == 1 or Handling.TESTS in _handling(load)
     if is_always_bare and all(map(_stripped, visits)):
-        unwrap = unwrapping.choose(query, load.point.site, [visit.model for visit in visits])
-        suggestion = editing.fix_of("unsafe", unwrap.around(load.point.module, load.expression)), _LOAD_INWARD
+        edits = _unwrap(query, load.point.site, load.expression, [visit.model for visit in visits])
+        suggestion = editing.fix_of("unsafe", edits), _LOAD_INWARD
     strips = [diagnostics.step(held.site, "`module.` is cut off the keys") for _, held in _stripped(load) if held.site]
     return _bare_keys_finding(load, worlds, strips, suggestion)
 
 
-def _bare_keys_finding(load: Loaded, worlds: Cond, origin: list[Step], suggestion: editing.Suggestion) -> Finding:
+def _bare_keys_finding(load: Loaded, worlds: Cond, origin: list[Step], suggestion: Suggestion) -> Finding:
+    symptom, effect = _SYMPTOMS[load.is_strict]
     return diagnostics.finding(
         MANUAL,
         load.point.site,
         worlds,
         message=f"{quote(load.expression)} is wrapped and expects keys with `module.`, but gets bare ones",
-        symptom=_symptom(load),
+        symptom=symptom,
         trace=[*origin, *_wrap_steps(load.model)],
         suggestion=suggestion,
+        effect=effect,
     )
 
 
 def _is_chosen_by_its_keys(load: Loaded) -> bool:
     """Whether it stands in the arm that is taken for prefixed keys."""
     module, node = load.point.site
-    for above in module.ancestors(node):
-        if isinstance(above, ast.If) and state_dicts.ASKS_FOR_PREFIX.search(test := ast.unparse(above.test)):
-            return any(holds(line, node) for line in (above.orelse if "not " in test else above.body))
+    for test, is_true in exemptions.tests_above(module, node):
+        if Handling.TESTS in prefixes.handling_in(module, test):
+            return is_true is not any(isinstance(part, ast.Not | ast.NotIn | ast.NotEq) for part in ast.walk(test))
     return False
 
 
-def _is_judged(load: Loaded) -> bool:
-    found = list(inner_models(load.model))
-    if exemptions.is_handled(load.point, "RuntimeError") or not found:
-        return False
+def _is_known(model: Value) -> bool:
+    """Whether we saw it being made or wrapped. One from outside could be a wrapper for all we know."""
     return all(
-        isinstance(bare, Object) and bare.kind is not Kind.OPAQUE_WRAPPER and checkpoint_matching.is_a_model(bare)
-        for bare in found
+        bare.is_model or (bare.cls and bare.cls.is_module) or (bare.site and not bare.is_launch_like)
+        for bare in inner_models(model)
+        if isinstance(bare, Object)
     )
 
 
-def _prefixed_worlds(query: Query, source: Source) -> Cond:
-    both, wrapped = query.logic.both, state_dicts.wrapped_cases(source.weights.model)
-    return query.wrapper_worlds(
-        source.point, [(case._replace(when=both(case.when, source.when)), wrapper) for case, wrapper in wrapped]
+def _is_judged(query: Query, load: Loaded) -> bool:
+    found = list(inner_models(load.model))
+    if exemptions.is_handled(load.point, "RuntimeError"):
+        return bool(query.exempt(load.point, "a handler deals with the error"))
+    is_plain = all(isinstance(bare, Object) and bare.kind is not Kind.OPAQUE_WRAPPER for bare in found)
+    return bool(
+        (found and is_plain and _is_known(load.model)) or query.exempt(load.point, "the model may be any wrapper")
     )
 
 
-def _may_be_stripped(load: Loaded) -> bool:
+def _may_be_stripped(query: Query, load: Loaded) -> bool:
     """Whether the loader deals with the prefix, and what it loads need not be the very dict that it read."""
     is_as_read = all(isinstance(source, StateDict | Checkpoint) for source in possible(load.source))
-    return _mentions(state_dicts.ASKS_FOR_PREFIX if is_as_read and not load.point.tries else _STRIPS, load)
+    if found := bool(_handling(load) & (Handling.TESTS if is_as_read and not load.point.tries else Handling.ANY)):
+        query.exempt(load.point, "the loader deals with the prefix")
+    return found
 
 
-def _mentions(pattern: re.Pattern[str], load: Loaded) -> bool:
-    """Whether the code that loads deals with the prefix itself."""
+def _loading_code(load: Loaded) -> list[Site]:
     sites = [Site(frame.module, node) for frame, node in list(load.point.stack())[:2]]
-    sites += [source.site for source in possible(load.source) if isinstance(source, Checkpoint) and source.site]
-    for module, node in sites:
-        scope = module.scope_of(node)
-        text = module.text if scope is module.tree else module.lines_of(scope)
-        if pattern.search(re.sub(r"(hasattr|getattr)\([^()]*\)|#.*", "", text)):
-            return True
-    return False
+    return sites + [source.site for source in possible(load.source) if isinstance(source, Checkpoint) and source.site]
 
 
-def _is_mended_with_its_crash(query: Query, source: Source) -> bool:
-    crashes = [use for use in source.point.trace.of(Use) if use.blocked]
-    return any(visits[0].point.node is source.weights.site.node for visits in state_dicts.never_saved(query, crashes))
+def _handling(load: Loaded) -> Handling:
+    return reduce(operator.or_, map(prefixes.handling_around, _loading_code(load)))
 
 
-def _symptom(load: Loaded) -> str:
-    if load.is_strict:
-        return "RuntimeError: Error(s) in loading state_dict: Missing key(s), Unexpected key(s)"
-    return "no weight is loaded, and `strict=False` keeps that quiet"
-
-
-def _prefixed_save(query: Query, source: Source, worlds: Cond, load: Loaded, loads: Sequence[_Match]) -> Finding:
-    site, model = source.weights.site, source.weights.model
-    subject = vars(site.node).get("value") or site.node
-    edits = _move_inward(query, site.node, loads)
-    suggestion: editing.Suggestion = (
-        editing.fix_of("unsafe", edits),
-        (
-            "Save and load through the inner model. New checkpoints get bare keys. Those already on disk keep "
-            "`module.`: strip it with `torch.nn.modules.utils.consume_prefix_in_state_dict_if_present`."
-            if source.is_file
-            else "Take the weights from the inner model. They will then be loaded, where until now they were not."
-        ),
-    )
-    if _names_prefixed_keys(query) or (source.is_file and _has_other_readers(query, loads)):
-        suggestion = None, "Save through the inner model, and change the other loaders that expect `module.` with it."
-    steps = [diagnostics.step(source.point.site, "saved here")] if source.is_file else []
-    return diagnostics.finding(
-        MANUAL,
-        site,
-        worlds,
-        message=f"the keys of {quote(subject)} start with `module.`, and are loaded into a bare model",
-        symptom=_symptom(load),
-        trace=[*_wrap_steps(model), *steps, diagnostics.step(load.point.site, "loaded into a bare model")],
-        suggestion=suggestion,
-    )
-
-
-def _move_inward(query: Query, save: ast.AST, loads: Sequence[_Match]) -> list[FileEdit]:
-    """Unwrap a save with all that loads tie to it, so that none is left disagreeing."""
-    moved, tied = {save}, list[_Match]()
-    while fresh := [m for m in loads if m not in tied and any(one.weights.site.node in moved for one in m.sources)]:
-        tied += fresh
-        moved.update(one.weights.site.node for match in fresh for one in match.sources)
-    places = [(load.point.site, load.expression, load.model) for load, _ in tied]
-    taken = [source.weights for _, sources in tied for source in sources]
-    places += [
-        (one.site, vars(one.site.node)["value"], one.model) for one in taken if state_dicts.parallel_wrappers(one.model)
-    ]
-    return [
-        edit
-        for site, expression, model in places
-        if state_dicts.parallel_wrappers(model)
-        for edit in unwrapping.choose(query, site, [model]).around(site.module, expression)
-    ]
-
-
-def _has_other_readers(query: Query, loads: Sequence[_Match]) -> bool:
-    """Loads into a wrapper that we could not tie to a saved file, and loaders that make keys of their own."""
-    matched = {load.point.node for load, sources in loads if any(source.is_file for source in sources)}
-    for load in query.facts(Loaded):
-        made = [source for source in possible(load.source) if isinstance(source, Container) and not source.stripped]
-        if load.point.node not in matched and (state_dicts.parallel_wrappers(load.model) or made):
-            return True
-    return query.once(state_dicts.cuts_prefix_blindly)
-
-
-def _names_prefixed_keys(query: Query) -> bool:
-    paths = {*query.codebase.containing('"module.'), *query.codebase.containing("'module.")}
-    return any(_PREFIXED_KEY.search(query.codebase.project.text(path)) for path in paths)
-
-
-def _wrapped_load(query: Query, load: Loaded, worlds: Cond, source: Source, loads: Sequence[_Match]) -> Finding:
-    visits = [other for other in query.facts(Loaded) if other.point.node is load.point.node]
-    gets_prefixed = any(
-        checkpoint_matching.may_be_wrapped(query, one) for other, sources in loads if other in visits for one in sources
-    )
-    unwrap = unwrapping.choose(query, load.point.site, [visit.model for visit in visits])
-    suggestion: editing.Suggestion = (
-        editing.fix_of("unsafe", unwrap.around(load.point.module, load.expression)),
-        _LOAD_INWARD,
-    )
-    if gets_prefixed:
-        suggestion = None, "This line also loads prefixed keys. Save and load through the inner model everywhere."
-    origin = diagnostics.step(source.weights.site, "the keys are taken from a bare model")
-    return _bare_keys_finding(load, worlds, [origin], suggestion)
+def _is_mended_with_its_crash(query: Query, site: Site) -> bool:
+    crashes = [use for use in query.facts(Use) if use.blocked]
+    return any(visits[0].point.node is site.node for visits in state_dicts.never_saved(query, crashes))
 
 
 def _wrap_steps(model: Value) -> list[Step]:
-    case = next(case for case in cases_of(model) if state_dicts.parallel_wrappers(case.value))
-    return [
-        diagnostics.wrap_step(state_dicts.parallel_wrappers(case.value)[0]),
-        *diagnostics.provenance_steps(case.provenance),
-    ]
+    case, wrapper = state_dicts.wrapped_cases(model)[0]
+    return [diagnostics.wrap_step(wrapper), *diagnostics.provenance_steps(case.provenance)]

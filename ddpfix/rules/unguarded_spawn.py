@@ -54,7 +54,7 @@ if __name__ == "__main__":
 )
 
 _DEFINITIONS = (*DEFS, ast.ClassDef, ast.Import, ast.ImportFrom)
-_DIFFERS_IN_A_CHILD = {"__name__", "_inheriting", "current_process", "environ", "getenv", "parent_process"}
+_DIFFERS_IN_A_CHILD = {"__main__", "__name__", "_inheriting", "current_process", "environ", "getenv", "parent_process"}
 
 
 def check(query: Query) -> Iterator[Finding]:
@@ -92,7 +92,9 @@ def check(query: Query) -> Iterator[Finding]:
 def _tells_children_apart(test: Site) -> bool:
     module, names = test.module, test.references.names
     flags = (line for name in names for line in module.definitions.get(name, ()) if value_of(line))
-    return bool(names & _DIFFERS_IN_A_CHILD) or any("__name__" in module.references(line).names for line in flags)
+    return bool((names | test.references.strings) & _DIFFERS_IN_A_CHILD) or any(
+        "__name__" in module.references(line).names for line in flags
+    )
 
 
 def _runs_once(query: Query, module: Module, statement: ast.stmt) -> bool:

@@ -1,0 +1,89 @@
+"""Code that deals with `module.` in the keys of a state dict by itself."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from enum import Flag, auto
+
+from ddpfix.flow import guesses
+from ddpfix.flow.index.modules import Module, Site
+from ddpfix.flow.index.program import Program
+from ddpfix.flow.index.syntax import last_name
+from ddpfix.query.checkpoint_matching import are_related
+from ddpfix.query.results import Query
+
+PREFIX = "module."
+
+
+class Handling(Flag):
+    NONE = 0
+    TESTS = auto()
+    ADDS = auto()
+    OTHER = auto()  # such as cutting it off
+    ANY = TESTS | ADDS | OTHER
+
+
+def handling_in(module: Module, code: ast.AST) -> Handling:
+    found = Handling.NONE
+    for literal in module.strings("module", code):
+        found |= _handling_by(literal, module.parent(literal))
+    for name in filter(guesses.is_about_prefixes, module.references(code).names):
+        found |= Handling.ADDS if "add" in guesses.pieces(name) else Handling.OTHER
+    return found | Handling.OTHER if any(map(_cuts_its_length, ast.walk(code))) else found
+
+
+def handling_around(site: Site) -> Handling:
+    return handling_in(site.module, site.module.scope_of(site.node))
+
+
+def _handling_by(literal: ast.Constant, parent: ast.AST) -> Handling:
+    text = str(literal.value).lstrip("^").replace("\\", "").removeprefix("_orig_mod.")
+    if text.startswith((PREFIX + "{", PREFIX + "%")):
+        return Handling.ADDS
+    if text not in (PREFIX, "module") or last_name(parent) in ("getattr", "hasattr"):
+        return Handling.NONE
+    if isinstance(parent, ast.Compare) or last_name(parent) == "startswith":
+        return Handling.TESTS
+    if isinstance(parent, ast.Call) and text == PREFIX and len(parent.args) > 1:
+        return Handling.OTHER if last_name(parent) == "replace" and parent.args[0] is literal else Handling.ADDS
+    return Handling.ADDS if isinstance(parent, ast.BinOp | ast.JoinedStr) else Handling.OTHER
+
+
+def _cuts_its_length(node: ast.AST) -> bool:
+    match node:
+        case ast.Slice(lower=ast.Constant(value=length), upper=None):
+            return length == len(PREFIX)
+        case ast.Slice(lower=ast.Call(func=ast.Name(id="len"), args=[ast.Constant(value=text)]), upper=None):
+            return text == PREFIX
+    return False
+
+
+def is_cut_blindly(query: Query) -> bool:
+    """Whether some loader cuts the length of the prefix off each key without looking, which would ruin bare keys."""
+    for module in _related_modules(query, "7:", "7 :", f'{PREFIX}"', f"{PREFIX}'"):
+        for cut in filter(_cuts_its_length, ast.walk(module.tree)):
+            scope = module.scope_of(cut)
+            is_on_keys = module.references(scope).called & {"items", "keys", "load_state_dict", "state_dict"}
+            if is_on_keys and Handling.TESTS not in handling_in(module, scope):
+                return True
+    return False
+
+
+def is_spelt_in_a_key(query: Query) -> bool:
+    """Whether some code names a whole key with the prefix, as `weights["module.head.bias"]` does."""
+    return any(
+        text.startswith(PREFIX) and text.removeprefix(PREFIX)[:1].isalnum()
+        for module in _related_modules(query, f'"{PREFIX}', f"'{PREFIX}")
+        for text in (str(literal.value) for literal in module.strings(PREFIX))
+    )
+
+
+def _related_modules(query: Query, *needles: str) -> Iterator[Module]:
+    """The root's own modules, and the scripts that may read its checkpoints. The needles only spare parsing."""
+    codebase, program = query.codebase, query.program
+    for module in filter(
+        None, map(codebase.module, sorted({path for one in needles for path in codebase.search(one)}))
+    ):
+        if are_related(program.start.path, program.parts, module.path, Program(codebase, module).parts):
+            yield module
