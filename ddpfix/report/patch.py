@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
 import io
 import os
 from collections.abc import Collection, Iterable, Iterator
+from difflib import SequenceMatcher
 from pathlib import Path
+from typing import Any
 
+from codemods.lines import align
 from ddpfix.project.writing import Replacement
 
 
@@ -26,9 +28,33 @@ def as_patch(replacements: Iterable[Replacement], base: Path) -> bytes:
 def _diff(replacement: Replacement, base: Path) -> Iterator[bytes]:
     path, old, new = replacement
     name = path.resolve().relative_to(base).as_posix()  # a patch cannot go through a link
-    names = b"/dev/null" if old is None else _quoted(f"a/{name}"), _quoted(f"b/{name}")
-    for line in difflib.diff_bytes(difflib.unified_diff, list(io.BytesIO(old or b"")), list(io.BytesIO(new)), *names):
-        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+    if old != new:
+        yield b"--- %s\n+++ %s\n" % (b"/dev/null" if old is None else _quoted(f"a/{name}"), _quoted(f"b/{name}"))
+    before, after = list(io.BytesIO(old or b"")), list(io.BytesIO(new))
+    for hunk in _Matcher(before, after).get_grouped_opcodes():
+        yield b"@@ -%s +%s @@\n" % (_range(hunk[0][1], hunk[-1][2]), _range(hunk[0][3], hunk[-1][4]))
+        for kind, old_start, old_end, new_start, new_end in hunk:
+            yield from _signed(b" " if kind == "equal" else b"-", before[old_start:old_end])
+            yield from _signed(b"+", [] if kind == "equal" else after[new_start:new_end])
+
+
+class _Matcher(SequenceMatcher[bytes]):
+    """difflib's hunks, of our alignment. Its own gives up on repeated lines, as a notebook's JSON is full of."""
+
+    def __init__(self, old: list[bytes], new: list[bytes]) -> None:
+        super().__init__(None, [], [])
+        self._opcodes = align(old, new)
+
+    def get_opcodes(self) -> list[Any]:
+        return [(kind, old.start, old.stop, new.start, new.stop) for kind, old, new in self._opcodes]
+
+
+def _range(start: int, end: int) -> bytes:
+    return b"%d,%d" % (start + (end > start), end - start)
+
+
+def _signed(sign: bytes, lines: list[bytes]) -> list[bytes]:
+    return [sign + line + (b"" if line.endswith(b"\n") else b"\n\\ No newline at end of file\n") for line in lines]
 
 
 def _quoted(path: str) -> bytes:

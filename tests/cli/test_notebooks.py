@@ -145,3 +145,11 @@ def test_a_written_script_goes_with_its_notebook(workspace):
     done = workspace.run("check", "a", "b", "c.ipynb")
     assert done.returncode == 0
     assert "warning: c.ipynb: job.py in cell 2 is passed over, as it is not Python" in done.stderr
+
+
+def test_the_patch_of_many_equal_cells_holds_only_their_changed_lines(workspace):
+    workspace.write({"a.ipynb": notebook(WRAP, *["print(model.stride)"] * 110)})
+    patch = workspace.run("apply", "--dry-run", "--format", "diff").stdout
+    assert [line for line in patch.splitlines()[2:] if line.startswith("-")] == ['-    "print(model.stride)"'] * 110
+    workspace.git("apply", input=patch.encode())
+    assert sources(workspace.read("a.ipynb"))[1:] == ["print(unwrap(model).stride)"] * 110
