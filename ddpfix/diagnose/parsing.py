@@ -16,6 +16,8 @@ _TEXT_LINES = 8
 """How many lines after a frame or a message can belong to it."""
 _LONGEST_GAP = 100
 """How many lines of other output a traceback can have in one place."""
+_MOST_FRAMES = 100
+"""Of a deeper stack, the innermost are kept, and the one that names the script."""
 _OTHER_EXCEPTION = re.compile(r"([a-z_]\w*\.)+[A-Za-z]+: .*|([a-z_]\w*\.)+[A-Z]\w+|([A-Z][a-z]+){2,}(: .*)?")
 _RERAISED = re.compile(r"Caught \w+ (in [^.]+)")
 _SIGNALS = {6: "SIGABRT", 7: "SIGBUS", 9: "SIGKILL", 11: "SIGSEGV"}  # Linux's, wherever this runs
@@ -153,6 +155,7 @@ class _Parser:
         failure = stream.open_failure or self._start(stream)  # a header may be cut off
         if frame not in failure.frames:  # ranks that write at once repeat each other
             failure.frames.append(frame)
+            del failure.frames[1:-_MOST_FRAMES]
         stream.latest, stream.gap = failure.frames[failure.frames.index(frame)], 0
         if text:
             self._text(stream, text.strip())

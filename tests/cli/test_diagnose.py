@@ -268,6 +268,11 @@ def test_an_error_leads_to_its_rule(message, rule):
     assert diagnosis_of(traceback(message, TOP), findings, {"train.py": "main()\n"}).findings == findings[:1]
 
 
+def test_a_very_deep_stack_keeps_its_ends():
+    frames = job_of(traceback("KeyError: 0", TOP, *(("a.py", line, "f", "f()") for line in range(500)))).failure.frames
+    assert (len(frames), frames[0].function, frames[-1].line) == (101, "<module>", 499)
+
+
 def test_every_rule_with_an_error_of_its_own_is_known():
     silent = {"missing-set-epoch", "unsharded-data", "wrapped-probe", "wrapped-write"}
     assert set(NAMES) - silent <= {rule for error in KNOWN_ERRORS for rule in error.rules}
