@@ -85,6 +85,13 @@ def test_json_is_that_of_check_with_the_failure(workspace):
     assert "Timed out waiting" in failure["message"]
 
 
+def test_a_failed_load_shows_the_fix_of_the_save(workspace):
+    workspace.write({name: SCRIPTS[name] for name in ("net.py", "save.py", "load.py")})
+    shown = workspace.run("diagnose", input=LOGS["load"]).stdout
+    assert shown.index("load.py:5") < shown.index("error[prefixed-keys]") < shown.index("save.py:9")
+    assert shown.endswith("`ddpfix apply --select prefixed-keys --unsafe save.py`.\n")
+
+
 def test_a_log_without_a_failure(workspace):
     log = PROGRESS * 3 + "\nretrying after ConnectionError: later\n" + traceback("", ("a.py", 1, "<module>", "warn()"))
     done = workspace.run("diagnose", "--format", "json", "-", input=log)
