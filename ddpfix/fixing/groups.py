@@ -30,16 +30,16 @@ class FixGroup:
 def fix_groups(findings: Iterable[Finding], *, unsafe: bool) -> list[FixGroup]:
     """The fixes that may be made. Those that share an edit, other than a new import, helper or module, are one."""
 
-    def ties(finding: Finding) -> list[Hashable]:
+    def keys_of(finding: Finding) -> list[Hashable]:
         edits = finding.fix.edits if finding.fix else ()
         return [finding.fix, *(edit for edit in edits if not isinstance(edit.edit, _SHARED))]
 
     fixable = [finding for finding in findings if finding.fix and (unsafe or finding.fix.safety == "safe")]
-    return [FixGroup(tuple(group)) for group in connected_components(fixable, ties)]
+    return [FixGroup(tuple(group)) for group in connected_components(fixable, keys_of)]
 
 
-def connected_components(items: list[T], ties: Callable[[T], Iterable[Hashable]]) -> list[list[T]]:
-    """The groups of items that are linked, directly or not, by a tie that they share. Order is kept."""
+def connected_components(items: list[T], keys_of: Callable[[T], Iterable[Hashable]]) -> list[list[T]]:
+    """The groups of items that are linked, directly or not, by a key that they share. Order is kept."""
     parents = list(range(len(items)))
 
     def find(index: int) -> int:
@@ -49,8 +49,8 @@ def connected_components(items: list[T], ties: Callable[[T], Iterable[Hashable]]
 
     holders: dict[Hashable, int] = {}
     for index, item in enumerate(items):
-        for tie in ties(item):
-            first, second = sorted((find(holders.setdefault(tie, index)), find(index)))
+        for key in keys_of(item):
+            first, second = sorted((find(holders.setdefault(key, index)), find(index)))
             parents[second] = first
     groups: dict[int, list[T]] = {}
     for index, item in enumerate(items):

@@ -92,8 +92,8 @@ class Repair:
 
     def failures(self) -> list[tuple[Finding, str]]:
         """The findings of `before` that stay because their fix was dropped, with the reason."""
-        faults = {FindingKey.of(finding): finding for finding in self.left(written=False)}
-        return [(faults[fault], reason) for fault, reason in self.dropped.items() if fault in faults]
+        left = {FindingKey.of(finding): finding for finding in self.left(written=False)}
+        return [(left[key], reason) for key, reason in self.dropped.items() if key in left]
 
     def _origins(self, check_result: CheckResult) -> dict[FindingKey, FindingKey | None]:
         return origins(

@@ -34,7 +34,7 @@ def verified(before: CheckResult, groups: Sequence[FixGroup], progress: Progress
 
 
 def _require_compiles(original: Project, edited: Project, path: Path) -> None:
-    """Compiling the tree rather than the text allows for newer syntax; what the original gets wrong is excused."""
+    """Compiling the tree rather than the text allows for newer syntax. If the original fails too, it passes."""
     if edited.tree(path) is None:
         raise FixFailed(f"the edited {path.name} would not parse ({edited.errors[path]})")
     old_tree = original.tree(path) if path in original.files else None
@@ -102,8 +102,8 @@ def _require_fixed(before: CheckResult, after: CheckResult, targeted: set[Findin
     for path, cause in after.analysis.failures.items():
         if path not in before.analysis.failures:
             raise FixFailed(f"{path.name} could no longer be analysed ({cause})")
-    for fault, origin in origins(before, after, targeted).items():
+    for key, origin in origins(before, after, targeted).items():
         if origin is None:
-            raise FixFailed(f"it would bring a new {fault.rule} finding into {fault.path.name}")
+            raise FixFailed(f"it would bring a new {key.rule} finding into {key.path.name}")
         if origin in targeted:
             raise FixFailed("the finding would still be there")
