@@ -18,11 +18,18 @@ _MOST_DEFINITIONS = 200
 
 def sign_of_buffers(query: Query, model: Value) -> Site | None:
     """Where the model gets a buffer; if its class is unknown, where a class that it may be does."""
+    known = query.once(_signs)
     for bare in inner_models(model):
-        makers = _makers(query, bare)
-        if found := (_search(query, makers) if makers else query.once(_in_any_class)):
-            return found
+        if bare not in known:
+            makers = _makers(query, bare)
+            known[bare] = _search(query, makers) if makers else query.once(_in_any_class)
+        if known[bare]:
+            return known[bare]
     return None
+
+
+def _signs(query: Query) -> dict[Value, Site | None]:
+    return {}
 
 
 def _makers(query: Query, model: Value) -> list[Site]:
@@ -41,16 +48,16 @@ def _search(query: Query, start: list[Site]) -> Site | None:
     """Go through some code, and through the project's classes and functions that it names."""
     sites = list(start)
     for module, code in sites:
+        spelt = set[tuple[str, ...]]()
         for node in _references(code):
-            if _makes_buffers(query, site := Site(module, node)):
+            if _makes_buffers(site := Site(module, node)):
                 return site
-            if len(sites) < _MOST_DEFINITIONS:
-                found = definitions.resolve(query, site)
-                named = [] if isinstance(found, str) else found
-                if isinstance(node, ast.Name) and not isinstance(code, (*DEFS, ast.ClassDef)):
-                    named += [
-                        Site(module, one) for one in definitions.bindings(site, node.id) if isinstance(one, ast.Call)
-                    ]
+            if len(sites) < _MOST_DEFINITIONS and (chain := chain_of(node)) not in spelt:
+                spelt.add(chain)
+                named = [] if isinstance(found := definitions.resolve(query, site), str) else found
+                if not isinstance(code, (*DEFS, ast.ClassDef)):
+                    bound = definitions.bindings(query, site, chain[0])
+                    named += [Site(module, one) for one in bound if isinstance(one, ast.Call)]
                 sites += [one for one in named if one not in sites]
     return None
 
@@ -63,7 +70,7 @@ def _references(node: ast.AST) -> Iterator[ast.expr]:
             yield from _references(child)
 
 
-def _makes_buffers(query: Query, site: Site) -> bool:
+def _makes_buffers(site: Site) -> bool:
     module, node = site
     name = module.name_of(node)
     if name in torch.BUFFERED_LAYERS:
@@ -81,6 +88,4 @@ def _makes_buffers(query: Query, site: Site) -> bool:
 
 def _in_any_class(query: Query) -> Site | None:
     sites = (site for name in sorted(torch.BUFFERED_LAYERS) for site in query.program.find(name))
-    return next(
-        (one for one in sites if isinstance(one.node, ast.Name | ast.Attribute) and _makes_buffers(query, one)), None
-    )
+    return next((one for one in sites if isinstance(one.node, ast.Name | ast.Attribute) and _makes_buffers(one)), None)

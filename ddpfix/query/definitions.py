@@ -4,36 +4,47 @@ from __future__ import annotations
 
 import ast
 import builtins
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import DEFS, chain_of, value_of
+from ddpfix.flow.index.syntax import DEFS, SCOPES, chain_of, value_of
 from ddpfix.query.results import Query
 
 
-def bindings(site: Site, name: str) -> list[ast.AST]:
-    """What the nearest scope that has a variable assigns to it or loops over for it, or the parameter that it is."""
-    module, scope = site
-    while scope is not module.tree:
-        scope = module.scope_of(scope)
-        binders = (node for node in module.find(name, scope) if _binds(node) and module.scope_of(node) is scope)
-        if not isinstance(scope, ast.ClassDef) and (found := [_bound_to(module, node) for node in binders]):
-            return found
+def bindings(query: Query, site: Site, name: str) -> list[ast.AST]:
+    """What the nearest scope that has a variable assigns to it, or the parameter that it is.
+
+    `*items` stands for an item of `items`, as in a loop.
+    """
+    module = site.module
+    for scope in module.ancestors(site.node):
+        if isinstance(scope, SCOPES) and not isinstance(scope, ast.ClassDef):
+            if found := query.codebase.memoised((scope, "bindings"), partial(_bindings_in, scope)).get(name):
+                return found
     return []
 
 
-def _binds(node: ast.AST) -> bool:
-    return isinstance(node, (ast.arg, *DEFS)) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
-
-
-def _bound_to(module: Module, target: ast.AST) -> ast.AST:
-    for above in module.ancestors(target) if isinstance(target, ast.Name) else ():
-        match above:
-            case ast.For(iter=source) | ast.comprehension(iter=source) | ast.withitem(context_expr=source):
-                return ast.copy_location(ast.Starred(source), source) if not isinstance(above, ast.withitem) else source
+def _bindings_in(scope: ast.AST) -> dict[str, list[ast.AST]]:
+    found: dict[str, list[ast.AST]] = defaultdict(list)
+    pending: list[tuple[ast.AST, ast.AST | None]] = [(child, None) for child in ast.iter_child_nodes(scope)]
+    while pending:
+        node, source = pending.pop()
+        match node:
+            case ast.Name(id=name, ctx=ast.Store()):
+                found[name].append(source or node)
+            case ast.arg(arg=name) | ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):
+                found[name].append(node)
+            case ast.For(iter=items) | ast.comprehension(iter=items):
+                source = ast.copy_location(ast.Starred(items), items)
+            case ast.withitem(context_expr=value) | ast.NamedExpr(value=value):
+                source = value
             case ast.stmt():
-                return value_of(above) or target
-    return target
+                source = value_of(node)
+        if not isinstance(node, SCOPES):
+            pending += [(child, source) for child in ast.iter_child_nodes(node)]
+    return found
 
 
 def resolve(query: Query, site: Site) -> list[Site] | str:
@@ -41,7 +52,7 @@ def resolve(query: Query, site: Site) -> list[Site] | str:
     module, chain = site.module, chain_of(site.node)
     if not chain:
         return []
-    if local := bindings(site, chain[0]):
+    if local := bindings(query, site, chain[0]):
         return [Site(module, node) for node in local if isinstance(node, DEFS) and len(chain) == 1]
     found = query.codebase.lookup(module, chain)
     if isinstance(found, str):

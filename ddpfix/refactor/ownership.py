@@ -71,7 +71,7 @@ class Scope(NamedTuple):
             ]
         if not isinstance(node, ast.Name) or not isinstance(node.ctx, ast.Load):
             return []
-        if bound := definitions.bindings(site, node.id):
+        if bound := definitions.bindings(self.query, site, node.id):
             return [Site(module, one) for one in bound]
         imported = self.query.codebase.lookup(module, (node.id,))
         return (
@@ -89,7 +89,7 @@ class Scope(NamedTuple):
 
         match node:
             case ast.Name(id=name) if self.depth:
-                bound = definitions.bindings(site, name)
+                bound = definitions.bindings(self.query, site, name)
                 is_local = bool(bound) and module.scope_of(node) is not module.tree and name not in module.definitions
                 return is_local and owns(*bound, deeply=with_parts)
             case ast.arg(arg=name):
