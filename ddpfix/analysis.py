@@ -1,57 +1,70 @@
-"""Run the flow analysis over a project, and the rules over what it saw."""
+"""Run the roots of a project, and merge what the rules found in them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from ddpfix import rules as all_rules
-from ddpfix.driver import stack
-from ddpfix.driver.roots import Flow, explore
+from ddpfix.driver import schedule
+from ddpfix.driver.entry_points import RootResult
+from ddpfix.driver.pool import Pool
 from ddpfix.findings import Finding
-from ddpfix.flow.domain.bdd import OutOfBudget
-from ddpfix.flow.index.program import Program
-from ddpfix.flow.interp import call_policy
+from ddpfix.flow.domain.limits import Limits
 from ddpfix.project import Project
 from ddpfix.query import merging
-from ddpfix.query.results import Query
 
 
 @dataclass(frozen=True)
 class Analysis:
     findings: list[Finding]
-    """Of the whole project, in the order of their paths and places."""
+    """In the order of their paths and places."""
     limits: list[str]
-    """The budgets that ran out."""
+    """The budgets that ran out, and the calls that were skipped for that."""
     failures: dict[Path, str]
     """The files on which the analysis itself failed, with the cause."""
 
 
-def analyse(project: Project, rules: Collection[str], progress: Callable[[int, int], None] | None = None) -> Analysis:
-    """Find the faults that the named rules know. `progress` hears how many files are done, and of how many."""
-    return stack.with_room(lambda: _analyse(project, rules, progress))
+def analyse(
+    project: Project,
+    rules: Collection[str],
+    progress: Callable[[int, int], None] | None = None,
+    *,
+    checks_syntax: bool = False,
+    limits: Limits = Limits(),  # noqa: B008
+) -> Analysis:
+    """Find the faults that the named rules know. Files that are refused go into `project.errors`.
+
+    `progress` hears how many tasks are done, and of how many. `checks_syntax` extends to the files that no root reads.
+    """
+    rules = [name for name in all_rules.NAMES if name in rules]
+    with closing(Pool(project, rules, limits, progress)) as pool:
+        results = list(schedule.explore(project, project.files, pool.run_all).values())
+        parsed = frozenset().union(*(result.parsed for result in results))
+        unread = [path for path in project.files if checks_syntax and project.covers(path) and path not in parsed]
+        project.errors |= {path: cause for path, cause in zip(unread, pool.check_syntax(unread), strict=True) if cause}
+    project.errors |= dict(pair for result in results for pair in result.refused)
+    failures = dict(sorted(pair for result in results for pair in result.failures))
+    return Analysis(_merge(results), _limits_hit(project, results), failures)
 
 
-def _analyse(project: Project, rules: Collection[str], progress: Callable[[int, int], None] | None) -> Analysis:
-    flow = explore(project, progress)
-    queries = [Query(flow.state, trace, Program(flow.state.codebase, module)) for module, trace in flow.traces]
-    findings: list[Finding] = []
-    for name in (name for name in all_rules.NAMES if name in rules):
-        results = [result for query in queries for result in _check(name, flow, query)]
-        findings += getattr(all_rules.load(name), "merge", merging.merge)(results)
-    findings.sort(key=lambda finding: (finding.path, finding.span, finding.rule))
-    return Analysis(findings, list(flow.state.limits), flow.failures)
+def _merge(results: list[RootResult]) -> list[Finding]:
+    by_rule: dict[str, list[object]] = defaultdict(list)
+    for rule, outputs in (pair for result in results for pair in result.outputs):
+        by_rule[rule] += outputs
+    merges = {rule: getattr(all_rules.load(rule), "merge", merging.merge) for rule in by_rule}
+    findings = [finding for rule, outputs in by_rule.items() for finding in merges[rule](outputs)]
+    return sorted(findings, key=lambda finding: (finding.path, finding.span, finding.rule))
 
 
-def _check(rule: str, flow: Flow, query: Query) -> Iterator[object]:
-    """One rule's findings. If it fails, the others still run."""
-    call_policy.renew(flow.state)
-    try:
-        yield from all_rules.load(rule).check(query)
-    except OutOfBudget as error:
-        flow.state.limits[f"{rule} was cut short, as {error}"] = None
-    except Exception as error:
-        if query.latest is None:
-            raise
-        flow.note_failure(query.latest.module.path, error)
+def _limits_hit(project: Project, results: list[RootResult]) -> list[str]:
+    told = {(path, 0, what) for result in results for path, what in result.limits_hit}
+    for skipped in {skipped for result in results for skipped in result.skipped_calls}:
+        told.add((skipped.call.path, skipped.call.span.line, f"{skipped.callee}() was not followed: {skipped.reason}"))
+    return [
+        f"{os.path.relpath(path, project.root)}{f':{line}' * bool(line)}: {what}" for path, line, what in sorted(told)
+    ]

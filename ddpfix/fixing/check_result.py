@@ -11,7 +11,6 @@ from ddpfix.analysis import Analysis, analyse
 from ddpfix.baseline import Baseline, held
 from ddpfix.findings import Finding
 from ddpfix.project import Project
-from ddpfix.project.syntax_check import SyntaxCheck
 
 Progress = Callable[[int, int], None]
 
@@ -28,10 +27,7 @@ class CheckResult:
     @classmethod
     def run(cls, project: Project, rules: Collection[str], progress: Progress | None = None) -> CheckResult:
         """Analyse a project, and check the syntax of the files that the analysis had no need of."""
-        with SyntaxCheck(project) as syntax_check:
-            analysis = analyse(project, rules, progress)
-            syntax_check.finish(progress)
-        return cls(project, rules, analysis, project.config.launches)
+        return cls(project, rules, analyse(project, rules, progress, checks_syntax=True), project.config.launches)
 
     def of(self, edited: Project, progress: Progress | None = None) -> CheckResult:
         """The same check, of the project after some edits."""

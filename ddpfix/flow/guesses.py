@@ -1,10 +1,14 @@
-"""What names say about values whose making ddpfix cannot see, such as parsed options."""
+"""Every guess that ddpfix makes from a name. A guess may silence a finding or hold a fix back, never make one safe."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cache
+from pathlib import Path
+
+from ddpfix.libraries.torch import MODULE_NAMES
 
 
 class NameHint(Enum):
@@ -30,7 +34,6 @@ _LAUNCH_WORDS = frozenset(
     mgpu multigpu multiprocessing ngpu ngpus node nodes nproc nprocs parallel primary procid rank ranks replica
     replicas shard sharded single slurm tpu world wrap wrapped xla zero""".split()  # noqa: SIM905
 )
-STARTS_A_GROUP = re.compile(r"init_process_group|(init|setup)\w*_(ddp|dist)\w*\(|(ddp|dist)\w*_(init|setup)\(")
 _PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
 
 
@@ -54,6 +57,188 @@ def is_launch_like(name: str) -> bool:
 @cache
 def is_ema(name: str) -> bool:
     return "ema" in pieces(name)
+
+
+# Names that make code worth interpreting
+
+_LAUNCH_PARTS = (
+    *("DataParallel", "DDP", "DistributedSampler", "RANK", "WORLD_SIZE", "get_rank", "local_rank", "global_rank"),
+    *("is_main", "is_master", "main_process"),
+)
+_LAUNCH_BYTES = [part.encode() for part in ("rank", "distributed", "ccelerator", *_LAUNCH_PARTS) if "_rank" not in part]
+_EMA_BYTES = re.compile(rb"ema(?<![A-Za-z]ema)(?![a-z])")
+
+
+@cache
+def _names_the_launch(name: str) -> bool:
+    is_inside_a_word = "RANK" in name and "rank" not in pieces(name)
+    return name == "distributed" or (
+        name.isidentifier() and not is_inside_a_word and any(p in name for p in _LAUNCH_PARTS)
+    )
+
+
+def speaks_of_launch(names: Iterable[str], *, tested: Iterable[str], stored: Iterable[str]) -> bool:
+    """A bare `rank` counts only in a test, as it may be a matrix's. An EMA counts where it is assigned."""
+    return (
+        any(map(_names_the_launch, names))
+        or any(name.endswith("rank") and "rank" in pieces(name) and "lora" not in name for name in tested)
+        or any("ema" in name and _EMA_BYTES.search(name.encode()) for name in stored)
+    )
+
+
+def may_speak_of_launch(raw: bytes) -> bool:
+    """False if `speaks_of_launch` is false of everything in a file."""
+    return any(part in raw for part in _LAUNCH_BYTES) or bool(_EMA_BYTES.search(raw))
+
+
+def is_world_size(name: str) -> bool:
+    return name.endswith("world_size")
+
+
+def is_about_ranks(name: str) -> bool:
+    return _has_word(name, "main master rank worker")
+
+
+def is_maker(callee: str) -> bool:
+    return callee.endswith(("DataParallel", "DistributedSampler")) or "DDP" in callee
+
+
+@cache
+def starts_a_group(callee: str) -> bool:
+    return bool(re.search(r"init_process_group|(init|setup)\w*_(ddp|dist)\w*$|(ddp|dist)\w*_(init|setup)$", callee))
+
+
+def is_common_method(name: str) -> bool:
+    """Too many classes have it for a call to say which is meant."""
+    return name in ("__init__", "forward", "get", "update", "load", "save", "log", "add", "reset", "step")
+
+
+def is_everyones_method(name: str) -> bool:
+    listed = "add append close extend format get info insert load log pop put save set step update watch write"
+    return name in listed.split() or (name in MODULE_NAMES and name != "train")
+
+
+def is_test_file(path: Path) -> bool:
+    return path.stem.startswith("test_") or path.stem.endswith("_test") or path.parent.name.endswith("tests")
+
+
+# Classes and methods that are out of sight, or whose callers are
+
+
+def is_module_class(name: str) -> bool:
+    return name.endswith(("Module", "Model"))
+
+
+def is_hook_class(name: str) -> bool:
+    return name.endswith(("Hook", "Callback", "object"))
+
+
+def registers(decorator: str) -> bool:
+    return "regist" in decorator.lower()
+
+
+def keeps_to_first_rank(decorator: str) -> bool:
+    return is_launch_like(decorator) and _has_word(decorator, "only on")
+
+
+def is_constructor(class_method: str) -> bool:
+    return class_method.startswith(("from_", "load", "create"))
+
+
+def fills_settings(method: str) -> bool:
+    return method.startswith(("__init__", "load", "init", "_init"))
+
+
+def gives_a_loader(method: str) -> bool:
+    return "loader" in method
+
+
+@cache
+def sets_up(method: str) -> bool:
+    steps = r"(run_)?set_?up|build|init|prepare|configure|connect|create|register|before_(train|run)$"
+    return bool(re.match(rf"_*({steps}|on_\w+_(start|begin)$)", method))
+
+
+def does_the_work(method: str) -> bool:
+    work = "train|fit|eval|test|val|step|run|save|forward|predict|sample|log|infer|epoch|iter|loss|optimi|call"
+    return bool(re.search(rf"{work}|^on_|^after_", method))
+
+
+def is_a_training_step(method: str) -> bool:
+    return method in ("training_step", "train_step", "forward_train")
+
+
+def is_a_model(name: str) -> bool:
+    parts = "model|net|coder|transformer|generator|discr|critic|policy|backbone|student|vae|wrapper"
+    return bool(re.search(parts, name.lower()))
+
+
+def is_no_model(name: str) -> bool:
+    return bool(re.search(r"optim|(^|_)opt(_|$)|sched|load|(^|_)dl(_|$)|data|iter|scaler|tokeni[sz]er", name.lower()))
+
+
+def is_an_optimizer(name: str) -> bool:
+    return "opt" in name
+
+
+def is_a_scheduler(name: str) -> bool:
+    return "sched" in name or "lr_" in name
+
+
+def is_a_group(name: str) -> bool:
+    return "group" in name.lower()
+
+
+def is_dict_class(name: str) -> bool:
+    return bool(re.search(r"[Dd]ict|[BM]unch|Box$", name))
+
+
+def home_made_wrapper(class_name: str, communicates: bool) -> str | None:
+    """Whether a module that holds `self.module` is meant as "ddp" or as "dp"."""
+    if re.search(r"shard|fsdp|zero|pipe|engine|tensor|criterion|loss", class_name, re.IGNORECASE):
+        return None
+    if communicates or _has_word(class_name, "distributed ddp"):
+        return "ddp"
+    return "dp" if {"data", "parallel"} <= pieces(class_name) else None
+
+
+class CallHint(Enum):
+    """What a call that is not followed seems to do. The first that matches counts."""
+
+    GETTER = r"^_?(get(_?(param|attr|arg|option|config|cfg|value|bool\w*|int))?|pop)$"
+    WRAPPER_TEST = r"^(is_parallel|is_(model|module)_wrappe[rd])$"
+    TRAINS = r"(?i:backward|scale_loss|scaler$|^grad$|minimi[sz]e)"
+    FREEZES = r"freeze|requires_grad|trainable"
+    DRAWS_WEIGHTS = (
+        r"(normal|uniform|orthogonal|random|bernoulli|sparse)_$|reset_parameters|init_?weights|weights?_init"
+    )
+    OVERWRITES = r"^load_state_dict$|^(?!_|clip_grad).*_$"
+    CHANGES_LAYERS = (
+        r"^(add_module|append|apply|extend|insert|register_(module|parameter)|set_submodule)$"
+        r"|replace_|convert_|prune|quanti|lora|peft|adapter|parametri|_norm$(?<!grad_norm)|^reset|^resize|^fuse|^set_"
+    )
+
+
+@cache
+def hint_of_call(name: str) -> CallHint | None:
+    return next((hint for hint in CallHint if re.search(hint.value, name)), None)
+
+
+@cache
+def keeps_a_record(callee: str) -> bool:
+    parts = r"log|info|debug|warn|print|write|save|dump|plot|show|update|^add_|^set_(descr|postfix)|clip_grad"
+    return bool(re.search(parts, callee))
+
+
+@cache
+def is_question(callee: str) -> bool:
+    """It gives the same answer each time."""
+    parts = r"_?(is|has|should|use)_|exists|_enabled$|_available$|^(device|lower|strip|isfile|isdir)$"
+    return bool(re.search(parts, callee))
+
+
+def asks_about_files(callee: str) -> bool:
+    return bool(re.fullmatch(r"exists|is_?(file|dir)", callee))
 
 
 @cache

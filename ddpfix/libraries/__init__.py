@@ -29,11 +29,11 @@ _FILES = (accelerate, apex, deepspeed, fairscale, horovod, ignite, lightning, lo
           super_gradients, timm, torch, torch_geometric, transformers)  # fmt: skip
 _ENTRIES = {key: entry for file in _FILES for key, entry in file.LIBRARY.names.items()}
 _COLLECTIVES = {key: entry for key, entry in _ENTRIES.items() if isinstance(entry, Collective)}
-_MEANINGS = {key: entry.role if isinstance(entry, Collective) else entry for key, entry in _ENTRIES.items()}
+MEANINGS = {key: entry.role if isinstance(entry, Collective) else entry for key, entry in _ENTRIES.items()}
 _TRAITS = {(key, trait) for file in _FILES for trait, keys in file.LIBRARY.traits.items() for key in keys}
 _PROPERTIES = {key for file in _FILES for key in file.LIBRARY.properties}
-PACKAGES = frozenset(key.partition(":")[0].partition(".")[0] for key in _MEANINGS)
-FACTORY_KEYWORDS = frozenset(meaning.keyword for meaning in _MEANINGS.values() if isinstance(meaning, LoaderFactory))
+PACKAGES = frozenset(key.partition(":")[0].partition(".")[0] for key in MEANINGS)
+FACTORY_KEYWORDS = frozenset(meaning.keyword for meaning in MEANINGS.values() if isinstance(meaning, LoaderFactory))
 
 
 def _keys(dotted: str) -> Iterator[str]:
@@ -47,13 +47,13 @@ def _keys(dotted: str) -> Iterator[str]:
 
 @cache
 def _key(dotted: str) -> str | None:
-    return next((key for key in _keys(dotted) if key in _MEANINGS), None)
+    return next((key for key in _keys(dotted) if key in MEANINGS), None)
 
 
 def meaning_of(dotted: str) -> Meaning | None:
     """What a name such as `torch.nn.parallel.DataParallel` does, under any of its import paths."""
     key = _key(dotted)
-    return _MEANINGS[key] if key else None
+    return MEANINGS[key] if key else None
 
 
 def is_property(dotted: str) -> bool:

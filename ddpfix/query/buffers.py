@@ -6,7 +6,8 @@ import ast
 from collections.abc import Iterator
 from itertools import takewhile
 
-from ddpfix.flow.domain.values import Object, Value, inner_models
+from ddpfix.flow.domain.objects import Object, inner_models
+from ddpfix.flow.domain.values import Value
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import DEFS, chain_of
 from ddpfix.libraries import torch

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from ddpfix import findings
 from ddpfix.findings import Finding, Fix, Manual, Step
 from ddpfix.flow.domain.facts import ProgramPoint
-from ddpfix.flow.domain.values import Provenance, Wrapped
+from ddpfix.flow.domain.objects import Wrapped
+from ddpfix.flow.domain.values import Provenance
 from ddpfix.flow.domain.worlds import Cond
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import span_of

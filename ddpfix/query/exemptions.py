@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.facts import ProgramPoint
-from ddpfix.flow.domain.values import Function
+from ddpfix.flow.domain.objects import Function
 from ddpfix.flow.domain.worlds import Cond
 from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.syntax import DEFS, SHORT_TRY, catches, last_name, span_of, statements

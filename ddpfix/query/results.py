@@ -11,11 +11,11 @@ from ddpfix.findings import LAUNCHES, Launch
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Atom, AtomKind
 from ddpfix.flow.domain.facts import F, Fact, ProgramPoint, RootTrace
-from ddpfix.flow.domain.values import Case, Wrapped
+from ddpfix.flow.domain.objects import Wrapped
+from ddpfix.flow.domain.values import Case
 from ddpfix.flow.domain.worlds import ALWAYS, DP, NEVER, ONE_PROCESS, SINGLE, WORLDS_OF, Cond
 from ddpfix.flow.index.modules import Location
 from ddpfix.flow.index.program import Program
-from ddpfix.flow.interp import call_policy
 from ddpfix.flow.interp.state import RootState
 
 T = TypeVar("T")
@@ -75,7 +75,7 @@ class Query:
         holds for every such test. `untrusted` picks further guards to give the benefit of the doubt.
         """
         logic, self.latest = self.logic, point
-        call_policy.renew(self.state)
+        logic.renew_budget()
         if not logic.meet(cause, point.path):
             return NEVER
         fault = logic.both(cause, point.path)
@@ -106,7 +106,7 @@ class Query:
             for case, wrapper in wrapped
             if meet(case.when, point.path)
         )
-        cause = self.logic.both(cause, self._turned_off(cause, lambda atom: atom.label.endswith(" wrapped")))
+        cause = self.logic.both(cause, self._turned_off(cause, lambda atom: atom.question == "is wrapped"))
         if any(wrapper.prepared_by for _, wrapper in wrapped):  # with FSDP or DeepSpeed, `prepare` gives no DDP
             cause = self.logic.both(cause, self._turned_off(cause, lambda atom: guesses.asks_for_an_engine(atom.label)))
         worlds = self.failing_worlds(

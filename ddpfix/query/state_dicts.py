@@ -6,7 +6,9 @@ import ast
 from collections.abc import Sequence
 
 from ddpfix.flow.domain.facts import Access, Loaded, Use
-from ddpfix.flow.domain.values import Case, StateDict, Value, Wrapped, cases_of, possible, wrappers_of
+from ddpfix.flow.domain.library_objects import StateDict
+from ddpfix.flow.domain.objects import Wrapped, wrappers_of
+from ddpfix.flow.domain.values import Case, Value, cases_of, possible
 from ddpfix.flow.domain.worlds import Cond
 from ddpfix.flow.index.syntax import body_of, holds, last_name, span_of, statements
 from ddpfix.query import prefixes

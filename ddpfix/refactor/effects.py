@@ -7,8 +7,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ddpfix.flow import guesses
+from ddpfix.flow.domain.builtin_objects import Container
 from ddpfix.flow.domain.facts import Effect, Forward, GroupCall, ProgramPoint, Sink
-from ddpfix.flow.domain.values import Container, External, Object, Value
+from ddpfix.flow.domain.objects import Object
+from ddpfix.flow.domain.values import External, Value
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import DEFS, FunctionNode, holds, last_name, parameters_of
 from ddpfix.libraries import purity

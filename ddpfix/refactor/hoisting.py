@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from codemods.edits import Hoist
 from ddpfix.findings import FileEdit
-from ddpfix.flow.domain.classes import Class
 from ddpfix.flow.domain.facts import Access, Use
-from ddpfix.flow.domain.values import External, Function, Object, inner_models, wrappers_of
+from ddpfix.flow.domain.objects import Class, Function, Object, inner_models, wrappers_of
+from ddpfix.flow.domain.values import External
 from ddpfix.flow.index.modules import Module
 from ddpfix.flow.index.syntax import holds, last_name, span_of, statements, targets
 from ddpfix.flow.interp import scopes
@@ -78,7 +78,7 @@ def _is_plain_attribute(query: Query, uses: Sequence[Use]) -> bool:
             return False
         if any(name in method_effects.names_used(cls, hook) for hook in _CALLED_IN_PASSING):
             return False
-        made_by = [vars(store)["value"] for _, store in cls.stores(name)]
+        made_by = [vars(store)["value"] for _, store, _ in cls.stores(name)]
         if method_effects.attribute_kind(cls, name) is AttributeKind.UNSURE and not all(
             isinstance(value, ast.Attribute) for value in made_by
         ):

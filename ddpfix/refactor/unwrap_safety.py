@@ -7,9 +7,9 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ddpfix.flow.domain.classes import Class
 from ddpfix.flow.domain.facts import Access, Effect, ProgramPoint, Sink, Use
-from ddpfix.flow.domain.values import Object, Taint, TaintKind, inner_models
+from ddpfix.flow.domain.objects import Class, Object, inner_models
+from ddpfix.flow.domain.values import Taint, TaintKind
 from ddpfix.flow.domain.worlds import DDP
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import last_name

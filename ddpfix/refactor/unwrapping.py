@@ -12,8 +12,8 @@ from ddpfix.findings import FileEdit
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.facts import Use
-from ddpfix.flow.domain.frames import Frame
-from ddpfix.flow.domain.values import Case, Function, Imported, Object, Value, Wrapped, possible, wrappers_of
+from ddpfix.flow.domain.objects import Frame, Function, Object, Wrapped, wrappers_of
+from ddpfix.flow.domain.values import Case, Imported, Value, possible
 from ddpfix.flow.domain.worlds import ALWAYS
 from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.syntax import DEFS, holds, last_name, parameters_of
@@ -151,7 +151,7 @@ def _unwraps(query: Query, helper: Function, model: Value) -> bool:
     if not isinstance(model, Object):
         return True
     state = query.state
-    with scopes.elsewhere(state, Frame(helper.module)):
+    with state.elsewhere(Frame(helper.module)):
         given = state.choose([Case(ALWAYS, model)])
         result = calls.enter(state, helper, Arguments(helper.node, [given]), None)
     return set(possible(result)) == set(_one_layer_off(model))

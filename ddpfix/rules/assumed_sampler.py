@@ -9,10 +9,10 @@ from codemods.edits import Guard
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow.domain.bdd import AtomKind
 from ddpfix.flow.domain.facts import Access, Use
-from ddpfix.flow.domain.values import Case, Kind, Object, Unbound, Value, cases_of, is_missing, possible
+from ddpfix.flow.domain.objects import Kind, Object, is_kind
+from ddpfix.flow.domain.values import Case, Unbound, Value, cases_of, is_missing, possible
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, SINGLE, Cond
 from ddpfix.flow.index.syntax import last_name, span_of
-from ddpfix.flow.semantics.torch import loaders
 from ddpfix.query import diagnostics, exemptions
 from ddpfix.query.results import Query, by_node, first_fault
 from ddpfix.refactor import editing, effects, guarding
@@ -86,13 +86,13 @@ def check(query: Query) -> Iterator[Finding]:
 def _asks_for_set_epoch(use: Use) -> bool:
     if use.access is not Access.NAME:
         return use.name == "set_epoch" and use.access is Access.METHOD
-    is_sampler = any(loaders.is_kind(option, Kind.DISTRIBUTED_SAMPLER) for option in possible(use.subject))
+    is_sampler = any(is_kind(option, Kind.DISTRIBUTED_SAMPLER) for option in possible(use.subject))
     return is_sampler and last_name(use.point.module.parent(use.expression)) == "set_epoch"
 
 
 def _plain(use: Use) -> list[Case]:
     """The alternatives that lack `set_epoch`. None counts only beside a distributed sampler."""
-    is_optional = any(loaders.is_kind(option, Kind.DISTRIBUTED_SAMPLER) for option in possible(use.subject))
+    is_optional = any(is_kind(option, Kind.DISTRIBUTED_SAMPLER) for option in possible(use.subject))
     return [case for case in cases_of(use.subject) if _is_plain(case.value) or (is_optional and is_missing(case.value))]
 
 

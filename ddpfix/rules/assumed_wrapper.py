@@ -10,7 +10,8 @@ from ddpfix.findings import Finding, Manual
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Atom, AtomKind
 from ddpfix.flow.domain.facts import Access, Use
-from ddpfix.flow.domain.values import Case, Object, Value, Wrapped, cases_of, inner_models, is_missing
+from ddpfix.flow.domain.objects import Object, Wrapped, inner_models
+from ddpfix.flow.domain.values import Case, Value, cases_of, is_missing
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, SINGLE, Cond
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.semantics.torch import wrapping
@@ -196,7 +197,7 @@ def _has_unseen_callers(query: Query, visits: Sequence[Use]) -> bool:
         return False
     seen = {visit.point.frame.call for visit in visits}
     return any(
-        call not in seen and module.path not in query.state.explored
+        call not in seen and not query.state.index.is_entry_file(module)
         for module, call in exemptions.calls_of(query, function)
     )
 

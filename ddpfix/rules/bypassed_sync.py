@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow.domain.facts import Effect, Forward, GroupCall, Sink
-from ddpfix.flow.domain.values import Object, Taint, TaintKind, wrappers_of
+from ddpfix.flow.domain.objects import Object, wrappers_of
+from ddpfix.flow.domain.values import Taint, TaintKind
 from ddpfix.flow.domain.worlds import DDP, NEVER, Cond
 from ddpfix.query import diagnostics
 from ddpfix.query.results import Query, by_node, first_fault

@@ -10,10 +10,9 @@ from typing import NamedTuple
 from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow.domain.bdd import AtomKind
 from ddpfix.flow.domain.facts import Break, Effect, Forward, GroupCall, ProgramPoint, Sink
-from ddpfix.flow.domain.values import Kind, inner_models
+from ddpfix.flow.domain.objects import Kind, inner_models, is_kind
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond
 from ddpfix.flow.index.syntax import last_name
-from ddpfix.flow.semantics.torch import loaders
 from ddpfix.libraries.schema import Role
 from ddpfix.query import buffers, diagnostics, merging
 from ddpfix.query.merging import Veto
@@ -261,7 +260,7 @@ def _evaluate_inside(query: Query, visits: Sequence[Forward]) -> Suggestion:
     point, models = visits[0].point, [visit.model for visit in visits]
     if not isinstance(point.node, ast.Call) or any(visit.point.grad for visit in visits):
         return None, _SHARED_FORWARD
-    if any(loaders.is_kind(option, Kind.OPAQUE_WRAPPER) for model in models for option in inner_models(model)):
+    if any(is_kind(option, Kind.OPAQUE_WRAPPER) for model in models for option in inner_models(model)):
         return None, "Run this on every rank. A sharded model gets here too, and its forward gathers the weights."
     callee = point.node.func
     if isinstance(callee, ast.Attribute) and (callee.attr == "forward" or callee.attr.endswith("_step")):

@@ -12,10 +12,9 @@ from typing import NamedTuple
 from codemods.edits import Insert
 from ddpfix.findings import FileEdit, Finding, Manual
 from ddpfix.flow import guesses
-from ddpfix.flow.domain.classes import Class
 from ddpfix.flow.domain.facts import Effect, EpochSet, LoaderLoop, Sink
-from ddpfix.flow.domain.frames import Loop
-from ddpfix.flow.domain.values import NONE, Const, Kind, Object, is_missing, possible
+from ddpfix.flow.domain.objects import Class, Kind, Loop, Object, is_kind
+from ddpfix.flow.domain.values import NONE, Const, is_missing, possible
 from ddpfix.flow.domain.worlds import DDP, OTHER_RANK, Cond
 from ddpfix.flow.index.modules import Location, Module, Site
 from ddpfix.flow.index.syntax import (
@@ -28,7 +27,6 @@ from ddpfix.flow.index.syntax import (
     statements,
     targets,
 )
-from ddpfix.flow.semantics.torch import loaders
 from ddpfix.query import diagnostics, merging
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing
@@ -201,7 +199,7 @@ def _may_be_told(query: Query, loop: LoaderLoop) -> bool:
         is_once = trace.is_script and not call.point.loops and not any(f.is_guessed for f, _ in call.point.stack())
         if not is_once and query.logic.worlds[call.point.path] & OTHER_RANK:
             for receiver in possible(call.receiver):
-                is_another = loaders.is_kind(receiver, Kind.DISTRIBUTED_SAMPLER, Kind.PLAIN_SAMPLER)
+                is_another = is_kind(receiver, Kind.DISTRIBUTED_SAMPLER, Kind.PLAIN_SAMPLER)
                 if receiver is loop.sampler or not (is_another or is_missing(receiver)):
                     return True
     function = loop.point.frame.function

@@ -10,20 +10,11 @@ from functools import reduce
 
 from ddpfix.findings import Effect, FileEdit, Finding, Manual, Step
 from ddpfix.flow import guesses
+from ddpfix.flow.domain.builtin_objects import Container
 from ddpfix.flow.domain.facts import Loaded, ProgramPoint, Saved, Use
-from ddpfix.flow.domain.values import (
-    Case,
-    Checkpoint,
-    Container,
-    Kind,
-    Object,
-    StateDict,
-    Value,
-    cases_of,
-    inner_models,
-    possible,
-    text_of,
-)
+from ddpfix.flow.domain.library_objects import Checkpoint, StateDict
+from ddpfix.flow.domain.objects import Kind, Object, inner_models, template_of
+from ddpfix.flow.domain.values import Case, Value, cases_of, possible
 from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import last_name
@@ -145,7 +136,7 @@ class _Recorder:
         return self.identities.setdefault(value, len(self.identities))
 
     def entry(self, file: Value, keys: tuple[Hashable, ...]) -> Entry:
-        path = text_of(file) or (file.label if isinstance(file, Object) else "")
+        path = file.label if isinstance(file, Object) and not file.template else template_of(file)
         name, is_foreign = guesses.checkpoint_name(path), guesses.is_foreign_checkpoint(path)
         return Entry(self.identity(file), name, tuple(key if isinstance(key, str) else "" for key in keys), is_foreign)
 

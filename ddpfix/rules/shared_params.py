@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from codemods.edits import HOLE
 from ddpfix.findings import Finding, Manual, Step
+from ddpfix.flow.domain.builtin_objects import Dict
 from ddpfix.flow.domain.facts import Access, DictChanged, LoaderMade, ParamsGiven, ProgramPoint, Use
-from ddpfix.flow.domain.values import Dict, Kind, Object, Value, cases_of, possible
+from ddpfix.flow.domain.objects import Kind, Object, is_kind
+from ddpfix.flow.domain.values import Value, cases_of, possible
 from ddpfix.flow.domain.worlds import DDP, ONE_PROCESS, Cond
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.semantics.torch import loaders
 from ddpfix.query import diagnostics
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing
@@ -115,7 +116,7 @@ def _in_the_library(query: Query) -> Iterator[_Clash]:
 def _in_the_project(query: Query) -> Iterator[_Clash]:
     for change in query.facts(DictChanged):
         for sampler in possible(change.value) if change.value else ():
-            if loaders.is_kind(sampler, Kind.DISTRIBUTED_SAMPLER):
+            if is_kind(sampler, Kind.DISTRIBUTED_SAMPLER):
                 yield from _later_uses(query, change, sampler)
 
 

@@ -10,10 +10,10 @@ from codemods.edits import HOLE
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow.domain.bdd import AtomKind
 from ddpfix.flow.domain.facts import LoaderMade
-from ddpfix.flow.domain.values import Case, Kind, cases_of, is_none, possible
+from ddpfix.flow.domain.objects import Kind, is_kind
+from ddpfix.flow.domain.values import Case, cases_of, is_none, possible
 from ddpfix.flow.domain.worlds import DDP, NEVER, SINGLE, Cond
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.semantics.torch import loaders
 from ddpfix.query import diagnostics
 from ddpfix.query.results import Query, by_node, first_fault
 from ddpfix.refactor import editing, effects
@@ -75,8 +75,8 @@ def _distributed(made: LoaderMade) -> list[Case]:
     return [
         case
         for case in cases_of(made.sampler)
-        if loaders.is_kind(case.value, Kind.DISTRIBUTED_SAMPLER)
-        or (loaders.is_kind(case.value, Kind.PLAIN_SAMPLER) and case.when == DDP)
+        if is_kind(case.value, Kind.DISTRIBUTED_SAMPLER)
+        or (is_kind(case.value, Kind.PLAIN_SAMPLER) and case.when == DDP)
     ]
 
 

@@ -10,9 +10,9 @@ from functools import partial
 from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Atom, AtomKind
-from ddpfix.flow.domain.classes import Class
 from ddpfix.flow.domain.facts import Access, Use
-from ddpfix.flow.domain.values import Case, Object, Unbound, cases_of, is_missing, possible
+from ddpfix.flow.domain.objects import Class, is_an_ema
+from ddpfix.flow.domain.values import Case, Unbound, cases_of, is_missing, possible
 from ddpfix.flow.domain.worlds import MAIN_RANK, OTHER_RANK, Cond
 from ddpfix.flow.index.syntax import last_name
 from ddpfix.query import diagnostics, exemptions
@@ -134,7 +134,7 @@ def _fails(query: Query, use: Use) -> Cond:
 
 def _is_ema(use: Use) -> bool:
     objects, name = [option for option in possible(use.subject) if not is_missing(option)], last_name(use.expression)
-    is_made_as_one = all(isinstance(option, Object) and guesses.is_ema(option.label) for option in objects)
+    is_made_as_one = all(map(is_an_ema, objects))
     return (
         (guesses.is_ema(name) or is_made_as_one)
         and not guesses.is_setting_of_an_ema(name)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow.domain.facts import Access, Use
-from ddpfix.flow.domain.values import Object, Wrapped, inner_models, wrappers_of
+from ddpfix.flow.domain.objects import Object, Wrapped, inner_models, wrappers_of
 from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.index.modules import Module
 from ddpfix.flow.semantics.torch import wrapping
@@ -118,7 +118,7 @@ def _fails(query: Query, use: Use) -> Cond:
 def _spares_containers(query: Query, wrapper: Wrapped) -> bool:
     """Whether the wrap is only for what is no list or dict, so that code which indexes gets something else."""
     atoms = (query.logic.atoms[index] for index in query.logic.support(wrapper.created_under))
-    return any(atom.label.endswith((" list", " dict", " tuple")) for atom in atoms)
+    return any(atom.question in (("is a", "list"), ("is a", "dict"), ("is a", "tuple")) for atom in atoms)
 
 
 def _writes(query: Query) -> dict[str, list[Use]]:

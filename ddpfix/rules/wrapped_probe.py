@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ddpfix.findings import Finding, Manual
-from ddpfix.flow.domain.classes import Class
 from ddpfix.flow.domain.facts import Access, Use
-from ddpfix.flow.domain.values import Case, External, Object, Value, Wrapped, cases_of, inner_models, wrappers_of
+from ddpfix.flow.domain.objects import Class, Object, Wrapped, inner_models, wrappers_of
+from ddpfix.flow.domain.values import Case, External, Value, cases_of
 from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.index.syntax import holds, last_name
 from ddpfix.flow.interp import class_tests, scopes

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow.domain.facts import Access, InnerUse, Use
-from ddpfix.flow.domain.values import Object, inner_models, possible, wrappers_of
+from ddpfix.flow.domain.objects import Object, inner_models, wrappers_of
+from ddpfix.flow.domain.values import possible
 from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.semantics.torch import method_effects

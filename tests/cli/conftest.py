@@ -14,8 +14,8 @@ from codemods.edits import *
 from ddpfix.findings import *
 from ddpfix.fixing import check_result
 
-def tampered(project, rules, progress=None, analyse=check_result.analyse):
-    analysis = analyse(project, rules, progress)
+def tampered(project, rules, progress=None, analyse=check_result.analyse, **options):
+    analysis = analyse(project, rules, progress, **options)
 {body}
     return analysis
 

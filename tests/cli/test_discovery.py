@@ -54,7 +54,6 @@ def test_a_dangling_link_is_a_warning(workspace):
     ]
 
 
-@pytest.mark.xfail(reason="the analysis does not resolve imports through Project.links", strict=True)
 @pytest.mark.parametrize(("link", "target", "module"), [("show.py", "lib/show.py", "show"), ("a", "lib", "a.show")])
 def test_a_link_is_followed_under_the_name_that_is_imported(workspace, link, target, module):
     train = ACROSS_FILES["train.py"].replace("from show", f"from {module}")

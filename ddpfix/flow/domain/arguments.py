@@ -20,7 +20,7 @@ class Arguments:
     written: tuple[tuple[ast.expr, Value], ...] = ()
     """Each argument that stands in the call itself, with its expression."""
     star_taints: frozenset[Taint] = NO_TAINTS
-    """The marks on the arguments whose place is not known."""
+    """The taints of the arguments whose place is not known."""
 
     def __iter__(self) -> Iterator[Value]:
         return iter([*self.positional, *self.keywords.values()] if self.keywords else self.positional)

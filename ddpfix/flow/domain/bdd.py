@@ -7,14 +7,15 @@ conditions are the same integer.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from ddpfix.flow.domain.limits import Limits
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER, Cond
 
 _LEAVES = ALWAYS + 1
-_NODE_BUDGET = 250_000
+
 _LARGEST_TEST = 24
 
 
@@ -35,16 +36,22 @@ class AtomKind(Enum):
 class Atom:
     kind: AtomKind
     label: str = ""
+    """For messages, and for `guesses`."""
     subject: object = None
     """Atoms with one subject ask different things about the same value."""
-    is_absence: bool = False
-    """It asks whether its subject is None."""
+    question: Hashable = "true"
+    """None for `is None`, "true", "is wrapped", or a pair: `("==", 3)`, `("has", "x")`, `("is a", "list")`."""
+
+    @property
+    def is_absence(self) -> bool:
+        return self.question is None
 
 
 class Logic:
     """Makes and combines conditions. Newer atoms sit nearer the top, so that entering a branch is cheap."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: int = Limits.nodes) -> None:
+        self._budget = self._limit = budget
         self.atoms: list[Atom] = []
         self._nodes: list[tuple[int, Cond, Cond]] = [(-1, leaf, leaf) for leaf in range(_LEAVES)]
         self._unique: dict[tuple[int, Cond, Cond], Cond] = {}
@@ -57,7 +64,7 @@ class Logic:
         self._support: dict[Cond, frozenset[int]] = dict.fromkeys(range(_LEAVES), frozenset())
         self._within: dict[int, Cond] = {}
         self._stand_ins: dict[Cond, Cond] = {}
-        self._limit = _NODE_BUDGET
+
         self.worlds: list[Cond] = list(range(_LEAVES))
         """For each condition, the worlds in which it can hold."""
 
@@ -67,10 +74,10 @@ class Logic:
         return len(self._nodes)
 
     def renew_budget(self) -> None:
-        self._limit = len(self._nodes) + _NODE_BUDGET
+        self._limit = len(self._nodes) + self._budget
 
-    def atom(self, kind: AtomKind, label: str = "", subject: object = None, is_absence: bool = False) -> Cond:
-        self.atoms.append(Atom(kind, label, subject, is_absence))
+    def atom(self, kind: AtomKind, label: str = "", subject: object = None, question: Hashable = "true") -> Cond:
+        self.atoms.append(Atom(kind, label, subject, question))
         return self.test(len(self.atoms) - 1)
 
     def test(self, atom: int) -> Cond:
@@ -223,6 +230,10 @@ class Logic:
     def top(self, a: Cond) -> int:
         """The newest atom in a condition."""
         return self._nodes[a][0]
+
+    def branches(self, a: Cond) -> tuple[int, Cond, Cond]:
+        """The newest atom in a condition, and what is left of that where the atom is false, and where it is true."""
+        return self._nodes[a]
 
     def support(self, a: Cond) -> frozenset[int]:
         """The atoms that a condition depends on, as indices into `atoms`."""

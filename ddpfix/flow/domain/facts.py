@@ -6,16 +6,22 @@ import ast
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ddpfix.flow.domain.bdd import Logic
-from ddpfix.flow.domain.values import Case, Guarded, Object, Taint, Value, Wrapped
+from ddpfix.flow.domain.objects import Frame, Loop, Object, Wrapped
+from ddpfix.flow.domain.values import Case, Guarded, Taint, Value
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, ONE_PROCESS, Cond
-from ddpfix.flow.index.modules import Module, Site
+from ddpfix.flow.index.modules import Location, Module, Site
 from ddpfix.libraries.schema import Role
 
-if TYPE_CHECKING:
-    from ddpfix.flow.domain.frames import Frame, Loop
+
+class SkippedCall(NamedTuple):
+    """A call that mattered, and that a budget kept us from following."""
+
+    call: Location
+    callee: str
+    reason: str
 
 
 @dataclass(eq=False)
@@ -31,8 +37,9 @@ class RootTrace:
     """A call that starts a group without being asked to, such as `Accelerator()`."""
     declined_to_start: bool = False
     """A branch that starts a group was seen, and could not be taken."""
+    skipped_calls: dict[SkippedCall, None] = field(default_factory=dict)
     skipped_modules: set[Module] = field(default_factory=set)
-    """The modules of the calls that mattered, but were too deep or too often repeated to follow."""
+    """Where the callees of those are."""
     is_complete: bool = True
     """False once a budget has run out: then the absence of a fact shows nothing."""
 
@@ -122,7 +129,7 @@ class Use(Fact):
     expression: ast.expr
     """The expression whose value is the subject."""
     blocked: list[tuple[Case, Wrapped]] = field(default_factory=list)
-    """The alternatives in which a wrapper lacks the name, each with that wrapper."""
+    """The cases in which a wrapper lacks the name, each with that wrapper."""
     other: Value | None = None
     """What was written, or the class that was tested for."""
     accelerator: str | None = None
@@ -169,7 +176,7 @@ class Effect(Enum):
 
 @dataclass(eq=False)
 class Sink(Fact):
-    """A marked value was trained on, changed or lost sight of."""
+    """A tainted value was trained on, changed or lost sight of."""
 
     effect: Effect
     taints: frozenset[Taint]

@@ -1,44 +1,40 @@
-"""Making one value of several alternatives, and keeping it small."""
+"""Making one value of several cases, and keeping it small."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Logic
+from ddpfix.flow.domain.limits import Limits
+from ddpfix.flow.domain.objects import Kind, Object, is_an_ema, tainted, unknown
 from ddpfix.flow.domain.values import (
     NO_TAINTS,
     Case,
     Const,
     External,
     Guarded,
-    Kind,
-    Object,
     Partial,
     Relevance,
     Taint,
     Value,
-    Wrapped,
     is_missing,
-    tainted,
-    unknown,
 )
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER
 
-_MOST_CASES = {Relevance.NONE: 5, Relevance.LAUNCH_DEPENDENT: 10, Relevance.TRACKED: 24}
 MOST_NODES = {Relevance.NONE: 80, Relevance.LAUNCH_DEPENDENT: 200, Relevance.TRACKED: 1000}
-"""What one operation on a choice may cost, before its result is taken to be unknown."""
+"""What one operation on a guarded value may cost, before its result is taken to be unknown."""
 
 
 class Joiner:
-    def __init__(self, logic: Logic) -> None:
+    def __init__(self, logic: Logic, limits: Limits) -> None:
+        self._most_cases = {Relevance.NONE: 5, Relevance.LAUNCH_DEPENDENT: 10, Relevance.TRACKED: limits.cases}
         self.logic = logic
         self.dropped: Value | None = None
         """The unknown that last took the place of something that mattered."""
         self._blends: dict[Hashable, Object] = {}
 
     def choose(self, options: Iterable[Case]) -> Value:
-        """Make one value of several, flattening choices and merging what is the same."""
+        """Make one value of several, flattening guarded ones and merging what is the same."""
         cases: list[Case] = []
         options, size = list(options), self.logic.size
         for option in options:
@@ -51,14 +47,14 @@ class Joiner:
             cases = self._blend(cases)
         if not cases:
             return unknown()
-        if len(cases) == 1 and type(cases[0].value) is not Wrapped:
+        if len(cases) == 1 and not cases[0].value.keeps_provenance:
             return cases[0].value
         relevance = self._weigh(cases)
         taints = NO_TAINTS.union(*(case.value.taints for case in cases))
         if self.logic.size - size > MOST_NODES[relevance]:
             return self._give_up(relevance, taints)
-        if len(cases) > _MOST_CASES[relevance]:
-            cases = self._widen(cases, _MOST_CASES[relevance] - 2)
+        if len(cases) > self._most_cases[relevance]:
+            cases = self._widen(cases, self._most_cases[relevance] - 2)
         return Guarded(cases, relevance, taints)
 
     def _give_up(self, relevance: Relevance, taints: frozenset[Taint]) -> Value:
@@ -86,7 +82,8 @@ class Joiner:
         key = tuple(case.value.value if isinstance(case.value, Const) else case.value for case in bland)
         if key not in self._blends:
             blend = self._blends[key] = tainted(Object(objects[0].label), NO_TAINTS.union(*(o.taints for o in objects)))
-            blend.site, blend.created_under = objects[0].site, NEVER
+            blend.site, blend.template, blend.created_under = objects[0].site, objects[0].template, NEVER
+            blend.is_ema = objects[0].is_ema
             blend.kind = Kind.INSTANCE if all(one.kind is Kind.INSTANCE for one in objects) else Kind.UNKNOWN
             blend.is_guess = any(one.is_guess for one in objects)
             blend.is_option = any(one.is_option for one in objects)
@@ -109,12 +106,12 @@ class Joiner:
         objects = [case.value for case in cases if isinstance(case.value, Object)]
         is_something = bool(objects) or any(type(case.value) is External for case in cases)
         is_optional = is_something and any(is_missing(case.value) for case in cases)
-        if is_optional and (splits or any(guesses.is_ema(made.label) for made in objects)):
+        if is_optional and (splits or any(map(is_an_ema, objects))):
             return Relevance.TRACKED
         return Relevance.LAUNCH_DEPENDENT if splits else relevance
 
     def _widen(self, cases: list[Case], keep: int) -> list[Case]:
-        """Fold the lightest and oldest alternatives into one unknown."""
+        """Fold the least relevant and oldest cases into one unknown."""
         ranked = sorted(cases, key=lambda case: -case.value.relevance)
         when = NEVER
         for case in ranked[keep:]:
@@ -126,7 +123,7 @@ class Joiner:
 def _is_bland(value: Value) -> bool:
     if type(value) is Const:
         return value.value not in (None, -1, 0, 1)
-    if type(value) is not Object or value.cls or value.defaults or value.is_model or value.is_frozen:
+    if type(value) is not Object or value.cls or value.options or value.is_model or value.is_frozen:
         return False
     if "is wrapped" in value.predicates:
         return False

@@ -1,4 +1,4 @@
-"""The abstract values that the interpreter computes with."""
+"""The abstract values that have no state, and the guarded values that hold one under each condition."""
 
 from __future__ import annotations
 
@@ -6,16 +6,10 @@ import ast
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER, Cond
-from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import FunctionNode
-from ddpfix.libraries.schema import Wrapper
-
-if TYPE_CHECKING:
-    from ddpfix.flow.domain.classes import Class
-    from ddpfix.flow.domain.frames import Frame, Loop
+from ddpfix.flow.index.modules import Site
 
 
 class Relevance(IntEnum):
@@ -23,7 +17,7 @@ class Relevance(IntEnum):
 
     NONE = 0
     LAUNCH_DEPENDENT = 1  # differs between launches, or holds something that does
-    TRACKED = 2  # a wrapper, a rank's own object, a loader, weights; or holds one
+    TRACKED = 2  # a wrapper, a rank's own object, a loader, a state dict; or holds one
 
 
 class TaintKind(Enum):
@@ -37,11 +31,11 @@ class TaintKind(Enum):
 
 
 class Taint(NamedTuple):
-    """Where a value came from. Marks pass from operands to results, as the autograd graph does."""
+    """Where a value came from. Taints pass from operands to results, as the autograd graph does."""
 
     kind: TaintKind
     node: ast.AST | None = None
-    model: Object | None = None
+    model: Value | None = None
 
 
 NO_TAINTS: frozenset[Taint] = frozenset()
@@ -53,6 +47,8 @@ class Value:
     site: Site | None = None
     created_under = ALWAYS
     """The path on which it was made. A store in it on that same path replaces the old value outright."""
+    keeps_provenance = False
+    """It is always held in a guarded value, which records its way through the program."""
 
 
 class Const(Value):
@@ -75,156 +71,10 @@ class AtLeast(Value):
         self.low = low
 
 
-class Kind(Enum):
-    UNKNOWN = auto()
-    INSTANCE = auto()  # made by a constructor, so neither None nor false
-    OPAQUE_WRAPPER = auto()
-    LIBRARY_OBJECT = auto()
-    PARSER = auto()
-    ENVIRON = auto()
-    PROCESS = auto()
-    LOADER = auto()
-    PLAIN_SAMPLER = auto()
-    BATCH_SAMPLER = auto()
-    DISTRIBUTED_SAMPLER = auto()
-    GRAD_MODE = auto()
-    STATE_DICT = auto()
-    CHECKPOINT = auto()
-    KEY = auto()  # a key of the state dict that is its `holder`
-    BARE_KEY = auto()  # a key of a state dict, with `module.` cut off
-
-
-class Object(Value):
-    """Anything with an identity. What is read from it is remembered, so that two reads are the same fact."""
-
-    kind = Kind.UNKNOWN
-    cls: Class | None = None
-    maker = ""
-    """The dotted name of the library callable that returned it."""
-    is_option = True
-    is_launch_like = False
-    is_guess = False
-    """It tells something that we should have known, such as whether a model is wrapped."""
-    is_model = False
-    is_frozen = False
-    was_indexed = False
-    is_edited = False
-    """Of weights or a checkpoint: keys were added or renamed."""
-    wraps: tuple[Wrapped, ...] = ()
-    holder: Object | None = None
-    copy_of: Object | None = None
-    copied_at = 0
-    """Of a copy: how many facts had been recorded when it was made."""
-    made_in: Loop | None = None
-    """Of a sampler: the loop that makes it anew."""
-    tracked_fields: frozenset[Hashable] = frozenset()
-    """The fields that hold something of weight."""
-    inner_items: tuple[Value, ...] = ()
-    """What a loop over it really loops over, as with a progress bar or a `zip`."""
-    choices: Value | None = None
-    """Of an option: all the values that it may have."""
-    defaults: dict[str, Value] | None = None
-    """Of a parser and its result: the options' defaults."""
-
-    def __init__(self, label: str = "") -> None:
-        self.label = label
-        self.fields: dict[Hashable, Value] = {}
-        self.predicates: dict[Hashable, Cond] = {}
-
-
-class Container(Object):
-    """A dict or a sequence. Its items are its fields; `rest` stands for those under unknown keys."""
-
-    kind = Kind.INSTANCE
-    rest: Value | None = None
-    filled = NEVER
-    """Where something was put in after it was made."""
-    stripped = NEVER
-    """Where it was given keys that had `module.` cut off, at `site`."""
-    keys_from: Value | None = None
-    """The state dict whose keys it was given, if it has no others."""
-    length: Object | None = None
-    loop_depth = 0
-    """How many loops were running when it was made."""
-    closed = True
-    """Whether all of its keys are known."""
-
-
-class Dict(Container):
-    pass
-
-
-class Seq(Container):
-    pass
-
-
-class Wrapped(Object):
-    """A model in a wrapper. Its fields are what the program wrote on the wrapper itself."""
-
-    kind = Kind.INSTANCE
-    relevance = Relevance.TRACKED
-    prepared_by = ""
-    takes_any_name = False
-    """Names that we could not see were written on it."""
-    broadcasts_buffers = True
-    is_undone = False
-    """It was made by a method whose stores have been taken back."""
-
-    def __init__(self, wrapper: Wrapper, inner: Value, site: Site, created_under: Cond) -> None:
-        super().__init__(wrapper.name)
-        self.spec = wrapper
-        self.inner = inner
-        self.site: Site = site
-        self.created_under = created_under
-
-
-class StateDict(Object):
-    """A state dict, taken from `model`."""
-
-    kind = Kind.STATE_DICT
-    relevance = Relevance.TRACKED
-
-    def __init__(self, model: Value, site: Site) -> None:
-        super().__init__("state_dict")
-        self.model = model
-        self.site: Site = site
-
-
-class Checkpoint(Object):
-    """What was loaded from `file`, or the part of it under `keys`."""
-
-    kind = Kind.CHECKPOINT
-
-    def __init__(self, file: Value, keys: tuple[Hashable, ...]) -> None:
-        super().__init__(str(keys[-1]) if keys else "checkpoint")
-        self.file = file
-        self.keys = keys
-
-
-class Function(Value):
-    owner: Class | None = None
-    has_unclear_guard = False
-    """A decorator that speaks of the launch could not be followed."""
-    decorated: Value | None = None
-    """What its decorators made of it, once that has been asked."""
-
-    def __init__(self, node: FunctionNode, scope: Frame) -> None:
-        self.node = node
-        self.scope = scope
-        self.defaults: dict[ast.expr, Value] = {}
-        """The defaults that were variables of an enclosing function, as they stood when it was defined."""
-        if scope.function:
-            for default in (*node.args.defaults, *node.args.kw_defaults):
-                if isinstance(default, ast.Name) and default.id in scope.fields:
-                    self.defaults[default] = scope.fields[default.id]
-
-    @property
-    def module(self) -> Module:
-        return self.scope.module
-
-    @property
-    def name(self) -> str:
-        return "lambda" if isinstance(self.node, ast.Lambda) else self.node.name
+@dataclass(frozen=True)
+class Slice(Value):
+    lower: Value | None
+    upper: Value | None
 
 
 @dataclass(eq=False)
@@ -241,6 +91,10 @@ class External(Value):
     """A name outside the project."""
 
     dotted: str
+
+    @property
+    def name(self) -> str:
+        return self.dotted.rpartition(".")[2]
 
 
 @dataclass(frozen=True)
@@ -265,28 +119,8 @@ class Imported(Value):
     name: str
 
 
-@dataclass(frozen=True)
-class Deferred(Value):
-    """A top-level value of an imported module, which is not computed until it is used."""
-
-    scope: Frame
-    node: ast.expr
-
-
-@dataclass(frozen=True)
-class TypeOf(Value):
-    relevance = Relevance.LAUNCH_DEPENDENT
-    instance: Object
-
-
-@dataclass(frozen=True)
-class Super(Value):
-    instance: Value
-    after: Class
-
-
 class Provenance(NamedTuple):
-    """The last stop on a value's way through the program."""
+    """The last step of a value's way through the program."""
 
     site: Site
     note: str
@@ -303,7 +137,7 @@ class Case(NamedTuple):
 
 
 class Guarded(Value):
-    """Alternatives under conditions that exclude each other. A wrapper is always held in one, for its trail."""
+    """Several values, under conditions that exclude each other."""
 
     def __init__(self, cases: list[Case], relevance: Relevance, taints: frozenset[Taint] = NO_TAINTS) -> None:
         self.cases = cases
@@ -312,8 +146,8 @@ class Guarded(Value):
 
 
 TRUE, FALSE, NONE = Const(True), Const(False), Const(None)
-ALWAYS_ON = Const(True)
-"""The default of an option that cannot be turned off."""
+ZERO, ONE, MINUS_ONE = Const(0), Const(1), Const(-1)
+ANOTHER_RANK, SEVERAL = AtLeast(1), AtLeast(2)
 
 
 def cases_of(value: Value) -> list[Case]:
@@ -332,49 +166,13 @@ def is_missing(value: Value) -> bool:
     return type(value) is Unbound or (type(value) is Const and value.value is None)
 
 
+def is_launch_number(value: Value) -> bool:
+    return any(isinstance(option, AtLeast) for option in possible(value))
+
+
 def text_of(value: Value | None) -> str | None:
     return value.value if isinstance(value, Const) and isinstance(value.value, str) else None
 
 
-def wrappers_of(value: Value) -> Iterator[Wrapped]:
-    """The wrappers in a value, outermost first."""
-    for option in possible(value):
-        if isinstance(option, Wrapped):
-            yield option
-            yield from wrappers_of(option.inner)
-
-
-def inner_models(value: Value) -> Iterator[Value]:
-    """The models that a value may hold, with every wrapper taken off."""
-    for option in possible(value):
-        if isinstance(option, Wrapped):
-            yield from inner_models(option.inner)
-        elif not is_missing(option):
-            yield option
-
-
-def unknown(label: str = "", taints: frozenset[Taint] = NO_TAINTS) -> Object:
-    """An unknown value that the program computed."""
-    made = Object(label)
-    made.is_option = False
-    return tainted(made, taints) if taints else made
-
-
-def tainted(made: Object, taints: frozenset[Taint]) -> Object:
-    if taints:
-        made.taints = taints
-        if from_inner_model(taints):
-            made.relevance = Relevance.TRACKED
-    return made
-
-
 def from_inner_model(taints: frozenset[Taint]) -> bool:
     return any(taint.kind in (TaintKind.READ, TaintKind.COMPUTED) for taint in taints)
-
-
-def computed(*operands: Value) -> Object:
-    """The result of arithmetic."""
-    taints = NO_TAINTS.union(*(operand.taints for operand in operands))
-    if taints:
-        taints = frozenset(Taint(TaintKind.COMPUTED, m.node) if m.kind is TaintKind.READ else m for m in taints)
-    return unknown(taints=taints)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property, partial
+from collections.abc import Callable, Hashable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -33,12 +31,14 @@ class Search(NamedTuple):
 class Codebase:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.resolver = Resolver(project.root, project.files)
+        self.resolver = Resolver(project.root, project.files, project.links)
         self.inputs: set[Path | Search] = set()
         """What the running piece of work has read."""
         self._modules: dict[Path, Module | None] = {}
         self._memo: dict[Hashable, tuple[Any, frozenset[Path | Search]]] = {}
         self._below: dict[Path, list[Path]] = {}
+        self.size = 0
+        """How much text has been parsed."""
 
     def memoised(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute something of the files once. Whoever asks for it again depends on the same inputs."""
@@ -58,16 +58,20 @@ class Codebase:
         self.inputs.add(path)
         if path not in self._modules:
             tree = self.project.tree(path)
+            self.size += len(self.project.text(path))
             self._modules[path] = Module(path, self.project.text(path), tree) if tree else None
         return self._modules[path]
 
     def module_at(self, key: str | None) -> Module | None:
         return self.module(self.resolver.file_at(key or ""))
 
-    def may_mention(self, path: Path, word: str) -> bool:
-        """False if a file need not be parsed to find this word."""
+    def raw(self, path: Path) -> bytes:
+        """The bytes of a file, to tell whether it need be parsed."""
         self.inputs.add(path)
-        return os.fsencode(word) in self.project.raw(path)
+        return self.project.raw(path)
+
+    def may_mention(self, path: Path, word: str) -> bool:
+        return os.fsencode(word) in self.raw(path)
 
     def search(self, word: str, scope: tuple[Path, ...] | None = None) -> list[Path]:
         """The files that are worth parsing to find a word."""
@@ -141,31 +145,3 @@ class Codebase:
 
     def defining(self, name: str) -> list[Path]:
         return self.search(f"def {name}(")
-
-    @cached_property
-    def contents(self) -> list[tuple[Path, bytes]]:
-        return [(path, self.project.raw(path)) for path in self.project.files]
-
-    @cached_property
-    def _importers(self) -> dict[bytes, list[Path]]:
-        index: dict[bytes, list[Path]] = defaultdict(list)
-        for path, raw in self.contents:
-            names = b" ".join(_IMPORTED.findall(raw))
-            for word in {*_WORD.findall(names), *([b"*"] if b"*" in names else [])}:
-                index[word].append(path)
-        return index
-
-    def users_of(self, module: Module, names: Iterable[str]) -> set[Path]:
-        """The files that may import one of a module's names: directly, with a star, or through the module."""
-        holders = {os.fsencode(part) for part in self.resolver.key_of(module.path).split("/")[-2:]} | {b"*"}
-        found: set[Path] = set()
-        for name in map(str.encode, names):
-            found.update(self._importers.get(name, ()))
-            for holder in holders:
-                needle = name + b"(" if holder == b"*" else b"." + name
-                found.update(path for path in self._importers.get(holder, ()) if needle in self.project.raw(path))
-        return found
-
-
-_IMPORTED = re.compile(rb"import (\([^)]*\)|[^\n]*)")
-_WORD = re.compile(rb"[A-Za-z_]\w*")

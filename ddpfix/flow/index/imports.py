@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 
@@ -16,18 +16,18 @@ _NEVER_LOCAL = frozenset({"torch", "os", "sys", "copy", "argparse", "functools",
 
 
 class Resolver:
-    def __init__(self, root: Path, files: Iterable[Path]) -> None:
+    def __init__(self, root: Path, files: Iterable[Path], links: Mapping[Path, Path]) -> None:
+        """`links` has the further names under which some of the files can be imported."""
         self._root = root
         self._resolved: dict[tuple[str, str], str | None] = {}
         self._files: dict[str, Path] = {}
         self._folders: set[str] = set()
         self._by_name: dict[str, list[str]] = defaultdict(list)
-        for path in files:
-            if path.suffix == ".py":
-                self._add(path)
+        for name, path in ({path: path for path in files} | dict(links)).items():
+            if name.suffix == ".py":
+                self._add(self.key_of(name), path)
 
-    def _add(self, path: Path) -> None:
-        key = self.key_of(path)
+    def _add(self, key: str, path: Path) -> None:
         self._files[key] = path
         self._by_name[key.rpartition("/")[2]].append(key)
         while (key := key.rpartition("/")[0]) and key not in self._folders:

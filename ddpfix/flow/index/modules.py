@@ -84,6 +84,10 @@ class Module:
                         found[target.id].append(line)
         return dict(found)
 
+    @cached_property
+    def runs_exec(self) -> bool:
+        return any(isinstance(line, ast.Expr) and last_name(line.value) == "exec" for line in self.tree.body)
+
     def dotted(self, node: ast.AST) -> str:
         """The full name of something imported, however it is spelt: `torch.nn.Linear` for `nn.Linear`. Else empty."""
         parts = chain_of(node)
@@ -122,6 +126,9 @@ class Module:
             is_match = isinstance(node, ast.Constant) and isinstance(node.value, str) and part in node.value
             if is_match and isinstance(node, ast.Constant) and not isinstance(self.parent(node), ast.Expr):
                 yield node
+
+    def nones(self, within: ast.AST) -> Iterator[ast.Constant]:
+        return (n for n in self._nodes_near(["None"], within) if isinstance(n, ast.Constant) and n.value is None)
 
     def _nodes_near(self, texts: list[str], within: ast.AST | None) -> Iterator[ast.AST]:
         """The tree without the branches on whose lines none of the texts stands. That only saves time."""

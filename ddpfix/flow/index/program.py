@@ -63,6 +63,12 @@ class Program:
         """The modules that may spell a word. Look in their trees to be sure."""
         return filter(None, map(self.codebase.module, self.codebase.search(word, self.parts)))
 
+    def neighbours_with(self, word: str) -> Iterator[Module]:
+        """The same, also among the files below the root's folder, which a path in a setting may name."""
+        return filter(
+            None, map(self.codebase.module, self.codebase.search(word, (*self.parts, self.start.path.parent)))
+        )
+
     def find(self, name: str) -> Iterator[Site]:
         """The nodes that spell a name."""
         return (Site(module, node) for module in self.modules_with(name) for node in module.find(name))

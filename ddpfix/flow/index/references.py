@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -35,8 +35,13 @@ class References:
     strings: set[str] = field(default_factory=set)
     of_self: set[str] = field(default_factory=set)
     """The attributes of `self` and of `super()`."""
+    declares_globals: bool = False
     passes_self: bool = False
     """`self` stands by itself somewhere, as an argument does."""
+
+    def mentions(self, words: Iterable[Hashable]) -> bool:
+        """Whether one of these is a name or a string here, as a field or a key would be."""
+        return not (self.names.isdisjoint(words) and self.strings.isdisjoint(words))
 
     def add(self, other: References) -> None:
         self.names |= other.names
@@ -46,6 +51,7 @@ class References:
         self.tested |= other.tested
         self.strings |= other.strings
         self.of_self |= other.of_self
+        self.declares_globals |= other.declares_globals
         self.passes_self |= other.passes_self
 
 
@@ -77,6 +83,8 @@ def collect(nodes: Iterable[ast.AST], aliases: Mapping[str, str]) -> References:
         else:
             if kind is ast.keyword or kind is ast.arg:
                 names.add(node.arg or "")
+            elif kind is ast.Global:
+                found.declares_globals = True
             elif kind is ast.Compare:
                 found.tested.update(map(last_name, (node.left, *node.comparators)))
             elif kind is ast.If or kind is ast.IfExp:

@@ -132,3 +132,7 @@ def parameters_of(signature: ast.arguments) -> list[tuple[ast.arg, ast.expr | No
     positional = signature.posonlyargs + signature.args
     defaults = [*[None] * (len(positional) - len(signature.defaults)), *signature.defaults, *signature.kw_defaults]
     return list(zip([*positional, *signature.kwonlyargs], defaults, strict=True))
+
+
+def is_literal(node: ast.AST | None, value: object) -> bool:
+    return isinstance(node, ast.Constant) and type(node.value) is type(value) and node.value == value

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import ast
-import re
 
-from ddpfix.flow import guesses
-from ddpfix.flow.domain.facts import Access, Effect
-from ddpfix.flow.domain.values import NONE, Const, Container, Kind, Object, Seq, Value, computed, text_of, unknown
-from ddpfix.flow.guesses import NameHint
-from ddpfix.flow.index.syntax import last_name
-from ddpfix.flow.interp import attributes, containers, expressions, operators, scopes
+from ddpfix.flow.domain.builtin_objects import Seq
+from ddpfix.flow.domain.facts import Access
+from ddpfix.flow.domain.objects import Object, computed, unknown
+from ddpfix.flow.domain.values import NONE, Value, is_launch_number, text_of
+from ddpfix.flow.interp import attributes, containers, expressions, scopes
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import autograd, launch, uses
 
 
 def assign(state: RootState, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
-        scopes.bind(state, target.id, _as_option(state, target.id, value), target)
+        scopes.bind(state, target.id, value, target)
     elif isinstance(target, ast.Attribute):
         attributes.write(state, target, target.value, expressions.evaluate(state, target.value), target.attr, value)
     elif isinstance(target, ast.Subscript):
@@ -31,34 +28,16 @@ def assign(state: RootState, target: ast.expr, value: Value) -> None:
             assign(state, element.value if isinstance(element, ast.Starred) else element, part)
 
 
-def _as_option(state: RootState, name: str, value: Value) -> Value:
-    """Take a script's constant for an option if users are meant to edit it, or to override it through `exec`."""
-    frame = state.frame
-    if frame.function or not isinstance(value, Const) or value.value is None:
-        return value
-    if value.value is False and guesses.hint_of(name) is NameHint.DISTRIBUTED:
-        is_switch = len(re.findall(rf"(?m)^[^#\n]*\b{name}\b[\w, ]* = ", frame.module.text)) == 1
-        return launch.named(state, name) if is_switch else value
-    is_setting = "\nexec(" in frame.module.text and not frame.nesting and not guesses.is_launch_like(name)
-    return Object(name) if is_setting else value
-
-
 def _store_item(state: RootState, target: ast.Subscript, value: Value) -> None:
     holder, key = expressions.evaluate(state, target.value), expressions.evaluate(state, target.slice)
-    use = uses.note(state, Access.ITEM, "__getitem__", target, target.value, holder)
-    if inside := autograd.from_inside(state, use):
-        holder = inside
-    if not isinstance(holder, Container):
-        is_of_numbers = not state.grad or isinstance(value, Const) or last_name(target.value) == "data"
-        autograd.sink(state, target, Effect.OVERWRITE if is_of_numbers else Effect.CHANGE, holder.taints)
-    if isinstance(key, Const) and isinstance(key.value, str):
-        value = scopes.refine_by_name(state, key.value, state.passing(value, target, f"stored under {key.value!r}"))
+    holder = state.use(Access.ITEM, "__getitem__", target, target.value, holder) or holder
+    state.hooks.on_store_item(state, target, holder, value)
+    if (name := text_of(key)) is not None:
+        value = state.passing(value, target, f"stored under {name!r}")
+        value = state.hooks.bind(state, name, value, target) or value
 
     def store(option: Value) -> Value:
-        if isinstance(option, Object) and option.kind is Kind.ENVIRON:
-            launch.set_variables(state, [text_of(key)])
-        elif isinstance(option, Object):
-            option.is_edited |= not isinstance(key, Const)
+        if isinstance(option, Object) and not state.hooks.set_item(state, option, key, value):
             containers.store(state, option, key, value, target)
         return NONE
 
@@ -68,19 +47,16 @@ def _store_item(state: RootState, target: ast.Subscript, value: Value) -> None:
 def update(state: RootState, node: ast.AugAssign) -> None:
     """`target += value` and its kin."""
     target, value = node.target, expressions.evaluate(state, node.value)
-    if isinstance(node.op, ast.Div | ast.FloorDiv):
-        operators.note_division(state, node, value)
     if isinstance(target, ast.Attribute):
         holder = expressions.evaluate(state, target.value)
-        use = uses.note(state, Access.UPDATE, target.attr, target, target.value, holder)
-        if autograd.from_inside(state, use):
+        if state.use(Access.UPDATE, target.attr, target, target.value, holder):
             return
         old = attributes.get(state, holder, target.attr, target)
     else:
         old = expressions.evaluate(state, target)
     if isinstance(old, Seq):
         containers.add_unknown(state, old, containers.items_of(state, value).typical)
-    elif operators.is_launch_number(old):
-        assign(state, target, operators.calculate(state, node, node.op, old, value))
-    else:
-        assign(state, target, computed(old, value))
+        return
+    # A counter does not keep its value, as the statement may run many times.
+    result = state.hooks.calculate(state, node, node.op, old, value)
+    assign(state, target, result if result and is_launch_number(old) else computed(old, value))

@@ -7,30 +7,14 @@ from collections.abc import Callable
 from functools import partial
 
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.classes import Class
+from ddpfix.flow.domain.builtin_objects import Container, Range, Seq
 from ddpfix.flow.domain.facts import Access
-from ddpfix.flow.domain.frames import Frame
-from ddpfix.flow.domain.values import (
-    NONE,
-    AtLeast,
-    Case,
-    Const,
-    Container,
-    Kind,
-    Object,
-    Relevance,
-    Seq,
-    Super,
-    Value,
-    cases_of,
-    text_of,
-    unknown,
-)
+from ddpfix.flow.domain.library_objects import SavedWeights
+from ddpfix.flow.domain.objects import Class, Frame, Object, Super, unknown
+from ddpfix.flow.domain.values import NONE, AtLeast, Case, Const, Relevance, Value, cases_of, is_launch_number, text_of
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER
-from ddpfix.flow.interp import calls, containers, expressions, operators, reflection
+from ddpfix.flow.interp import calls, containers, expressions, inputs, operators, reflection
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics import unknown_calls
-from ddpfix.flow.semantics.torch import launch, loaders, uses
 
 _Builtin = Callable[[RootState, Arguments], Value | None]
 _NEED_NO_ARGUMENT = ("dict", "exit", "list", "locals", "super")
@@ -41,7 +25,7 @@ def call(state: RootState, name: str, arguments: Arguments) -> Value:
         return NONE
     handler = _BUILTINS.get(name)
     found = handler(state, arguments) if handler and (arguments.positional or name in _NEED_NO_ARGUMENT) else None
-    return found or unknown_calls.call(state, name, arguments)
+    return found or inputs.call_unknown(state, name, arguments)
 
 
 def _number(state: RootState, arguments: Arguments) -> Value:
@@ -65,7 +49,7 @@ def _extreme(is_largest: bool) -> _Builtin:
     def handle(state: RootState, arguments: Arguments) -> Value | None:
         if len(arguments.positional) == 1:
             _items(state, arguments)
-        if len(arguments.positional) != 2 or not any(map(operators.is_launch_number, arguments.positional)):
+        if len(arguments.positional) != 2 or not any(map(is_launch_number, arguments.positional)):
             return None
         a, b = arguments.positional
         return state.pick(operators.compare(state, ast.Gt() if is_largest else ast.Lt(), a, b), a, b)
@@ -76,8 +60,10 @@ def _extreme(is_largest: bool) -> _Builtin:
 def _length(state: RootState, arguments: Arguments) -> Value:
     first = arguments.positional[0]
     if expression := arguments.first_expression:
-        uses.note(state, Access.LENGTH, "__len__", arguments.node, expression, first)
-    if isinstance(first, Seq) and first.closed and first.label == "tuple":
+        state.hooks.use(state, Access.LENGTH, "__len__", arguments.node, expression, first, None)
+    if (text := text_of(first)) is not None:
+        return Const(len(text))
+    if isinstance(first, Seq) and first.closed and first.type_name == "tuple":
         return Const(len(first.fields))
     return (
         _unknown_length(state, first)
@@ -88,29 +74,29 @@ def _length(state: RootState, arguments: Arguments) -> Value:
 
 def _unknown_length(state: RootState, first: Value) -> Value:
     """The same unknown each time, so that two tests of one length agree."""
+    if isinstance(first, Range):
+        return first.count
     if isinstance(first, Container):
         first.length = first.length or unknown()
         return first.length
     if type(first) is not Object or first.taints:
         return unknown()
-    length = launch.field_of(state, first, "len()")
+    length = inputs.field_of(state, first, "len()")
     if isinstance(length, Object):
         length.is_launch_like = first.is_launch_like
     return length
 
 
 def _range(state: RootState, arguments: Arguments) -> Value:
-    made = unknown("range")
-    if len(arguments.positional) == 1 and (count := arguments.positional[0]).relevance is Relevance.LAUNCH_DEPENDENT:
-        made.fields["len()"], made.relevance = count, Relevance.LAUNCH_DEPENDENT
-    return made
+    is_by_launch = len(arguments.positional) == 1 and arguments.positional[0].relevance is Relevance.LAUNCH_DEPENDENT
+    return Range(arguments.positional[0]) if is_by_launch else unknown("range")
 
 
 def _map(state: RootState, arguments: Arguments) -> Value | None:
     if len(arguments.positional) != 2:
         return None
     items = _items(state, arguments, 1)
-    if items.exact is None or len(items.exact) > expressions.MOST_UNROLLED:
+    if items.exact is None or len(items.exact) > state.limits.unrolled:
         return containers.open_sequence(
             state, calls.call(state, arguments.positional[0], Arguments(arguments.node, [items.typical]))
         )
@@ -135,7 +121,7 @@ def _passing_on(made: Seq, sources: list[Value]) -> Seq:
 def _collect(state: RootState, arguments: Arguments) -> Value:
     if not arguments.positional:
         return containers.sequence(state, (), "list")
-    if vars(first := arguments.positional[0]).get("label") == "range":
+    if isinstance(first := arguments.positional[0], Range):
         return first
     if isinstance(first, Seq) and first.fields and not first.closed:
         return containers.copy(state, first)
@@ -150,7 +136,7 @@ def _reorder(state: RootState, arguments: Arguments) -> Value:
 
 
 def _iter(state: RootState, arguments: Arguments) -> Value:
-    loaders.note_loop(state, arguments.node, arguments.positional[0])
+    state.hooks.on_loop(state, arguments.node, arguments.positional[0])
     return _passing_on(containers.open_sequence(state, _items(state, arguments).typical), arguments.positional)
 
 
@@ -184,7 +170,7 @@ def _dict(state: RootState, arguments: Arguments) -> Value:
     made = containers.dictionary(state, ())
     if arguments.positional:
         first = state.narrow(arguments.positional[0])
-        if isinstance(first, Object) and first.kind in (Kind.STATE_DICT, Kind.CHECKPOINT):
+        if isinstance(first, SavedWeights):
             return first
         pairs = containers.items_of(state, first).exact if isinstance(first, Seq) else None
         for key, value in (containers.unpack(state, pair, 2) for pair in pairs or ()):
@@ -229,7 +215,7 @@ def _super(state: RootState, arguments: Arguments) -> Value | None:
 
 
 def _exit(state: RootState, arguments: Arguments) -> Value:
-    state.tracked_writes += 1  # ending the program is never idle
+    state.costs.tracked_writes += 1  # ending the program is never idle
     state.rule_out(NEVER if state.path == ALWAYS else ALWAYS)
     return NONE
 

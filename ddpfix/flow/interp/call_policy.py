@@ -1,41 +1,79 @@
-"""What calls have cost, and which are not worth their cost again."""
+"""Which calls are worth interpreting, what they have cost, and which are not worth their cost again."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.classes import Class
-from ddpfix.flow.domain.frames import Frame
-from ddpfix.flow.domain.values import Function, Object, Relevance, Value, from_inner_model, wrappers_of
+from ddpfix.flow.domain.library_objects import Checkpoint
+from ddpfix.flow.domain.objects import Class, Frame, Function, Object, wrappers_of
+from ddpfix.flow.domain.values import Relevance, Value, from_inner_model, possible
+from ddpfix.flow.domain.worlds import DDP, MAIN_RANK
+from ddpfix.flow.index import markers
+from ddpfix.flow.index.modules import Site
+from ddpfix.flow.index.syntax import holds
 from ddpfix.flow.interp.state import RootState
 
-_MOST_STEPS = 60_000
-_DEEPEST_CALL = 24
-_LARGEST_PATH = 150
-_NODES_PER_STEP = 40
+_NODES_PER_STATEMENT = 40
 _ACCESSOR = 10
 """A call of no more statements than this is always followed."""
 _CHEAP_CALL = 40
-# Calls of one shape are followed until they have cost this many statements, in a script and in a guessed root.
-_ALLOWANCE = {True: 1200, False: 250}
 _PATIENCE = 8
-# Past this many statements in one root, only calls that speak of the launch or get a wrapper are followed.
-_LONG_RUN = {True: 5000, False: 1500}
 
 
 class Reading(NamedTuple):
-    steps: int
+    statements: int
     effort: int
     facts: int
     starts: int
     tracked_writes: int
 
 
-def renew(state: RootState) -> None:
-    state.first_effort, state.step_limit = effort(state), state.steps + _MOST_STEPS
-    state.logic.renew_budget()
+def matters(state: RootState, function: Function, arguments: Arguments, receiver: Value | None) -> bool:
+    given = [value for value in arguments if value.relevance and value is not receiver]
+    if any(value.relevance is Relevance.TRACKED or not isinstance(value, Object) for value in given):
+        return True
+    if any(isinstance(value, Function) for value in arguments) or _is_accessor(state, function, arguments):
+        return True
+    used = function.references
+    if used.declares_globals or not used.names.isdisjoint(markers.WORTH_A_CALL) or _sets_up_one_rank(state, function):
+        return True
+    if any(holder in used.names and name in used.names for holder, name in state.tracked_globals):
+        return True
+    if any(type(value) is Checkpoint for value in arguments) and any("module" in text for text in used.strings):
+        return True
+    holders = [option for value in given for option in possible(value) if isinstance(option, Object)]
+    if any(used.mentions(holder.tracked_fields) for holder in (*_scopes(function), *holders)):
+        return True
+    cls, held = (receiver.cls, receiver.tracked_fields) if isinstance(receiver, Object) else (None, None)
+    if cls and held and not self_closure(state, cls, function).isdisjoint(held | {"self"}):
+        return True
+    return state.index.reaches(function.definition)
+
+
+def _is_accessor(state: RootState, function: Function, arguments: Arguments) -> bool:
+    """A question without arguments, such as `is_torch_available()`, is one fact however it is answered."""
+    is_question = function.name.startswith("is_") and not (arguments.positional or arguments.keywords)
+    return not is_question and state.index.is_small(function.node)
+
+
+def _sets_up_one_rank(state: RootState, method: Function) -> bool:
+    """Whether a method stores fields, and only the first rank calls it."""
+    if method.owner is None or state.logic.worlds[state.path] & DDP != MAIN_RANK:
+        return False
+    return any(store.method is method.node for stores in method.owner.own_stores.values() for store in stores)
+
+
+def _scopes(function: Function) -> Iterator[Frame]:
+    scope: Frame | None = function.scope
+    while scope:
+        yield scope
+        scope = scope.outer
+
+
+def self_closure(state: RootState, cls: Class, method: Function) -> frozenset[str]:
+    return state.index.self_closure(tuple(Site(own.module, own.node) for own in cls.lineage), method.name)
 
 
 def shape_of(state: RootState, function: Function, arguments: Arguments) -> Hashable:
@@ -56,67 +94,72 @@ def _acting_class(state: RootState, method: Function, value: Value) -> Class | N
     cls = value.cls if isinstance(value, Object) else None
     if cls is None or method.owner not in cls.lineage:
         return None
-    reached = state.index.words_with_callees(cls, method) - {"__init__"}
+    reached = self_closure(state, cls, method) - {"__init__"}
     return next((own for own in cls.lineage if not reached.isdisjoint(own.members)), cls)
 
 
-def is_spent(state: RootState, function: Function, arguments: Arguments, shape: Hashable) -> bool:
-    if _is_too_deep(state, function):
-        return True
+def is_idle(state: RootState, function: Function, shape: Hashable) -> bool:
+    """Whether an earlier call of this shape is known to have done nothing that matters."""
+    return shape in state.costs.idle and not (state.trace.is_script and state.index.is_marked(function.definition))
+
+
+def reason_to_skip(state: RootState, function: Function, arguments: Arguments, shape: Hashable) -> str | None:
+    """The budget that a call would overrun, if any."""
+    limits, costs, is_script = state.limits, state.costs, state.trace.is_script
+    if state.frame.depth >= limits.call_depth:
+        return f"calls are followed {limits.call_depth} deep"
+    if _times_running(state.frame, function) > 1:
+        return "recursion is followed 2 deep"
     if from_inner_model(arguments.taints):
-        return False
-    if not state.logic.is_small(state.path, _LARGEST_PATH):
-        state.note_limit(state.frame.module, "calls under too many conditions were not followed")
-        return True
-    spent, allowance = state.spent[shape], _ALLOWANCE[state.trace.is_script]
-    if spent > allowance and not (spent <= allowance * _PATIENCE and _has_yet_to_wrap(state, function)):
-        return True
-    if effort(state) - state.first_effort <= _LONG_RUN[state.trace.is_script] or state.index.is_small(function.node):
-        return False
-    if any(value.relevance for value in arguments) or state.index.is_marked(function.module, function.node):
-        return False
-    state.note_limit(state.frame.module, "in a long run, calls far from the launch were not followed")
-    return True
+        return None
+    if not state.logic.is_small(state.path, limits.path_nodes):
+        return "it stands under too many conditions"
+    allowance = limits.repeats_in_script if is_script else limits.repeats_in_method
+    if costs.spent[shape] > allowance * (_PATIENCE if _has_yet_to_wrap(state, function) else 1):
+        return f"calls like it have cost {allowance} statements"
+    long_run = limits.long_script if is_script else limits.long_method
+    if effort(state) - costs.effort_at_entry <= long_run or state.index.is_small(function.node):
+        return None
+    if any(value.relevance for value in arguments) or state.index.is_marked(function.definition):
+        return None
+    return f"it is far from the launch, in a run of over {long_run} statements"
 
 
 def _has_yet_to_wrap(state: RootState, function: Function) -> bool:
     """Its callers so far may all have been for one GPU."""
-    return function.node not in state.have_wrapped and state.index.makes_a_wrapper(function)
+    if not (state.index.is_marked(function.definition) and state.index.makes_a_wrapper(function.definition)):
+        return False
+    return not any(wrap.site.module is function.module and holds(function.node, wrap.site.node) for wrap in state.wraps)
 
 
-def _is_too_deep(state: RootState, function: Function) -> bool:
-    frame: Frame | None = state.frame
-    running = 0
+def _times_running(frame: Frame | None, function: Function) -> int:
+    count = 0
     while frame:
-        running += frame.function is not None and frame.function.node is function.node
+        count += frame.function is not None and frame.function.node is function.node
         frame = frame.caller
-    if state.frame.depth >= _DEEPEST_CALL:
-        state.note_limit(state.frame.module, f"calls are followed {_DEEPEST_CALL} deep, so not into {function.name}()")
-    return running > 1 or state.frame.depth >= _DEEPEST_CALL
+    return count
 
 
 def effort(state: RootState) -> int:
     """The work done so far, in statements. Combining conditions counts too."""
-    return state.steps + state.logic.size // _NODES_PER_STEP
+    return state.costs.statements + state.logic.size // _NODES_PER_STATEMENT
 
 
 def reading(state: RootState) -> Reading:
-    return Reading(state.steps, effort(state), len(state.trace.facts), len(state.trace.starts), state.tracked_writes)
+    costs, trace = state.costs, state.trace
+    return Reading(costs.statements, effort(state), len(trace.facts), len(trace.starts), costs.tracked_writes)
 
 
 def charge(state: RootState, shape: Hashable, before: Reading, arguments: Arguments, result: Value) -> None:
-    """Book a call. One that was long and left nothing of weight behind will not be followed again."""
+    """Book a call. One that was long and left nothing relevant behind will not be followed again."""
     now = reading(state)
-    cost = now.steps - before.steps
+    cost = now.statements - before.statements
     if cost <= _ACCESSOR:
         return
-    if (
-        now[2:] == before[2:]
-        and not result.relevance
-        and not any(value.relevance is Relevance.TRACKED for value in arguments)
-    ):
-        state.idle.add(shape)
+    gets_tracked = any(value.relevance is Relevance.TRACKED for value in arguments)
+    if now[2:] == before[2:] and not result.relevance and not gets_tracked:
+        state.costs.idle.add(shape)
     elif cost > _CHEAP_CALL:
         # A script cannot be judged without its start of the group, so that is followed for longer.
-        is_needed = now.starts > before.starts and state.trace.is_script and cost < _ALLOWANCE[True]
-        state.spent[shape] += (now.effort - before.effort) // (8 if is_needed else 1)
+        is_needed = now.starts > before.starts and state.trace.is_script and cost < state.limits.repeats_in_script
+        state.costs.spent[shape] += (now.effort - before.effort) // (_PATIENCE if is_needed else 1)

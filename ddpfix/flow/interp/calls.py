@@ -4,37 +4,31 @@ from __future__ import annotations
 
 import ast
 
+from ddpfix.flow import guesses
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.classes import Class
-from ddpfix.flow.domain.facts import Effect
-from ddpfix.flow.domain.frames import Frame
-from ddpfix.flow.domain.values import (
-    Case,
-    External,
-    Function,
-    Guarded,
-    Kind,
-    Object,
-    Partial,
-    Relevance,
-    TupleClass,
-    Value,
-    is_none,
-    unknown,
-    wrappers_of,
-)
-from ddpfix.flow.domain.worlds import DDP, MAIN_RANK, NEVER
+from ddpfix.flow.domain.bdd import AtomKind
+from ddpfix.flow.domain.facts import SkippedCall
+from ddpfix.flow.domain.objects import Class, Frame, Function, Kind, Object, unknown, wrappers_of
+from ddpfix.flow.domain.values import Case, External, Guarded, Partial, Relevance, TupleClass, Value, is_none
+from ddpfix.flow.domain.worlds import NEVER
 from ddpfix.flow.index.syntax import last_name
-from ddpfix.flow.interp import call_policy, containers, decorators, dispatch, expressions, parameters, statements
+from ddpfix.flow.interp import (
+    builtin,
+    call_policy,
+    containers,
+    decorators,
+    dispatch,
+    expressions,
+    inputs,
+    parameters,
+    statements,
+)
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics import registry, unknown_calls
-from ddpfix.flow.semantics.torch import autograd, launch, loaders, wrapping
-from ddpfix.libraries.schema import LIBRARY_OBJECTS, Role
 
 
 def call(state: RootState, callee: Value, arguments: Arguments) -> Value:
     if isinstance(callee, External):
-        return registry.call(state, callee.dotted, arguments)
+        return call_external(state, callee.dotted, arguments)
     if isinstance(callee, Function):
         return call_function(state, callee, arguments)
     if isinstance(callee, Partial):
@@ -44,17 +38,24 @@ def call(state: RootState, callee: Value, arguments: Arguments) -> Value:
         return call(state, callee.function, arguments)
     if isinstance(callee, Class):
         return instantiate(state, callee, arguments)
-    if autograd.is_model(callee):
-        return autograd.forward(state, callee, arguments)
+    if found := state.hooks.call_value(state, callee, arguments):
+        return found
     if isinstance(callee, Guarded):
         return state.each(callee, lambda option: call(state, option, arguments))
     if isinstance(callee, TupleClass):
         return _named_tuple(state, callee, arguments)
     if not isinstance(callee, Object):
         return unknown()
-    if callee.cls and isinstance(method := callee.cls.member("__call__") or callee.cls.member("forward"), Function):
+    if callee.cls and isinstance(method := callee.cls.member("__call__"), Function):
         return call_function(state, method, arguments.after(callee), callee)
-    return dispatch.call_object(state, callee, arguments) or unknown_calls.call(state, "", arguments, callee)
+    return dispatch.call_object(state, callee, arguments) or inputs.call_unknown(state, "", arguments, callee)
+
+
+def call_external(state: RootState, dotted: str, arguments: Arguments) -> Value:
+    package, _, name = dotted.rpartition(".")
+    if package == "builtins" or dotted == "builtins.object.__setattr__":
+        return builtin.call(state, name.strip("_"), arguments)
+    return state.hooks.call_external(state, dotted, arguments) or inputs.call_unknown(state, name, arguments)
 
 
 def blank_instance(state: RootState, cls: Class, node: ast.AST) -> Object:
@@ -64,13 +65,10 @@ def blank_instance(state: RootState, cls: Class, node: ast.AST) -> Object:
 
 
 def instantiate(state: RootState, cls: Class, arguments: Arguments) -> Value:
-    if wrapper := wrapping.wrapper_of(cls):
-        return wrapping.construct(state, wrapper, arguments, cls)
+    if found := state.hooks.instantiate(state, cls, arguments):
+        return found
     made = blank_instance(state, cls, arguments.node)
-    if cls.meaning is Role.OPAQUE_WRAPPER:
-        made.kind = Kind.OPAQUE_WRAPPER
-    elif cls.meaning in LIBRARY_OBJECTS:
-        made.kind, made.maker = Kind.LIBRARY_OBJECT, cls.foreign_bases[0]
+    state.hooks.on_new_instance(state, made)
     constructor = cls.member("__init__")
     if cls.is_record and not (constructor and "__init__" in cls.members):
         _fill_record(state, made, cls, arguments)
@@ -78,9 +76,7 @@ def instantiate(state: RootState, cls: Class, arguments: Arguments) -> Value:
     if isinstance(constructor, Function):
         # A model's constructor is long, and its fields are judged from its source when they are needed.
         call_function(state, constructor, arguments.after(made), made, always=not cls.is_module)
-    elif isinstance(cls.meaning, Role) and cls.meaning in loaders.KINDS:
-        loaders.construct(state, cls.meaning, made, arguments)
-    elif not cls.is_record:
+    elif not state.hooks.init_library_base(state, made, arguments) and not cls.is_record:
         for name, value in arguments.keywords.items():
             state.replace(made, name, value)
     return made
@@ -90,9 +86,8 @@ def _named_tuple(state: RootState, cls: TupleClass, arguments: Arguments) -> Obj
     made = Object("tuple")
     made.kind, made.created_under, made.taints = Kind.INSTANCE, state.path, arguments.taints
     for index, name in enumerate(cls.names):
-        state.replace(
-            made, name, state.passing(arguments.get(index, name) or unknown(), arguments.node, f"stored in .{name}")
-        )
+        given = arguments.get(index, name) or unknown()
+        state.replace(made, name, state.passing(given, arguments.node, f"stored in .{name}"))
         made.fields[index] = made.fields[name]
     return made
 
@@ -100,9 +95,9 @@ def _named_tuple(state: RootState, cls: TupleClass, arguments: Arguments) -> Obj
 def _fill_record(state: RootState, made: Object, cls: Class, arguments: Arguments) -> None:
     annotated = (line for own in reversed(cls.lineage) for line in own.node.body if isinstance(line, ast.AnnAssign))
     for index, name in enumerate(dict.fromkeys(last_name(line.target) for line in annotated)):
-        given = arguments.get(index, name)
-        if given is None:  # a default is an option: a config class's are overridden from outside
-            given = launch.by_name(state, name, cls.member(name)) or launch.named(state, name)
+        # A default is an option: a config class's are overridden from outside.
+        given = arguments.get(index, name) or state.hooks.value_for_name(state, name, cls.member(name))
+        given = given or inputs.named(state, name)
         state.replace(made, name, state.passing(given, arguments.node, f"stored in {cls.label}.{name}"))
         if "typing.NamedTuple" in cls.foreign_bases:
             made.fields[index] = made.fields[name]
@@ -116,18 +111,14 @@ def call_function(
         function.decorated = decorators.applied_to(state, function)
     if function.decorated is not function:
         return call(state, function.decorated, arguments)
-    if not (always or state.index.matters(function, arguments, receiver) or _sets_up_one_rank(state, function)):
+    if not (always or call_policy.matters(state, function, arguments, receiver)):
         _fill_fields(state, function, receiver)
         return _pass_over(state, function, arguments, receiver)
     shape = call_policy.shape_of(state, function, arguments)
-    if shape in state.idle and not (state.trace.is_script and state.index.is_marked(function.module, function.node)):
+    if call_policy.is_idle(state, function, shape):
         return _pass_over(state, function, arguments, receiver)
-    if call_policy.is_spent(state, function, arguments, shape):
-        autograd.sink(state, arguments.node, Effect.ESCAPE, arguments.taints)
-        state.trace.skipped_modules.add(function.module)
-        if state.grad and any(any(wrappers_of(value)) for value in arguments):
-            state.unfollowed.add(function.node)
-        _forget_fields(state, function, receiver)
+    if reason := call_policy.reason_to_skip(state, function, arguments, shape):
+        _skip(state, function, arguments, receiver, reason)
         return _pass_over(state, function, arguments, receiver)
     before = call_policy.reading(state)
     result = enter(state, function, arguments, receiver)
@@ -135,45 +126,46 @@ def call_function(
     return result
 
 
-def _sets_up_one_rank(state: RootState, method: Function) -> bool:
-    """Whether a method stores fields, and only the first rank calls it."""
-    if method.owner is None or state.logic.worlds[state.path] & DDP != MAIN_RANK:
-        return False
-    return any(storing is method.node for stores in method.owner.own_stores.values() for storing, _ in stores)
-
-
 def _fill_fields(state: RootState, method: Function, receiver: Value | None) -> None:
     """A method that does not matter is passed over. The fields that it sets are no longer None."""
     if isinstance(receiver, Object) and receiver.cls:
-        for name in sorted(name for name in state.index.uses_of_self(method) if name in receiver.fields):
-            if is_none(receiver.fields[name]) and any(store[0] is method.node for store in receiver.cls.stores(name)):
+        for name in sorted(method.references.stored.intersection(receiver.fields)):
+            if is_none(receiver.fields[name]) and any(
+                store.method is method.node for store in receiver.cls.stores(name)
+            ):
                 state.write(receiver, name, unknown(name), unknown)
 
 
-def _forget_fields(state: RootState, method: Function, receiver: Value | None) -> None:
-    """A method that mattered is passed over, so what it may store is no longer known."""
+def _skip(state: RootState, function: Function, arguments: Arguments, receiver: Value | None, reason: str) -> None:
+    """A call that mattered is passed over, so what it may do and store is no longer known."""
+    state.hooks.on_escape(state, arguments.node, arguments.taints)
+    state.trace.skipped_calls[SkippedCall(state.site(arguments.node).location, function.name, reason)] = None
+    state.trace.skipped_modules.add(function.module)
+    if state.grad and any(any(wrappers_of(value)) for value in arguments):
+        state.unfollowed.add(function.node)
     if isinstance(receiver, Object) and receiver.cls:
-        reached = state.index.words_with_callees(receiver.cls, method)
+        reached = call_policy.self_closure(state, receiver.cls, function)
         for name in list(receiver.fields):
-            if isinstance(name, str) and any(storing.name in reached for storing, _ in receiver.cls.stores(name)):
-                opaque = unknown(name)
-                opaque.is_guess = True
-                state.write(receiver, name, opaque, unknown)
+            if isinstance(name, str) and any(store.method.name in reached for store in receiver.cls.stores(name)):
+                lost = unknown(name)
+                lost.is_guess = True
+                state.write(receiver, name, lost, unknown)
 
 
 def _pass_over(state: RootState, function: Function, arguments: Arguments, receiver: Value | None) -> Value:
-    if isinstance(receiver, Class) and receiver.is_module and function.name.startswith(("from_", "load", "create")):
+    if isinstance(receiver, Class) and receiver.is_module and guesses.is_constructor(function.name):
         return blank_instance(state, receiver, arguments.node)
     if receiver is not None:
         arguments = Arguments(arguments.node, arguments.positional[1:], arguments.keywords, arguments.is_open)
-    return unknown_calls.call(state, function.name, arguments, receiver)
+    return inputs.call_unknown(state, function.name, arguments, receiver)
 
 
 def enter_root(state: RootState, function: Function, arguments: Arguments, receiver: Value | None) -> Value:
     """Interpret a function whose caller we have not seen."""
+    state.frame, state.costs.effort_at_entry = Frame(function.module), call_policy.effort(state)
     if function.decorated is None:
         function.decorated = decorators.applied_to(state, function)
-    state.visited.add(function.node)
+    state.visited[function.node] = function.module
     if not isinstance(function.decorated, Function):
         return unknown()
     return enter(state, function.decorated, arguments, receiver, is_guessed=True)
@@ -188,11 +180,13 @@ def enter(
     frame.function, frame.outer, frame.receiver, frame.arguments = function, function.scope, receiver, arguments
     frame.caller, frame.call, frame.depth, frame.is_guessed = caller, arguments.node, caller.depth + 1, is_guessed
     parameters.bind(state, frame, function, arguments)
-    autograd.sink(state, arguments.node, Effect.ESCAPE, arguments.star_taints)
-    state.visited.add(node)
-    path, grad = state.path, state.grad
-    state.frame = frame
-    decorators.take_effect(state, function)
+    if arguments.star_taints:
+        state.hooks.on_escape(state, arguments.node, arguments.star_taints)
+    state.visited[node] = function.module
+    path, grad, state.frame = state.path, state.grad, frame
+    state.hooks.on_enter(state, function)
+    if function.has_unclear_guard or "singledispatch" in function.decorators:
+        state.path = state.logic.both(state.path, state.logic.atom(AtomKind.LAUNCH))
     if isinstance(node, ast.Lambda):
         result = expressions.evaluate(state, node.body)
     else:
@@ -201,8 +195,9 @@ def enter(
     run_callbacks(state, frame)
     state.frame, state.path, state.grad = caller, path, grad
     if is_guessed:
-        autograd.sink(state, arguments.node, Effect.ESCAPE, result.taints)
-    return state.passing(result, arguments.node, f"returned by {function.name}()") if not is_guessed else result
+        state.hooks.on_escape(state, arguments.node, result.taints)
+        return result
+    return state.passing(result, arguments.node, f"returned by {function.name}()")
 
 
 def _result(state: RootState, frame: Frame) -> Value:
@@ -225,5 +220,5 @@ def run_callbacks(state: RootState, frame: Frame) -> None:
     while frame.callbacks:
         function, state.path = frame.callbacks.pop()
         arguments = Arguments(function.node, is_open=True)
-        if function.node not in state.visited and state.index.matters(function, arguments, None):
+        if function.node not in state.visited and call_policy.matters(state, function, arguments, None):
             enter(state, function, arguments, None, is_guessed=True)

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import ast
 
-from ddpfix.flow.domain.values import Const, Container, Value
+from ddpfix.flow.domain.builtin_objects import Container
+from ddpfix.flow.domain.values import Const, Value
 from ddpfix.flow.domain.worlds import NEVER
 from ddpfix.flow.interp import assignments, containers, expressions
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import checkpoints
 
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 
 def evaluate(state: RootState, node: Comprehension) -> Value:
-    if isinstance(node, ast.DictComp) and (weights := checkpoints.with_same_keys(state, node)):
-        return weights
     frame = state.frame
     own = {name.id for clause in node.generators for name in ast.walk(clause.target) if isinstance(name, ast.Name)}
     hidden = {name: frame.fields[name] for name in own if name in frame.fields}
@@ -26,7 +24,7 @@ def evaluate(state: RootState, node: Comprehension) -> Value:
     for name in own:
         frame.fields.pop(name, None)
     frame.fields.update(hidden)
-    return made
+    return made.keys_from or made
 
 
 def _loop(
@@ -38,7 +36,7 @@ def _loop(
         return
     clause, entry, frame = clauses[0], state.path, state.frame
     items = expressions.iterate(state, clause.iter, expressions.evaluate(state, clause.iter))
-    exact = items.exact if items.exact is not None and len(items.exact) <= expressions.MOST_UNROLLED else None
+    exact = items.exact if items.exact is not None and len(items.exact) <= state.limits.unrolled else None
     for item in [items.typical] if exact is None else exact:
         nesting, frame.nesting = frame.nesting, 0  # its variables are its own, so they are replaced outright
         assignments.assign(state, clause.target, item)
@@ -56,5 +54,5 @@ def _add_item(state: RootState, node: Comprehension, made: Container, is_certain
     if is_certain and made.closed and isinstance(key, Const):
         state.replace(made, key.value, value)
     else:
-        checkpoints.note_key(state, made, key)
+        state.hooks.on_unknown_key(state, made, key)
         containers.add_unknown(state, made, value)

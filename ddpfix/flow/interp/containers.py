@@ -8,32 +8,25 @@ from typing import NamedTuple
 
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.bdd import AtomKind
-from ddpfix.flow.domain.classes import Class
+from ddpfix.flow.domain.builtin_objects import Container, Dict, Range, Seq
 from ddpfix.flow.domain.facts import DictChanged
+from ddpfix.flow.domain.library_objects import StateDict
+from ddpfix.flow.domain.objects import Class, Function, Kind, Object, unknown
 from ddpfix.flow.domain.values import (
     NO_TAINTS,
     NONE,
     Case,
     Const,
-    Container,
-    Dict,
-    Function,
     Guarded,
-    Kind,
-    Object,
     Relevance,
-    Seq,
-    StateDict,
     Unbound,
     Value,
     is_missing,
     possible,
-    unknown,
 )
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER, Cond
-from ddpfix.flow.interp import operators
+from ddpfix.flow.interp import inputs, operators
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import checkpoints, launch
 
 _MOST_CANDIDATES = 12
 
@@ -45,8 +38,8 @@ class Items(NamedTuple):
     typical: Value
 
 
-def sequence(state: RootState, items: Iterable[Value], label: str = "tuple") -> Seq:
-    made = Seq(label)
+def sequence(state: RootState, items: Iterable[Value], type_name: str = "tuple") -> Seq:
+    made = Seq(type_name)
     made.created_under, made.loop_depth = state.path, len(state.loops)
     for index, item in enumerate(items):
         made.fields[index] = item
@@ -96,13 +89,13 @@ def merge(state: RootState, target: Dict, source: Value, node: ast.AST) -> None:
         target.taints |= source.taints
         for key, default in list(target.fields.items()):
             if isinstance(default, Const) and not (isinstance(source, Dict) and key in source.fields):
-                state.replace(target, key, launch.setting(state, str(key), default))
+                state.replace(target, key, inputs.setting(state, str(key), default))
 
 
 def release(state: RootState, value: Value) -> None:
     """A container went to code that is not followed, which may fill it, as `broadcast_object_list` does."""
     for option in possible(value):
-        if isinstance(option, Container) and option.label != "tuple":
+        if isinstance(option, Container) and option.type_name != "tuple":
             option.closed, option.filled = False, state.logic.either(option.filled, state.path)
             for key, item in list(option.fields.items()):
                 if any(map(is_missing, possible(item))):
@@ -112,24 +105,22 @@ def release(state: RootState, value: Value) -> None:
 
 
 def item(state: RootState, holder: Value, key: Value) -> Value:
-    """`holder[key]`, where the holder is no choice."""
+    """`holder[key]`, where the holder is not guarded."""
     if not isinstance(holder, Object):
         return unknown()
-    if holder.kind is Kind.OPAQUE_WRAPPER:
-        return holder
+    if found := state.hooks.get_item(state, holder, key):
+        return found
     holder.was_indexed = True
     if isinstance(key, Guarded) and isinstance(holder, Container):
         return state.each(key, lambda one: item(state, holder, one))
     if not isinstance(key, Const):
         return _any_item(state, holder) if isinstance(holder, Container) else unknown(holder.label, holder.taints)
-    if holder.kind is Kind.ENVIRON:
-        return launch.variable(state, str(key.value), None)
     index = key.value
     if isinstance(holder, Seq) and isinstance(index, int) and index < 0 and holder.closed:
         index += len(holder.fields)
     if isinstance(holder, Container) and index not in holder.fields and holder.rest:
         return holder.rest
-    found = launch.field_of(state, holder, index)
+    found = inputs.field_of(state, holder, index)
     if isinstance(found, Guarded):
         return state.narrow(state.choose(case for case in found.cases if not isinstance(case.value, Unbound)))
     return found
@@ -160,7 +151,7 @@ def store(state: RootState, holder: Object, key: Value, value: Value, node: ast.
         for known, old in list(holder.fields.items()):
             if isinstance(old, Const) or (value.relevance is Relevance.TRACKED and not isinstance(old, StateDict)):
                 state.write(holder, known, value if value.relevance else unknown(taints=value.taints), unknown)
-        checkpoints.note_key(state, holder, key)
+        state.hooks.on_unknown_key(state, holder, key)
         add_unknown(state, holder, value)
     else:
         holder.taints |= value.taints
@@ -169,7 +160,7 @@ def store(state: RootState, holder: Object, key: Value, value: Value, node: ast.
 def _absent(state: RootState, holder: Object, key: Hashable, node: ast.AST) -> Value:
     if isinstance(holder, Container) and holder.closed:
         return Unbound(state.site(node), state.path)
-    return launch.field_of(state, holder, key)
+    return inputs.field_of(state, holder, key)
 
 
 def _note_change(state: RootState, holder: Object, key: Hashable, value: Value | None, node: ast.AST) -> None:
@@ -186,8 +177,8 @@ def may_have_items(state: RootState, value: Value) -> Cond:
         for held in value.fields.values():
             found = state.logic.either(found, operators.is_bound(state, held))
         return state.logic.worlds[found] or ALWAYS
-    if isinstance(value, Object) and value.label == "range" and "len()" in value.fields:
-        return state.logic.worlds[operators.truth(state, value.fields["len()"])]
+    if isinstance(value, Range):
+        return state.logic.worlds[operators.truth(state, value.count)]
     return ALWAYS
 
 
@@ -258,9 +249,11 @@ def call_method(state: RootState, container: Container, name: str, arguments: Ar
 
 def _call_dict_method(state: RootState, container: Dict, name: str, first: Value, arguments: Arguments) -> Value:
     if name in ("items", "values", "keys"):
-        pairs = [(Const(key), item(state, container, Const(key))) for key in list(container.fields)]
+        pairs: list[tuple[Value, Value]] = [
+            (Const(key), item(state, container, Const(key))) for key in list(container.fields)
+        ]
         if not container.closed:
-            pairs = [(unknown(), _any_item(state, container))]  # type: ignore[list-item]
+            pairs = [(unknown(), _any_item(state, container))]
         rows = [{"items": sequence(state, pair), "keys": pair[0], "values": pair[1]}[name] for pair in pairs]
         made = sequence(state, rows, "list") if container.closed else open_sequence(state, rows[0])
         if (worlds := may_have_items(state, container)) != ALWAYS:
@@ -293,7 +286,7 @@ def _call_dict_method(state: RootState, container: Dict, name: str, first: Value
 
 
 def copy(state: RootState, container: Container) -> Container:
-    made: Container = sequence(state, container.fields.values(), container.label)
+    made: Container = sequence(state, container.fields.values(), container.type_name)
     if isinstance(container, Dict):
         made = dictionary(state, container.fields.items())
     made.closed, made.rest, made.taints = container.closed, container.rest, container.taints or NO_TAINTS

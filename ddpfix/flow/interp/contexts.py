@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import ast
 
+from ddpfix.flow.domain.builtin_objects import Seq
 from ddpfix.flow.domain.facts import Access
-from ddpfix.flow.domain.frames import PendingWith
-from ddpfix.flow.domain.values import FALSE, Kind, Object, Seq, Value, possible
+from ddpfix.flow.domain.values import Value
 from ddpfix.flow.domain.worlds import NEVER
-from ddpfix.flow.index.syntax import last_name
 from ddpfix.flow.interp import assignments, containers, expressions, statements
-from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import uses
+from ddpfix.flow.interp.state import PendingWith, RootState
 
 
 def run_with(state: RootState, node: ast.With) -> None:
@@ -33,13 +31,10 @@ def run_with(state: RootState, node: ast.With) -> None:
 
 
 def _enter(state: RootState, item: ast.withitem, manager: Value) -> None:
-    uses.note(state, Access.CONTEXT, "", item.context_expr, item.context_expr, manager)
-    options = list(possible(manager))
-    modes = [one for one in options if isinstance(one, Object) and one.kind is Kind.GRAD_MODE]
-    if modes:
-        state.grad = len(modes) < len(options) or any(mode.fields["enabled"] is not FALSE for mode in modes)
+    state.hooks.use(state, Access.CONTEXT, "", item.context_expr, item.context_expr, manager, None)
+    state.hooks.on_with(state, manager)
     if item.optional_vars:
-        is_generator = isinstance(manager, Seq) and manager.label == "generator"
+        is_generator = isinstance(manager, Seq) and manager.type_name == "generator"
         assignments.assign(
             state, item.optional_vars, containers.items_of(state, manager).typical if is_generator else manager
         )
@@ -47,7 +42,7 @@ def _enter(state: RootState, item: ast.withitem, manager: Value) -> None:
 
 def _run_body(state: RootState, node: ast.With) -> None:
     first = node.items[0].context_expr
-    if isinstance(first, ast.Call) and last_name(first.func) == "suppress":
+    if isinstance(first, ast.Call) and state.frame.module.name_of(first) == "suppress":
         handler = ast.ExceptHandler(type=ast.Tuple(elts=first.args), name=None, body=[ast.Pass()])
         statements.run_try(state, ast.Try(body=node.body, handlers=[handler], orelse=[], finalbody=[]))
     else:

@@ -3,34 +3,28 @@
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterable
 
+from ddpfix.flow import guesses
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.bdd import AtomKind
-from ddpfix.flow.domain.classes import Class
-from ddpfix.flow.domain.values import Case, Function, Guarded, Kind, Object, Relevance, Value, unknown, wrappers_of
+from ddpfix.flow.domain.objects import Class, Function, Kind, Object, unknown, wrappers_of
+from ddpfix.flow.domain.values import Case, Guarded, Relevance, Value
 from ddpfix.flow.domain.worlds import ALWAYS
+from ddpfix.flow.index.modules import Module
 from ddpfix.flow.index.syntax import DEFS, last_name, parameters_of, statements
 from ddpfix.flow.interp import calls, scopes
 from ddpfix.flow.interp.state import RootState
-from ddpfix.libraries.schema import words
-from ddpfix.libraries.torch import MODULE_NAMES
 
 _MOST_CLASSES = 8
 _MOST_FILES = 12
 _TELLING_KEYWORDS = 4
-_EVERYONES = (MODULE_NAMES - {"train"}) | words("""
-    add append close extend format get info insert load log pop put save set step update watch write
-""")
 
 
 def classes_defining(state: RootState, name: str) -> list[Class] | None:
-    """The project's classes that define a method of this name; None if they are too many."""
-    return _classes(
-        state, state.codebase.defining(name), lambda node: any(_is_method(member, name) for member in node.body)
-    )
+    """The program's classes that define a method of this name; None if they are too many."""
+    modules = state.program.modules_with(f"def {name}(")
+    return _classes(state, modules, lambda node: any(_is_method(member, name) for member in node.body))
 
 
 def _is_method(member: ast.stmt, name: str) -> bool:
@@ -38,25 +32,24 @@ def _is_method(member: ast.stmt, name: str) -> bool:
 
 
 def _classes(
-    state: RootState, paths: list[Path], fits: Callable[[ast.ClassDef], bool], most: int = _MOST_FILES
+    state: RootState, modules: Iterable[Module], fits: Callable[[ast.ClassDef], bool], most: int = _MOST_FILES
 ) -> list[Class] | None:
-    if len(paths) > most:
-        return None
-    found = [
-        scopes.scope_of(state, module).fields.get(node.name)
-        for module in filter(None, map(state.codebase.module, paths))
-        for node in statements(module.tree.body)
-        if isinstance(node, ast.ClassDef) and fits(node)
-    ]
+    """The classes in these modules that fit, if they are in few of them."""
+    sites: list[tuple[Module, ast.ClassDef]] = []
+    for module in modules:
+        sites += [(module, node) for node in statements(module.tree.body) if type(node) is ast.ClassDef and fits(node)]
+        if len({module for module, _ in sites}) > most:
+            return None
+    found = [scopes.scope_of(state, module).fields.get(node.name) for module, node in sites]
     return [cls for cls in found if isinstance(cls, Class)]
 
 
 def call_method(state: RootState, name: str, receiver: Value, arguments: Arguments) -> Value | None:
-    """Follow a call on an unknown receiver, if something of weight goes in or may come out."""
+    """Follow a call on an unknown receiver, if something tracked goes in or may come out."""
     if not isinstance(receiver, Object) or receiver.kind is not Kind.UNKNOWN or receiver.is_model or receiver.taints:
         return None
-    is_wanted = any(_is_tracked(value) for value in arguments) or "loader" in name
-    if not is_wanted or name in _EVERYONES:
+    is_wanted = any(_is_tracked(value) for value in arguments) or guesses.gives_a_loader(name)
+    if not is_wanted or guesses.is_everyones_method(name):
         return None
     classes = [cls for cls in classes_defining(state, name) or () if _accepts(cls.member(name), arguments)]
     return _try_each(state, receiver, classes, lambda cls: _call_on_stand_in(state, receiver, cls, name, arguments))
@@ -71,17 +64,13 @@ def call_object(state: RootState, callee: Object, arguments: Arguments) -> Value
     if not wrapped or callee.kind is not Kind.UNKNOWN or callee.taints:
         return None
     if keywords := [name for name in wrapped if name in arguments.keywords and name != "model"]:
-        modules = (
-            _classes(
-                state, state.codebase.containing(f" {keywords[0]}"), lambda node: _takes(node, "forward", keywords[0])
-            )
-            or []
-        )
+        spelling_it = state.program.modules_with(keywords[0])
+        modules = _classes(state, spelling_it, lambda node: _takes(node, "forward", keywords[0])) or []
         if modules:
             return _try_each(
                 state, callee, modules, lambda cls: _call_on_stand_in(state, callee, cls, "forward", arguments)
             )
-    registered = _classes(state, state.codebase.containing("register"), _is_registered, most=_MOST_FILES * 10) or []
+    registered = _classes(state, state.program.modules_with("egist"), _is_registered, most=_MOST_FILES * 10) or []
     classes = [
         cls
         for cls in (*registered, *_classes_by_signature(state, arguments))
@@ -96,8 +85,8 @@ def _classes_by_signature(state: RootState, arguments: Arguments) -> list[Class]
     keywords = arguments.keywords
     if len(keywords) < _TELLING_KEYWORDS:
         return []
-    paths = state.codebase.containing(max(keywords, key=len))
-    return _classes(state, paths, lambda node: all(_takes(node, "__init__", name) for name in keywords)) or []
+    modules = state.program.neighbours_with(max(keywords, key=len))
+    return _classes(state, modules, lambda node: all(_takes(node, "__init__", name) for name in keywords)) or []
 
 
 def _is_tracked(value: Value) -> bool:
@@ -118,7 +107,7 @@ def _names(signature: ast.arguments) -> list[str]:
 
 
 def _is_registered(node: ast.ClassDef) -> bool:
-    return any(re.search("regist", ast.unparse(decorator), re.IGNORECASE) for decorator in node.decorator_list)
+    return any(guesses.registers(last_name(part)) for decorator in node.decorator_list for part in ast.walk(decorator))
 
 
 def _gets_it_as(cls: Class, name: str, value: Value, arguments: Arguments) -> bool:

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ddpfix.flow.domain.arguments import Arguments
+from ddpfix.flow.domain.builtin_objects import Dict, Seq
 from ddpfix.flow.domain.facts import Access
-from ddpfix.flow.domain.values import Case, Const, Dict, Function, Guarded, Seq, Unbound, Value, possible, unknown
+from ddpfix.flow.domain.objects import Function, Kind, Object, concatenation, template_of, unknown
+from ddpfix.flow.domain.values import Case, Const, Guarded, Slice, Unbound, Value, possible
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER, Cond
 from ddpfix.flow.interp import (
     assignments,
@@ -22,10 +24,8 @@ from ddpfix.flow.interp import (
     scopes,
 )
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import autograd, checkpoints, launch, loaders, uses
 
 _LONGEST_LITERAL = 48
-MOST_UNROLLED = 8
 
 
 def evaluate(state: RootState, node: ast.expr) -> Value:
@@ -63,10 +63,7 @@ def _compare(state: RootState, node: ast.Compare) -> Cond:
     holds, left = ALWAYS, evaluate(state, node.left)
     for op, operand in zip(node.ops, node.comparators, strict=True):
         right = evaluate(state, operand)
-        if left.taints and right.taints and isinstance(op, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
-            autograd.note_match(state, node, left, right)
-            if isinstance(op, ast.Eq | ast.NotEq):  # `part in name` holds with the prefix too
-                autograd.note_match(state, node, right, left)
+        state.hooks.on_compare(state, node, op, left, right)
         holds, left = state.logic.both(holds, operators.compare(state, op, left, right)), right
     return holds
 
@@ -118,7 +115,7 @@ def _binary(state: RootState, node: ast.BinOp) -> Value:
         and left.closed
         and right.closed
     ):
-        return containers.sequence(state, [*left.fields.values(), *right.fields.values()], left.label)
+        return containers.sequence(state, [*left.fields.values(), *right.fields.values()], left.type_name)
     return operators.calculate(state, node, node.op, left, right)
 
 
@@ -127,30 +124,25 @@ def _attribute(state: RootState, node: ast.Attribute) -> Value:
 
 
 def _subscript(state: RootState, node: ast.Subscript) -> Value:
-    holder, key = launch.as_group(state, node.value, evaluate(state, node.value)), evaluate(state, node.slice)
-    use = uses.note(state, Access.ITEM, "__getitem__", node, node.value, holder)
-    if inside := autograd.from_inside(state, use):
-        return inside
-    if key.taints:
-        autograd.note_match(state, node, key, holder)
-    if isinstance(node.slice, ast.Slice):
-        return checkpoints.bare_key(state, node) or (
-            containers.open_sequence(state, containers.items_of(state, holder).typical)
-            if holder.relevance
-            else unknown(taints=holder.taints)
-        )
+    holder = evaluate(state, node.value)
+    holder, key = state.hooks.look_into(state, node.value, holder) or holder, evaluate(state, node.slice)
+    found = state.use(Access.ITEM, "__getitem__", node, node.value, holder)
+    if found := found or state.hooks.subscript(state, node, holder, key):
+        return found
+    if isinstance(key, Slice):
+        if holder.relevance:
+            return containers.open_sequence(state, containers.items_of(state, holder).typical)
+        return unknown(taints=holder.taints)
     return state.each(holder, lambda option: containers.item(state, option, key))
 
 
 def _call(state: RootState, node: ast.Call) -> Value:
     if isinstance(node.func, ast.Attribute):
-        if node.func.attr in ("replace", "removeprefix") and (key := checkpoints.bare_key(state, node)):
-            return key
         discarded, receiver = state.discarded, evaluate(state, node.func.value)
         arguments, state.discarded = _arguments(state, node), discarded
         return methods.call(state, node.func, receiver, arguments)
     callee = evaluate(state, node.func)
-    uses.note(state, Access.CALL, "", node, node.func, callee)
+    state.hooks.use(state, Access.CALL, "", node, node.func, callee, None)
     return calls.call(state, callee, _arguments(state, node))
 
 
@@ -182,23 +174,22 @@ def _arguments(state: RootState, node: ast.Call) -> Arguments:
 
 def _spread_keywords(state: RootState, arguments: Arguments, mapping: Value, node: ast.expr) -> None:
     mapping = state.narrow(mapping)
-    if any(loaders.is_kind(option, *loaders.SAMPLERS) for option in possible(mapping)):
+    if any(type(option) is Object and option.kind is not Kind.UNKNOWN for option in possible(mapping)):
         attributes.get(state, mapping, "keys", node)
     if not (isinstance(mapping, Dict) and mapping.closed):
         arguments.is_open, arguments.star_taints = True, arguments.star_taints | mapping.taints
     if isinstance(mapping, Dict):
         for key, value in mapping.fields.items():
             if isinstance(value, Guarded) and any(isinstance(option, Unbound) for option in possible(value)):
-                # Where the key is absent the default holds, which for these keys of a loader is None.
-                absent = Const(None) if key in ("sampler", "shuffle") else unknown()
+                # Where the key is absent the default holds.
+                absent = state.hooks.default_argument(state, str(key)) or unknown()
                 value = state.choose(Case(a.when, absent) if isinstance(a.value, Unbound) else a for a in value.cases)
             arguments.keywords[str(key)] = value
 
 
 def iterate(state: RootState, expression: ast.expr, iterable: Value) -> containers.Items:
     """Take the items of `iterable`, the value of `expression`."""
-    use = uses.note(state, Access.LOOP, "__iter__", expression, expression, iterable)
-    if inside := autograd.from_inside(state, use):
+    if inside := state.use(Access.LOOP, "__iter__", expression, expression, iterable):
         return containers.Items(None, inside)
     return containers.items_of(state, iterable)
 
@@ -242,9 +233,10 @@ def _dictionary(state: RootState, node: ast.Dict) -> Value:
 
 def _formatted(state: RootState, node: ast.JoinedStr) -> Value:
     parts = [evaluate(state, part.value if isinstance(part, ast.FormattedValue) else part) for part in node.values]
-    texts = [str(part.value) if isinstance(part, Const) else "*" for part in parts]
-    specs = [evaluate(state, spec) for part in node.values if (spec := vars(part).get("format_spec"))]
-    return Const("".join(texts)) if not specs and "*" not in texts else unknown("".join(texts)[-60:])
+    formats = [part.format_spec for part in node.values if isinstance(part, ast.FormattedValue)]
+    specs = [evaluate(state, spec) for spec in formats if spec]
+    is_known = not specs and all(isinstance(part, Const) for part in parts)
+    return Const("".join(map(template_of, parts))) if is_known else concatenation(*parts)
 
 
 def _named(state: RootState, node: ast.NamedExpr) -> Value:
@@ -258,7 +250,7 @@ def _named(state: RootState, node: ast.NamedExpr) -> Value:
 def _yield(state: RootState, node: ast.Yield | ast.YieldFrom) -> Value:
     value = evaluate(state, node.value) if node.value else unknown()
     if isinstance(node, ast.YieldFrom):
-        loaders.note_loop(state, node, value)
+        state.hooks.on_loop(state, node, value)
         value = iterate(state, node.value, value).typical
     state.frame.yields.append(value)
     contexts.at_yield(state, value)
@@ -266,9 +258,8 @@ def _yield(state: RootState, node: ast.Yield | ast.YieldFrom) -> Value:
 
 
 def _slice(state: RootState, node: ast.Slice) -> Value:
-    for part in filter(None, (node.lower, node.upper, node.step)):
-        evaluate(state, part)
-    return unknown()
+    lower, upper, _ = (evaluate(state, part) if part else None for part in (node.lower, node.upper, node.step))
+    return Slice(lower, upper)
 
 
 _EVALUATORS: dict[type[ast.expr], Callable[[RootState, Any], Value]] = {

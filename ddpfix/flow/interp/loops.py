@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import ast
 
+from ddpfix.flow.domain.builtin_objects import Seq
 from ddpfix.flow.domain.facts import Break, Use
-from ddpfix.flow.domain.frames import Loop
-from ddpfix.flow.domain.values import Const, Guarded, Seq, Value, cases_of, possible, unknown
+from ddpfix.flow.domain.objects import Loop, unknown
+from ddpfix.flow.domain.values import Const, Guarded, Value, cases_of, possible
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER, Cond
-from ddpfix.flow.index.syntax import last_name, span_of, targets
+from ddpfix.flow.index.syntax import last_name, targets
 from ddpfix.flow.index.syntax import statements as statements_in
 from ddpfix.flow.interp import assignments, containers, expressions, statements
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import loaders
 
-_SHORT_BODY = 12
+_SHORT_BODY = 10
 _SHORT_SEQUENCE = 4
 
 
@@ -33,10 +33,10 @@ def run_for(state: RootState, node: ast.For) -> None:
 
 
 def _run_for(state: RootState, node: ast.For, iterable: Value) -> None:
-    loaders.note_loop(state, node, iterable)
+    state.hooks.on_loop(state, node, iterable)
     items = expressions.iterate(state, node.iter, iterable)
-    is_short = span_of(node).end_line - node.lineno < _SHORT_BODY
-    if items.exact is None and _is_choice_of_short_sequences(state, iterable):
+    is_short = sum(1 for _ in statements_in(node.body)) <= _SHORT_BODY
+    if items.exact is None and _is_one_of_short_sequences(state, iterable):
         entry, ends = state.path, NEVER
         for case in cases_of(iterable):
             state.path, state.frame.nesting = state.logic.both(entry, case.when), state.frame.nesting + 1
@@ -44,14 +44,14 @@ def _run_for(state: RootState, node: ast.For, iterable: Value) -> None:
                 _repeat(state, node, list(case.value.fields.values()), is_unrolled=True)
             ends, state.frame.nesting = state.logic.either(ends, state.path), state.frame.nesting - 1
         state.path = ends
-    elif items.exact is not None and len(items.exact) <= expressions.MOST_UNROLLED and (is_short or iterable.relevance):
+    elif items.exact is not None and len(items.exact) <= state.limits.unrolled and (is_short or iterable.relevance):
         # An empty list may have been filled where we did not look.
         _repeat(state, node, items.exact or [unknown()], is_unrolled=bool(items.exact))
     else:
         _repeat(state, node, [items.typical], is_unrolled=False)
 
 
-def _is_choice_of_short_sequences(state: RootState, value: Value) -> bool:
+def _is_one_of_short_sequences(state: RootState, value: Value) -> bool:
     if not isinstance(value, Guarded) or not value.relevance:
         return False
     options = [case.value for case in state.feasible(value)]
@@ -73,7 +73,7 @@ def _repeat(state: RootState, node: ast.For | ast.While, items: list[Value], is_
     for item in items:
         alive = _run_body(state, loop, alive, item)
     if len(state.inner_reads) > reads and not is_unrolled:
-        _follow_marks(state, loop, entry, items[0])
+        _follow_taints(state, loop, entry, items[0])
     state.loops = outer
     state.path = state.logic.either(alive, loop.broken) if loop.has_returned else entry
     frame.exits = exits + loop.has_returned
@@ -83,7 +83,7 @@ def _repeat(state: RootState, node: ast.For | ast.While, items: list[Value], is_
         state.path = after if frame.exits == exits else state.logic.either(end, loop.broken)
 
 
-def _follow_marks(state: RootState, loop: Loop, path: Cond, item: Value) -> None:
+def _follow_taints(state: RootState, loop: Loop, path: Cond, item: Value) -> None:
     """Run a second pass, which may train on what the first left in a variable.
 
     It shows no new fault: a branch that is taken in one pass alone would seem to be taken again.

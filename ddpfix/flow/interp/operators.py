@@ -4,39 +4,31 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Hashable
+from itertools import chain, repeat
 from typing import Any
 
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import AtomKind
-from ddpfix.flow.domain.classes import Class
-from ddpfix.flow.domain.facts import Division
+from ddpfix.flow.domain.builtin_objects import Container, Seq
+from ddpfix.flow.domain.objects import Class, Kind, Object, TypeOf, computed, concatenation, unknown
 from ddpfix.flow.domain.values import (
+    ANOTHER_RANK,
+    SEVERAL,
     AtLeast,
-    Case,
     Const,
-    Container,
     External,
     Guarded,
-    Kind,
-    Object,
     Relevance,
-    Seq,
-    TypeOf,
     Unbound,
     Value,
-    cases_of,
-    computed,
     is_none,
-    possible,
     text_of,
-    unknown,
 )
-from ddpfix.flow.domain.worlds import ALWAYS, NEVER, ONE_PROCESS, Cond
+from ddpfix.flow.domain.worlds import ALWAYS, NEVER, Cond
 from ddpfix.flow.interp import class_tests, containers
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import launch
-from ddpfix.libraries.torch import WORLD_GROUP
 
 _ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -57,9 +49,7 @@ def predicate_for(state: RootState, subject: Object, question: Hashable, about: 
             sort = AtomKind.LAUNCH
         else:
             sort = AtomKind.OPTION if subject.is_option else AtomKind.DATA
-        answer = subject.predicates[question] = state.logic.atom(
-            sort, f"{subject.label} {about}", subject, question is None
-        )
+        answer = subject.predicates[question] = state.logic.atom(sort, f"{subject.label} {about}", subject, question)
     return answer
 
 
@@ -95,8 +85,7 @@ def noneness(state: RootState, value: Value) -> Cond:
         if None not in value.predicates and "true" in value.predicates:
             value.predicates[None] = state.logic.without(predicate_for(state, value, None), value.predicates["true"])
         return predicate_for(state, value, None)
-    if isinstance(value, External) and value.dotted.endswith(WORLD_GROUP):
-        return ONE_PROCESS
+
     return ALWAYS if is_none(value) else NEVER
 
 
@@ -131,9 +120,9 @@ def _equal(state: RootState, left: Value, right: Value) -> Cond:
     if left is right or left == right:
         return ALWAYS
     if isinstance(left, TypeOf):
-        return class_tests.is_exactly(state, left.instance, right)
+        return class_tests.is_of(state, left.instance, right, is_exact=True)
     if isinstance(left, External | Class) and isinstance(right, External | Class):
-        return class_tests.same_class(state, left, right)
+        return class_tests.same_class(left, right)
     if not isinstance(right, Const):
         return _unknown_relation(state, left, "==", right)
     if right.value is None:
@@ -167,9 +156,10 @@ def _equals_constant(state: RootState, subject: Object, constant: Hashable) -> C
 
 def _open_choices(option: Object) -> list[Hashable]:
     """The values that an option may have, and that it has not been compared with yet."""
-    if not (isinstance(option.choices, Seq) and option.choices.closed):
+    choices = option.option.choices if option.option else None
+    if not (isinstance(choices, Seq) and choices.closed):
         return []
-    values = [vars(choice).get("value", choice) for choice in option.choices.fields.values()]
+    values = [choice.value if isinstance(choice, Const) else choice for choice in choices.fields.values()]
     return [value for value in values if ("==", value) not in option.predicates]
 
 
@@ -189,7 +179,7 @@ def _greater(state: RootState, left: Value, right: Value) -> Cond:
         return ALWAYS
     if isinstance(right, AtLeast) and a is not None and a <= right.low:
         return NEVER
-    if left is launch.SEVERAL and right is launch.ANOTHER_RANK:
+    if left is SEVERAL and right is ANOTHER_RANK:
         return ALWAYS
     if isinstance(a, int) and isinstance(right, Object):  # so that `n < 2` is the opposite of `n > 1`
         return state.logic.negate(predicate_for(state, right, (">", a - 1)))
@@ -221,8 +211,8 @@ def _contains(state: RootState, container: Value, item: Value) -> Cond:
         return ALWAYS if name in container.value else NEVER
     if not isinstance(container, Object):
         return state.logic.atom(AtomKind.DATA)
-    if container.kind is Kind.ENVIRON and name in launch.LAUNCHER_VARIABLES:
-        return launch.has_variable(state, name)
+    if (known := state.hooks.contains(state, container, item)) is not None:
+        return known
     if isinstance(container, Container) and isinstance(item, Const):
         if item.value in container.fields:
             return is_bound(state, container.fields[item.value])
@@ -236,54 +226,33 @@ def is_bound(state: RootState, value: Value) -> Cond:
     return state.where(value, lambda option: NEVER if isinstance(option, Unbound) else ALWAYS)
 
 
-def is_launch_number(value: Value) -> bool:
-    return any(isinstance(option, AtLeast) for option in possible(value))
-
-
 def calculate(state: RootState, node: ast.AST, op: ast.operator, left: Value, right: Value) -> Value:
-    if isinstance(op, ast.Div | ast.FloorDiv):
-        note_division(state, node, right)
-    if isinstance(left, Const) and isinstance(right, Const):
-        return _calculate(op, left, right) or unknown()
-    if is_launch_number(left) or is_launch_number(right):
-        results = [
-            (when, _calculate(op, a.value, b.value))
-            for a in cases_of(left)
-            for b in cases_of(right)
-            if state.can(when := state.logic.both(a.when, b.when))
-        ]
-        unsure = computed(left, right)
-        unsure.is_launch_like = not unsure.taints
-        if all(result is None for _, result in results):
-            return unsure
-        return state.choose(Case(when, result or unsure) for when, result in results)
-    if isinstance(op, ast.Add | ast.Div) and text_of(right):  # a path, known by its file name
-        return unknown(text_of(right) or "", left.taints)
-    return computed(left, right)
+    if found := state.hooks.calculate(state, node, op, left, right) or fold(op, left, right):
+        return found
+    if isinstance(op, ast.Mod) and (form := text_of(left)):
+        given = list(right.fields.values()) if isinstance(right, Seq) else [right]
+        return interpolate(re.split(r"%[^a-z%]*[a-z]", form), given)
+    result = computed(left, right)
+    if isinstance(op, ast.Add | ast.Div) and any(
+        text_of(v) or (isinstance(v, Object) and v.template) for v in (left, right)
+    ):
+        result.template = (left, Const("/"), right) if isinstance(op, ast.Div) else (left, right)
+    return result
 
 
-def _calculate(op: ast.operator, left: Value, right: Value) -> Value | None:
-    a, b = (value.value if isinstance(value, Const) else None for value in (left, right))
+def fold(op: ast.operator, left: Value, right: Value) -> Const | None:
+    """Arithmetic on constants."""
+    if not (isinstance(left, Const) and isinstance(right, Const)):
+        return None
+    a, b = left.value, right.value
     if isinstance(a, str) and isinstance(b, str) and isinstance(op, ast.Add) and len(a) + len(b) < 200:
         return Const(a + b)
     if isinstance(a, int) and isinstance(b, int) and type(op) in _ARITHMETIC and max(abs(a), abs(b)) < 2**32:
         return Const(_ARITHMETIC[type(op)](a, b)) if b or isinstance(op, ast.Add | ast.Sub | ast.Mult) else None
-    # Ranks are taken to be on one node, so that `rank % gpus` and `node * gpus + gpu` are ranks too.
-    if isinstance(op, ast.Mod) and (a == 0 or left is launch.ANOTHER_RANK) and not isinstance(b, int):
-        return left
-    if isinstance(op, ast.Mod) and left is launch.ANOTHER_RANK and right is launch.SEVERAL:
-        return left
-    if isinstance(op, ast.Mult) and 0 in (a, b):
-        return launch.ZERO
-    if isinstance(op, ast.Add | ast.Mult):
-        neutral = 0 if isinstance(op, ast.Add) else 1
-        if neutral in (a, b) and isinstance(other := right if a == neutral else left, AtLeast):
-            return other
-        if isinstance(left, AtLeast) and isinstance(right, AtLeast):
-            return launch.SEVERAL if left is right is launch.SEVERAL else launch.ANOTHER_RANK
     return None
 
 
-def note_division(state: RootState, node: ast.AST, divisor: Value) -> None:
-    if divisor.relevance is Relevance.LAUNCH_DEPENDENT or (isinstance(divisor, Object) and divisor.is_launch_like):
-        state.record(Division(state.point(node), divisor))
+def interpolate(texts: list[str], values: list[Value]) -> Value:
+    """The string with these values between these texts."""
+    gaps = chain(values, repeat(unknown()))
+    return concatenation(Const(texts[0]), *(part for text in texts[1:] for part in (next(gaps), Const(text))))

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import ast
-
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.classes import Class
-from ddpfix.flow.domain.frames import Frame
-from ddpfix.flow.domain.values import Function, Object, unknown
-from ddpfix.flow.index.syntax import last_name, parameters_of
-from ddpfix.flow.interp import containers, scopes
+from ddpfix.flow.domain.objects import Frame, Function, Object
+from ddpfix.flow.index.syntax import parameters_of
+from ddpfix.flow.interp import containers, inputs, scopes
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import launch
 
 
 def bind(state: RootState, frame: Frame, function: Function, arguments: Arguments) -> None:
@@ -28,14 +23,13 @@ def bind(state: RootState, frame: Frame, function: Function, arguments: Argument
                 state, function.defaults.get(default) or scopes.evaluate_in(state, function.scope, default)
             )
         elif value is None:
-            value = launch.named(state, name)
+            value = inputs.named(state, name)
             if isinstance(value, Object):
                 value.created_under = state.path
-                if _is_annotated_as_model(state, function, parameter):
-                    value.fields["parameters"] = unknown()
+                state.hooks.on_unknown_argument(state, function, parameter, value)
         elif value is not frame.receiver:
             value = state.passing(value, arguments.node, f"passed to {_spoken(function)}()")
-        frame.fields[name] = value = scopes.refine_by_name(state, name, value)
+        frame.fields[name] = value = state.hooks.bind(state, name, value, parameter) or value
         if value.relevance:
             frame.tracked_fields |= {name}
     if signature.vararg:
@@ -44,16 +38,6 @@ def bind(state: RootState, frame: Frame, function: Function, arguments: Argument
     if signature.kwarg:
         more = frame.fields[signature.kwarg.arg] = containers.dictionary(state, keywords.items())
         more.closed = not arguments.is_open
-
-
-def _is_annotated_as_model(state: RootState, function: Function, parameter: ast.arg) -> bool:
-    if not isinstance(parameter.annotation, ast.Name | ast.Attribute):
-        return False
-    name = last_name(parameter.annotation)
-    is_defined_here = name[:1].isupper() and "prepare" in function.module.words(function.node)
-    return name == "Module" or (
-        is_defined_here and isinstance(cls := scopes.find(state, function.scope, name), Class) and cls.is_module
-    )
 
 
 def _spoken(function: Function) -> str:

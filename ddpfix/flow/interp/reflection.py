@@ -5,48 +5,31 @@ from __future__ import annotations
 import ast
 
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.facts import Access, Effect, Use
-from ddpfix.flow.domain.values import (
-    NONE,
-    Case,
-    Object,
-    TypeOf,
-    Value,
-    Wrapped,
-    cases_of,
-    possible,
-    text_of,
-    unknown,
-    wrappers_of,
-)
+from ddpfix.flow.domain.facts import Access, Use
+from ddpfix.flow.domain.objects import Object, TypeOf, Wrapped, unknown
+from ddpfix.flow.domain.values import NONE, Case, Value, cases_of, possible, text_of
 from ddpfix.flow.interp import attributes, class_tests
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import autograd, uses, wrapping
 
 
 def _probe(state: RootState, access: Access, name: str, arguments: Arguments) -> Use | None:
-    expression = arguments.first_expression
-    use = uses.note(state, access, name, arguments.node, expression, arguments.positional[0]) if expression else None
-    if use and any(wrappers_of(use.subject)):
-        use.other = arguments.get(1)
-        state.frame.has_probed |= name not in uses.WRAPPER_ONLY and access is Access.PROBE
-    return use
+    expression, subject = arguments.first_expression, arguments.positional[0]
+    if expression is None:
+        return None
+    return state.hooks.use(state, access, name, arguments.node, expression, subject, arguments.get(1))
 
 
 def call_isinstance(state: RootState, arguments: Arguments) -> Value | None:
     if len(arguments.positional) != 2:
         return None
-    value, classes = arguments.positional
     _probe(state, Access.CLASS_TEST, "", arguments)
-    if any(wrappers_of(value)) and not any(wrapping.wrapper_of(cls) for cls in class_tests.classes_in(classes)):
-        state.frame.has_probed = True
-    return state.flag(class_tests.is_instance(state, value, classes))
+    return state.flag(class_tests.is_instance(state, *arguments.positional))
 
 
 def call_type(state: RootState, arguments: Arguments) -> Value:
     _probe(state, Access.CLASS_TEST, "", arguments)
     cases = cases_of(arguments.positional[0])
-    return state.choose(Case(a.when, TypeOf(a.value) if isinstance(a.value, Object) else unknown()) for a in cases)
+    return state.choose(Case(c.when, TypeOf(c.value) if isinstance(c.value, Object) else unknown()) for c in cases)
 
 
 def call_hasattr(state: RootState, arguments: Arguments) -> Value | None:
@@ -64,17 +47,16 @@ def call_getattr(state: RootState, arguments: Arguments) -> Value | None:
     if default is None:
         return attributes.read(state, node, expression, subject, name)
     use = _probe(state, Access.PROBE, name, arguments)
-    if name not in uses.WRAPPER_ONLY and name != "_orig_mod" and (inside := autograd.from_inside(state, use)):
+    if use and (inside := state.hooks.blocked_result(state, use, None)):
         return state.pick(attributes.has(state, subject, name), inside, default)
-    is_unknown = type(subject) is Object and not subject.is_model and name not in uses.WRAPPER_ONLY
-    if is_unknown and isinstance(subject, Object) and not (subject.cls and name in subject.fields):
-        return attributes.get(state, subject, name, node)
-    present, outer = attributes.has(state, subject, name), state.path
+    is_plain = type(subject) is Object and not subject.is_model and not (subject.cls and name in subject.fields)
+    if is_plain and isinstance(subject, Object) and state.hooks.has_attribute(state, subject, name) is None:
+        return attributes.get(state, subject, name, node)  # an option with a default is still that option
+    present = attributes.has(state, subject, name)
     if not state.can(present):
         return default
-    state.path = state.logic.both(outer, present)
-    found = attributes.get(state, subject, name, node)
-    state.path = outer
+    with state.assume(present):
+        found = attributes.get(state, subject, name, node)
     return state.pick(present, found, default)
 
 
@@ -84,8 +66,8 @@ def call_setattr(state: RootState, arguments: Arguments) -> Value | None:
     if name and value and expression and isinstance(node, ast.expr):
         attributes.write(state, node, expression, subject, name, value)
         return NONE
-    autograd.sink(state, node, Effect.CHANGE, subject.taints)
-    autograd.sink(state, node, Effect.ESCAPE, arguments.taints)
+    state.hooks.on_mutate(state, node, subject)
+    state.hooks.on_escape(state, node, arguments.taints)
     for option in possible(subject):
         if isinstance(option, Wrapped):
             option.takes_any_name = True

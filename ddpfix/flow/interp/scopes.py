@@ -4,49 +4,16 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from ddpfix.flow import guesses
-from ddpfix.flow.domain.bdd import AtomKind
-from ddpfix.flow.domain.facts import RootTrace
-from ddpfix.flow.domain.frames import Frame
-from ddpfix.flow.domain.values import (
-    Const,
-    Deferred,
-    External,
-    Guarded,
-    Imported,
-    Kind,
-    Object,
-    Package,
-    Relevance,
-    Unbound,
-    Value,
-    unknown,
-)
-from ddpfix.flow.guesses import NameHint
+from ddpfix.flow.domain.facts import Access, Use
+from ddpfix.flow.domain.objects import Deferred, Frame, unknown
+from ddpfix.flow.domain.values import Const, External, Guarded, Imported, Package, Relevance, Unbound, Value
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import is_main_guard
-from ddpfix.flow.interp import expressions, operators, statements
+from ddpfix.flow.index.syntax import is_main_guard, last_name
+from ddpfix.flow.interp import attributes, expressions, inputs, statements
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics import registry
-from ddpfix.flow.semantics.torch import launch, uses
 
-_POSITION = (
-    "frame",
-    "trace",
-    "path",
-    "ruled_out",
-    "tries",
-    "loops",
-    "pending_with",
-    "rank_branch",
-    "grad",
-    "is_past_a_crash",
-    "journal",
-)
-"""What `Run.begin` sets."""
 _LAZY = (Imported, Deferred)
 _BUILTINS = {name: External(f"builtins.{name}") for name in dir(builtins)}
 
@@ -71,18 +38,33 @@ def read(state: RootState, node: ast.Name) -> Value:
     if found is None or type(found) in _LAZY:
         found = find(state, state.frame, node.id)
     if found is None:
-        return _BUILTINS.get(node.id) or launch.field_of(state, state.frame.top, node.id)
-    return uses.bound(state, node, found) if type(found) is Guarded else found
+        return _BUILTINS.get(node.id) or inputs.field_of(state, state.frame.top, node.id)
+    return bound(state, node, found) if type(found) is Guarded else found
+
+
+def bound(state: RootState, node: ast.expr, value: Guarded) -> Value:
+    """Read a variable or a field, which raises where it is unbound."""
+    cases = state.feasible(value)
+    if len(cases) == 1 and value.relevance is not Relevance.TRACKED and type(cases[0].value) is not Unbound:
+        return cases[0].value
+    unbound = [case for case in cases if type(case.value) is Unbound]
+    if not unbound:
+        return state.narrow(value)
+    if value.relevance:
+        state.record(Use(state.point(node), Access.NAME, "", value, node))
+        for case in unbound:
+            state.fail(case.when, "NameError" if isinstance(node, ast.Name) else "AttributeError")
+    return state.narrow(state.choose(case for case in value.cases if type(case.value) is not Unbound))
 
 
 def bind(state: RootState, name: str, value: Value, node: ast.AST) -> None:
     frame = state.frame.declared.get(name, state.frame)
-    value = refine_by_name(state, name, value)
+    value = state.hooks.bind(state, name, value, node) or value
     if frame is state.frame and not frame.nesting:
         state.replace(frame, name, value)
         return
     if frame is not state.frame and value.relevance is Relevance.TRACKED:
-        state.index.shared.add((frame.module.path.stem, name))
+        state.tracked_globals.add((frame.module.path.stem, name))
     if type(frame.fields.get(name)) in _LAZY:
         _settle(state, frame, name)
     state.write(frame, name, value, lambda: Unbound(state.site(node), state.path))
@@ -96,56 +78,14 @@ def define(state: RootState, name: str, value: Value, node: ast.AST) -> None:
         state.frame.fields[name] = value
 
 
-def refine_by_name(state: RootState, name: str, value: Value) -> Value:
-    """Let the name that an unknown value is given say what it is."""
-    if not guesses.has_hint(name):
-        return value
-    if type(value) is Const:
-        if value.value is False and guesses.is_ema(name):
-            # Keep both arms in sight, so that the EMA which this turns off is seen.
-            turned_on = state.logic.atom(AtomKind.OPTION, name)
-            state.rule_out(turned_on)
-            return state.flag(turned_on)
-        return value
-    hint = guesses.hint_of(name)
-    is_unknown = type(value) is Object and value.kind is Kind.UNKNOWN and not value.taints
-    if hint in (NameHint.MAIN, NameHint.DISTRIBUTED) and (
-        is_unknown or (type(value) is Guarded and not value.relevance)
-    ):
-        meant, said = launch.named(state, name), operators.truth(state, value)
-        without, means = state.logic.without, operators.truth(state, meant)
-        state.rule_out(state.logic.either(without(said, means), without(means, said)))
-        return meant
-    if isinstance(value, Object):
-        if is_unknown and hint:
-            return launch.named(state, name)
-        if guesses.is_ema(name) and not guesses.is_ema(value.label):
-            value.label = f"{value.label} {name}"
-        elif is_unknown and guesses.is_launch_like(name) and not value.fields:
-            value.is_launch_like = True
-    return value
-
-
 def evaluate_in(state: RootState, scope: Frame, node: ast.expr) -> Value:
     """Evaluate a default, a decorator or a base class where it was written."""
     if isinstance(node, ast.Constant):
         constant = Const(node.value)
         constant.site = Site(scope.module, node) if node.value is None else None
         return constant
-    with elsewhere(state, scope):
+    with state.elsewhere(scope):
         return expressions.evaluate(state, node)
-
-
-@contextmanager
-def elsewhere(state: RootState, frame: Frame) -> Iterator[RootTrace]:
-    """Run code as at import time: apart from the current path, and for good."""
-    saved = {name: getattr(state, name) for name in _POSITION}
-    state.begin(frame, RootTrace(is_script=True))
-    try:
-        yield state.trace
-    finally:
-        for name, value in saved.items():
-            setattr(state, name, value)
 
 
 def scope_of(state: RootState, module: Module) -> Frame:
@@ -153,36 +93,34 @@ def scope_of(state: RootState, module: Module) -> Frame:
     if module not in state.scopes:
         frame = state.scopes[module] = Frame(module)
         frame.fields["__name__"] = Const(module.path.stem)
-        with elsewhere(state, frame) as frame.import_trace:
+        frame.is_imported = True
+        state.program.add(module)
+        with state.elsewhere(frame) as state.import_traces[frame]:
             for statement in module.tree.body:
                 _run_at_import(state, frame, statement)
     return state.scopes[module]
 
 
 def _run_at_import(state: RootState, frame: Frame, statement: ast.stmt) -> None:
-    if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name):
-        is_new = len(statement.targets) == 1 and target.id not in frame.fields
-        if (
-            is_new
-            and isinstance(statement.value, ast.Call | ast.Dict)
-            and not state.index.is_marked(frame.module, statement)
-        ):
-            frame.fields[target.id] = Deferred(frame, statement.value)
+    if isinstance(statement, ast.Assign | ast.AnnAssign) and isinstance(statement.value, ast.Call | ast.Dict):
+        target, *others = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        is_new = isinstance(target, ast.Name) and not others and target.id not in frame.fields
+        if is_new and not state.index.is_marked(state.site(statement)):
+            frame.fields[last_name(target)] = Deferred(frame, statement.value)
             return
-    if not is_main_guard(statement) or vars(statement)["orelse"]:
+    if not (isinstance(statement, ast.If) and is_main_guard(statement) and not statement.orelse):
         statements.run_block(state, [statement])
 
 
-def _scope_at(state: RootState, key: str) -> Frame | None:
-    path = state.codebase.resolver.file_at(key)
-    module = state.codebase.module(path) if path else None
+def scope_at(state: RootState, key: str) -> Frame | None:
+    module = state.codebase.module_at(key)
     return scope_of(state, module) if module else None
 
 
 def member(state: RootState, key: str, name: str) -> Value:
     """A name in a module or a package of the project."""
     below = f"{key}/{name}"
-    scope = _scope_at(state, key)
+    scope = scope_at(state, key)
     found = scope.fields.get(name) if scope else None
     if scope and type(found) in _LAZY:
         found = _settle(state, scope, name)
@@ -190,14 +128,14 @@ def member(state: RootState, key: str, name: str) -> Value:
         return Package(below)
     if found is None and scope:
         found = _from_stars(state, scope, name, set())
-    return found or launch.named(state, name)
+    return found or inputs.named(state, name)
 
 
 def store_member(state: RootState, key: str, name: str, value: Value) -> None:
-    if scope := _scope_at(state, key):
+    if scope := scope_at(state, key):
         member(state, key, name)
         if value.relevance is Relevance.TRACKED:
-            state.index.shared.add((scope.module.path.stem, name))
+            state.tracked_globals.add((scope.module.path.stem, name))
         state.write(scope, name, value, unknown)
 
 
@@ -211,10 +149,10 @@ def _from_stars(state: RootState, frame: Frame, name: str, seen: set[Frame]) -> 
     seen.add(frame)
     for source in reversed(frame.stars):
         if isinstance(source, External):
-            if registry.knows(f"{source.dotted}.{name}"):
-                return registry.named(state, f"{source.dotted}.{name}")
+            if state.index.is_known(f"{source.dotted}.{name}"):
+                return attributes.external(state, f"{source.dotted}.{name}")
         elif isinstance(source, Package) and _may_export(state, source.key, name):
-            scope = _scope_at(state, source.key)
+            scope = scope_at(state, source.key)
             if scope and name in scope.fields:
                 return member(state, source.key, name)
             if scope and scope not in seen and (found := _from_stars(state, scope, name, seen)):
@@ -224,8 +162,7 @@ def _from_stars(state: RootState, frame: Frame, name: str, seen: set[Frame]) -> 
 
 def _may_export(state: RootState, key: str, name: str) -> bool:
     path = state.codebase.resolver.file_at(key)
-    raw = state.codebase.project.raw(path) if path else b""
-    return name.encode() in raw or b"import *" in raw
+    return path is not None and (state.codebase.may_mention(path, name) or state.codebase.may_mention(path, "*"))
 
 
 def run_import(state: RootState, node: ast.Import) -> None:
@@ -233,7 +170,7 @@ def run_import(state: RootState, node: ast.Import) -> None:
         dotted = alias.name if alias.asname else alias.name.partition(".")[0]
         key = state.codebase.resolver.resolve(state.frame.module.path, alias.name)
         if key:
-            _take_on_start(state, key)
+            state.hooks.on_import(state, key)
         if key and dotted != alias.name:
             key = key.removesuffix(alias.name.removeprefix(dotted).replace(".", "/"))
         define(state, alias.asname or dotted, Package(key) if key else External(dotted), node)
@@ -243,23 +180,13 @@ def run_import_from(state: RootState, node: ast.ImportFrom) -> None:
     dotted = node.module or ""
     key = state.codebase.resolver.resolve(state.frame.module.path, dotted, node.level)
     if key:
-        _take_on_start(state, key)
+        state.hooks.on_import(state, key)
     for alias in node.names:
         if alias.name == "*":
             state.frame.top.stars.append(Package(key) if key else External(dotted))
             continue
-        value = Imported(key, alias.name) if key else registry.named(state, f"{dotted}.{alias.name}")
+        value = Imported(key, alias.name) if key else attributes.external(state, f"{dotted}.{alias.name}")
         name = alias.asname or alias.name
         define(state, name, value, node)
         if value.relevance is Relevance.LAUNCH_DEPENDENT or (key and guesses.is_launch_like(alias.name)):
             state.frame.tracked_fields |= {name}
-
-
-def _take_on_start(state: RootState, key: str) -> None:
-    """Imports are lazy here, but one that starts the process group must take effect."""
-    path = state.codebase.resolver.file_at(key)
-    if path and b"init_process_group(" in state.codebase.project.raw(path):
-        scope = _scope_at(state, key)
-        if scope and (imported := scope.import_trace) and imported.starts:
-            state.trace.started = state.logic.either(state.trace.started, imported.started)
-            state.trace.starts += imported.starts

@@ -1,4 +1,4 @@
-"""The interpreter's state, and the few operations that everything else is built from.
+"""The state of one root, and the few operations that everything else is built from.
 
 There is one heap, and branches do not copy it. Both arms of an `if` run in turn, each under its own *path*
 condition, and a store leaves `new if path else old` behind. So values keep the conditions that chose them.
@@ -7,49 +7,56 @@ condition, and a store leaves `new if path else old` behind. So values keep the 
 from __future__ import annotations
 
 import ast
-import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ddpfix.flow.domain.bdd import AtomKind, Logic
-from ddpfix.flow.domain.facts import Fact, ProgramPoint, RootTrace, RuledOut
-from ddpfix.flow.domain.frames import Frame, Loop, PendingWith, TryBlock
+from ddpfix.flow.domain.builtin_objects import Container
+from ddpfix.flow.domain.facts import Access, Fact, ProgramPoint, RootTrace, RuledOut
 from ddpfix.flow.domain.join import MOST_NODES, Joiner
-from ddpfix.flow.domain.values import (
-    FALSE,
-    TRUE,
-    Case,
-    Const,
-    Container,
-    Guarded,
-    Object,
-    Provenance,
-    Relevance,
-    Value,
-    Wrapped,
-    is_missing,
-)
+from ddpfix.flow.domain.limits import Limits
+from ddpfix.flow.domain.objects import Frame, Loop, Object, Wrapped
+from ddpfix.flow.domain.values import FALSE, TRUE, Case, Const, Guarded, Provenance, Relevance, Value, is_missing
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, OTHER_RANK, Cond
-from ddpfix.flow.index.codebase import Codebase
 from ddpfix.flow.index.modules import Module, Site
+from ddpfix.flow.index.program import Program
+from ddpfix.flow.index.relevance import RelevanceIndex
 from ddpfix.flow.index.syntax import SHORT_TRY, catches
-
-if TYPE_CHECKING:
-    from ddpfix.flow.semantics.relevance import RelevanceIndex
+from ddpfix.flow.interp.hooks import Hooks
 
 _LARGEST_PLAIN_TEST = 6
 
 
-@dataclass(eq=False, slots=True)
-class RootState:
-    codebase: Codebase
-    index: RelevanceIndex
-    logic: Logic = field(default_factory=Logic)
-    joiner: Joiner = field(init=False)
-    frame: Frame = field(init=False)
+@dataclass(eq=False)
+class TryBlock:
+    """A running `try` body, and where it has raised the errors that the analysis models."""
+
+    frame: Frame
+    node: ast.Try
+    failed: Cond = NEVER
+    error: str = ""
+
+
+@dataclass(eq=False)
+class PendingWith:
+    """A `with` statement whose manager is being called."""
+
+    frame: Frame
+    node: ast.With
+    path: Cond
+    entered: Cond = NEVER
+    ended: Cond = NEVER
+
+
+@dataclass(eq=False)
+class Context:
+    """Where the interpreter is."""
+
+    frame: Frame
+    trace: RootTrace
     path: Cond = ALWAYS
     ruled_out: RuledOut | None = None
     tries: tuple[TryBlock, ...] = ()
@@ -58,40 +65,71 @@ class RootState:
     grad: bool = True
     rank_branch: Site | None = None
     is_past_a_crash: bool = False
-    discarded: ast.AST | None = None
-    """The latest expression that is a statement of its own."""
-    trace: RootTrace = field(default_factory=lambda: RootTrace(is_script=True))
-    steps: int = 0
-    first_effort: int = 0
-    step_limit: int = 0
     journal: list[tuple[Object, Hashable, Value | None]] = field(default_factory=list)
-    scopes: dict[Module, Frame] = field(default_factory=dict)
-    environment: Object = field(default_factory=Object)
-    inner_reads: set[ast.AST] = field(default_factory=set)
-    spent: Counter[Hashable] = field(default_factory=Counter)
-    """How many statements each kind of call has cost so far."""
-    idle: set[Hashable] = field(default_factory=set)
-    """The kinds of call that turned out to do nothing that matters."""
+
+
+_CONTEXT = [one.name for one in fields(Context)]
+
+
+@dataclass(eq=False)
+class Costs:
+    """What a root has spent. A *shape* is a function with the kind of its arguments: see `call_policy`."""
+
+    statements: int = 0
     tracked_writes: int = 0
-    visited: set[ast.AST] = field(default_factory=set)
-    """The functions that have been interpreted."""
-    have_wrapped: set[ast.AST] = field(default_factory=set)
-    """Those of them in which a model was wrapped."""
-    wraps: list[Wrapped] = field(default_factory=list)
-    unfollowed: set[ast.AST] = field(default_factory=set)
-    """The functions that were given a wrapper in a call that a budget kept us from following."""
-    explored: set[Path] = field(default_factory=set)
-    """The files in which roots were looked for."""
-    limits: dict[str, None] = field(default_factory=dict)
+    effort_at_entry: int = 0
+    spent: Counter[Hashable] = field(default_factory=Counter)
+    idle: set[Hashable] = field(default_factory=set)
+    """The shapes that turned out to do nothing that matters."""
 
-    def __post_init__(self) -> None:
-        self.joiner = Joiner(self.logic)
 
-    def begin(self, frame: Frame, trace: RootTrace) -> None:
-        """Start at the top of some code, on a path that nothing has narrowed."""
-        self.frame, self.trace, self.path, self.ruled_out = frame, trace, ALWAYS, None
-        self.tries, self.loops, self.pending_with, self.rank_branch = (), (), None, None
-        self.grad, self.is_past_a_crash, self.journal = True, False, []
+class RootState(Context):
+    """Nothing in it outlives the root, and the root changes nothing outside it."""
+
+    def __init__(self, index: RelevanceIndex, hooks: Hooks, module: Module, is_script: bool, limits: Limits) -> None:
+        super().__init__(Frame(module), RootTrace(is_script))
+        self.index, self.codebase, self.hooks, self.limits = index, index.codebase, hooks, limits
+        self.program = Program(self.codebase, module)
+        self.logic = Logic(limits.nodes)
+        self.joiner = Joiner(self.logic, limits)
+        self.costs = Costs()
+        self.environment = Object()
+        """What is known of the world outside the program."""
+        self.scopes: dict[Module, Frame] = {}
+        self.import_traces: dict[Frame, RootTrace] = {}
+        self.tracked_globals: set[tuple[str, str]] = set()
+        """The modules' variables that functions have stored something tracked in, as `(module, name)`."""
+        self.discarded: ast.AST | None = None
+        """The latest expression that is a statement of its own."""
+        self.inner_reads: set[ast.AST] = set()
+        self.wraps: list[Wrapped] = []
+        self.visited: dict[ast.AST, Module] = {}
+        """The functions that have been interpreted."""
+        self.unfollowed: set[ast.AST] = set()
+        """The functions that were given a wrapper in a call that a budget kept us from following."""
+        self.limits_hit: dict[tuple[Path, str], None] = {}
+
+    @contextmanager
+    def elsewhere(self, frame: Frame) -> Iterator[RootTrace]:
+        """Run code as at import time: apart from the current path, and for good."""
+        saved = [getattr(self, name) for name in _CONTEXT]
+        Context.__init__(self, frame, RootTrace(is_script=True))
+        try:
+            yield self.trace
+        finally:
+            Context.__init__(self, *saved)
+
+    @contextmanager
+    def assume(self, when: Cond) -> Iterator[None]:
+        """Narrow the path for a while."""
+        outer, self.path = self.path, self.logic.both(self.path, when)
+        yield
+        self.path = outer
+
+    def renew_budgets(self) -> None:
+        """For the rules, which may interpret a little more."""
+        self.costs = Costs()
+        self.logic.renew_budget()
 
     # Facts
 
@@ -111,8 +149,13 @@ class RootState:
     def record(self, fact: Fact) -> None:
         self.trace.facts.append(fact)
 
-    def note_limit(self, module: Module, what: str) -> None:
-        self.limits[f"{os.path.relpath(module.path, self.codebase.project.root)}: {what}"] = None
+    def use(self, access: Access, name: str, node: ast.AST, expression: ast.expr, subject: Value) -> Value | None:
+        """Tell of an operation on `subject`, the value of `expression`. Gives its result if a hook stands in for it."""
+        use = self.hooks.use(self, access, name, node, expression, subject, None)
+        return self.hooks.blocked_result(self, use, None) if use else None
+
+    def note_limit(self, what: str) -> None:
+        self.limits_hit[self.frame.module.path, what] = None
 
     def rule_out(self, when: Cond) -> None:
         """Note that the program ends here, by design, where `when` holds."""
@@ -158,14 +201,14 @@ class RootState:
     def guess(self) -> Cond:
         return self.logic.atom(AtomKind.GUESS)
 
-    # Alternatives
+    # Guarded values
 
     def feasible(self, value: Guarded) -> list[Case]:
         meet, path = self.logic.meet, self.path
         return [case for case in value.cases if meet(path, case.when)]
 
     def narrow(self, value: Value) -> Value:
-        """Drop the choice where the path leaves one ordinary alternative."""
+        """Drop the guards where the path leaves one ordinary case."""
         if type(value) is not Guarded:
             return value
         cases = self.feasible(value)
@@ -173,13 +216,13 @@ class RootState:
             return value
         only = cases[0].value
         if value.relevance is Relevance.TRACKED and (
-            is_missing(only) or any(type(a.value) is Wrapped for a in value.cases)
+            is_missing(only) or any(a.value.keeps_provenance for a in value.cases)
         ):
             return value
         return only
 
     def each(self, value: Value, action: Callable[[Value], Value]) -> Value:
-        """Do something to each alternative that can be here, on the path that leads to it."""
+        """Do something to each case that can be here, on the path that leads to it."""
         if type(value) is not Guarded:
             return action(value)
         feasible = self.feasible(value)
@@ -218,18 +261,18 @@ class RootState:
         )
 
     def pick(self, when: Cond, yes: Value, no: Value) -> Value:
-        if when in (ALWAYS, NEVER) and type(only := yes if when else no) is not Wrapped:
+        if when in (ALWAYS, NEVER) and not (only := yes if when else no).keeps_provenance:
             return only
         return self.choose([Case(when, yes), Case(self.logic.negate(when), no)])
 
     def choose(self, options: Iterable[Case]) -> Value:
         chosen = self.joiner.choose(options)
         if chosen is self.joiner.dropped:
-            self.note_limit(self.frame.module, "a value was dropped, as its conditions grew too large")
+            self.note_limit("a value was dropped, as its conditions grew too large")
         return chosen
 
     def passing(self, value: Value, node: ast.AST, note: str, module: Module | None = None) -> Value:
-        """The same value, with one more stop on its trail."""
+        """The same value, with one more step in its provenance."""
         if type(value) is not Guarded or value.relevance is not Relevance.TRACKED:
             return value
         site = Site(module or self.frame.module, node)
@@ -252,11 +295,11 @@ class RootState:
         if value.relevance:
             holder.tracked_fields |= {key}
         if holder is not self.frame and (value.relevance or (old is not None and (old.relevance or is_missing(old)))):
-            self.tracked_writes += 1
+            self.costs.tracked_writes += 1
         self.absorb(holder, value)
 
     def absorb(self, holder: Object, value: Value) -> None:
-        """Let a holder, and those that hold it, weigh as much as what it holds."""
+        """Let a holder, and those that hold it, be as relevant as what it holds."""
         if isinstance(holder, Frame):
             return
         if value.taints and isinstance(holder, Container):

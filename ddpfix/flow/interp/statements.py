@@ -10,15 +10,18 @@ from typing import Any
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.bdd import AtomKind, OutOfBudget
-from ddpfix.flow.domain.classes import Class
-from ddpfix.flow.domain.facts import Effect
-from ddpfix.flow.domain.frames import TryBlock
-from ddpfix.flow.domain.values import FALSE, Case, Const, Function, Kind, Object, Value, unknown, wrappers_of
+from ddpfix.flow.domain.objects import Class, Function, Kind, Object, is_kind, unknown, wrappers_of
+from ddpfix.flow.domain.values import FALSE, Case, Const, Value
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond
-from ddpfix.flow.index.syntax import SHORT_TRY, Def, catches, last_name
+from ddpfix.flow.index.syntax import SHORT_TRY, Def, catches, is_literal, last_name, value_of
 from ddpfix.flow.interp import assignments, calls, containers, contexts, expressions, loops, operators, scopes
-from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import autograd, loaders
+from ddpfix.flow.interp.state import RootState, TryBlock
+
+
+def run_script(state: RootState) -> None:
+    state.frame.fields["__name__"] = Const("__main__")
+    run_block(state, state.frame.module.tree.body)
+    calls.run_callbacks(state, state.frame)
 
 
 def run_block(state: RootState, block: list[ast.stmt]) -> None:
@@ -26,11 +29,12 @@ def run_block(state: RootState, block: list[ast.stmt]) -> None:
     for statement in block:
         if state.path == NEVER:
             return
-        state.steps += 1
-        if state.steps > state.step_limit:
-            raise OutOfBudget("it runs too many statements")
+        state.costs.statements += 1
+        if state.costs.statements > state.limits.statements:
+            raise OutOfBudget(f"it runs over {state.limits.statements:,} statements")
         if not frame.nesting:
             frame.running = state.path
+        state.hooks.on_statement(state, statement)
         if runner := _RUNNERS.get(type(statement)):
             runner(state, statement)
 
@@ -47,16 +51,10 @@ def run_branch(state: RootState, path: Cond, block: list[ast.stmt]) -> Cond:
 def _if(state: RootState, node: ast.If) -> None:
     logic, entry, exits = state.logic, state.path, state.frame.exits
     holds = expressions.test(state, node.test)
-    if (
-        holds <= ALWAYS
-        and "is_initialized" in state.frame.module.lines[node.lineno - 1]
-        and not logic.meet(entry, holds)
-    ):
-        # We take a distributed launch to have its group from the outset, so this would look like dead code.
-        holds = ALWAYS if _starts_a_group(state, node.body) else holds
+    if (instead := state.hooks.branch(state, node, holds)) is not None:
+        holds = instead
     yes, no = logic.both(entry, holds), logic.without(entry, holds)
     if entry in (yes, no) and not isinstance(node.body[-1], ast.Raise):
-        state.trace.declined_to_start |= _starts_a_group(state, node.orelse if yes == entry else node.body)
         return run_block(state, node.body if yes == entry else node.orelse)
     if logic.worlds[entry] & DDP == DDP and {MAIN_RANK, OTHER_RANK} & {logic.worlds[yes] & DDP, logic.worlds[no] & DDP}:
         state.rank_branch = state.site(node.test)
@@ -77,10 +75,6 @@ def _assume_filled(state: RootState, node: ast.If) -> None:
     calls_something = any(isinstance(line, ast.Expr) and isinstance(line.value, ast.Call) for line in node.body)
     if calls_something and state.can(expressions.test(state, test)) and isinstance(test.left.value, ast.Name):
         assignments.assign(state, test.left, unknown(test.left.attr))
-
-
-def _starts_a_group(state: RootState, block: list[ast.stmt]) -> bool:
-    return any(guesses.STARTS_A_GROUP.search(state.frame.module.lines_of(statement)) for statement in block)
 
 
 def _match(state: RootState, node: ast.Match) -> None:
@@ -107,8 +101,8 @@ def _matches(state: RootState, subject: Value, pattern: ast.pattern) -> Cond:
             holds = state.logic.either(holds, _matches(state, subject, option))
         return holds
     for part in ast.walk(pattern):
-        if name := vars(part).get("name"):
-            scopes.bind(state, name, unknown(taints=subject.taints), pattern)
+        if isinstance(part, ast.MatchAs | ast.MatchStar) and part.name:
+            scopes.bind(state, part.name, unknown(taints=subject.taints), pattern)
     return ALWAYS if isinstance(pattern, ast.MatchAs) and pattern.pattern is None else state.guess()
 
 
@@ -137,7 +131,7 @@ def _assert(state: RootState, node: ast.Assert) -> None:
 
 def _claims(test: ast.expr) -> list[ast.expr]:
     """What an `assert` says. `a + b + c == 0` says of each of these options that it is off."""
-    if not (isinstance(test, ast.Compare) and isinstance(test.left, ast.BinOp) and ast.unparse(test).endswith(" == 0")):
+    if not (isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Eq) and is_literal(test.comparators[0], 0)):
         return [test]
     terms: list[ast.expr] = [test.left]
     while isinstance(first := terms[0], ast.BinOp) and isinstance(first.op, ast.Add):
@@ -176,9 +170,7 @@ def _expression(state: RootState, node: ast.Expr) -> None:
     if isinstance(node.value, ast.Constant):
         return
     state.discarded = node.value
-    value = expressions.evaluate(state, node.value)
-    if isinstance(value, Object) and value.kind is Kind.GRAD_MODE:  # a bare `torch.set_grad_enabled(...)`
-        state.grad = value.fields["enabled"] is not FALSE or (state.grad and state.path != state.frame.created_under)
+    state.hooks.on_discard(state, expressions.evaluate(state, node.value))
 
 
 def _assign(state: RootState, node: ast.Assign) -> None:
@@ -198,18 +190,16 @@ def _delete(state: RootState, node: ast.Delete) -> None:
     for target in node.targets:
         if isinstance(target, ast.Attribute | ast.Subscript):
             holder = expressions.evaluate(state, target.value)
-            autograd.sink(state, target, Effect.CHANGE, holder.taints)
+            state.hooks.on_mutate(state, target, holder)
             if isinstance(holder, Object) and isinstance(target, ast.Subscript):
                 containers.release(state, holder)
-        elif isinstance(target, ast.Name) and loaders.is_kind(
-            state.frame.fields.get(target.id, FALSE), Kind.LIBRARY_OBJECT
-        ):
+        elif isinstance(target, ast.Name) and is_kind(state.frame.fields.get(target.id, FALSE), Kind.LIBRARY_OBJECT):
             state.replace(state.frame, target.id, unknown())  # so that no fix speaks of it
 
 
 def _function(state: RootState, node: Def) -> None:
     function = Function(node, state.frame)
-    for default in (*node.args.defaults, *node.args.kw_defaults) if state.frame.import_trace is None else ():
+    for default in (*node.args.defaults, *node.args.kw_defaults) if not state.frame.is_imported else ():
         if isinstance(default, ast.Call | ast.Attribute | ast.Subscript | ast.BinOp):
             function.defaults[default] = expressions.evaluate(state, default)
     scopes.define(state, node.name, function, node)
@@ -221,18 +211,14 @@ def _class(state: RootState, node: ast.ClassDef) -> None:
     cls = Class(node, state.frame, partial(scopes.evaluate_in, state))
     if any(last_name(base) == node.name and isinstance(base, ast.Name) for base in node.bases):
         cls.resolve_bases()  # while the name still means the base
-    for line in node.body if state.frame.import_trace is None else ():
-        if isinstance(line, ast.Assign) and state.index.is_marked(state.frame.module, line):
-            expressions.evaluate(state, line.value)  # other members can wait until they are needed
+    for line in node.body if not state.frame.is_imported else ():
+        if (value := value_of(line)) and not isinstance(line, ast.Expr) and state.index.is_marked(state.site(line)):
+            expressions.evaluate(state, value)  # other members can wait until they are needed
     scopes.define(state, node.name, cls, node)
     for decorator in node.decorator_list:
         # A registry of models is left unknown: we would see only those in the files that happen to be parsed.
-        if "regist" in last_name(decorator).lower() and not _may_be_a_model(node):
+        if guesses.registers(last_name(decorator)) and all(guesses.is_hook_class(last_name(b)) for b in node.bases):
             calls.call(state, expressions.evaluate(state, decorator), Arguments(decorator, [cls]))
-
-
-def _may_be_a_model(node: ast.ClassDef) -> bool:
-    return bool(node.bases) and not all(last_name(base).endswith(("Hook", "Callback", "object")) for base in node.bases)
 
 
 def _declare(state: RootState, node: ast.Global | ast.Nonlocal) -> None:

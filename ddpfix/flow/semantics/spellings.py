@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from ddpfix.flow.domain.frames import Frame
-from ddpfix.flow.domain.values import Object, Value, cases_of
+from ddpfix.flow.domain.objects import Frame, Object
+from ddpfix.flow.domain.values import Value, cases_of
 from ddpfix.flow.domain.worlds import Cond
 from ddpfix.flow.interp.state import RootState
 
@@ -29,9 +29,7 @@ def within_reach(frame: Frame, is_wanted: Callable[[Value], bool]) -> Iterator[t
 
 def _hides(frame: Frame, name: str) -> bool:
     """A local hides an outer name even before it is assigned."""
-    return name in frame.fields or (
-        frame.function is not None and f" {name} = " in frame.module.lines_of(frame.function.node)
-    )
+    return name in frame.fields or (frame.function is not None and name in frame.function.references.stored)
 
 
 def options(state: RootState, value: Value, path: Cond) -> list[Value]:

@@ -2,52 +2,58 @@
 
 from __future__ import annotations
 
+import ast
+from dataclasses import replace
+
+from ddpfix import libraries
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.values import ALWAYS_ON, NONE, Const, Kind, Object, Relevance, Value, is_none, text_of, unknown
+from ddpfix.flow.domain.library_objects import Parser
+from ddpfix.flow.domain.objects import Kind, Object, Option, unknown
+from ddpfix.flow.domain.values import FALSE, NONE, TRUE, Const, Value, is_none, text_of
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER
 from ddpfix.flow.interp import containers
+from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
-
-_SWITCH = Const(False)
-"""The default of an option that can only be turned on."""
+from ddpfix.libraries.schema import Role
 
 
-def parser() -> Object:
-    made = Object("parser")
-    made.kind, made.relevance, made.defaults = Kind.PARSER, Relevance.TRACKED, {}
-    return made
+def install(hooks: Hooks) -> None:
+    hooks.call_external.add(
+        lambda state, name, arguments: Parser() if libraries.meaning_of(name) is Role.PARSER else None
+    )
+    hooks.call_missing_method.add(_call_method)
 
 
-def call_method(state: RootState, parser: Object, name: str, arguments: Arguments) -> Value:
-    defaults = parser.defaults if parser.defaults is not None else {}
+def _call_method(state: RootState, method: ast.Attribute, parser: Object, arguments: Arguments) -> Value | None:
+    if not isinstance(parser, Parser):
+        return None
+    name = method.attr
     if name == "add_argument":
-        _add_argument(defaults, arguments)
+        _add_argument(state, parser.declared, arguments)
     elif name == "set_defaults":
         for key, value in arguments.keywords.items():
-            if defaults.get(key) in (ALWAYS_ON, _SWITCH):
-                defaults[key] = ALWAYS_ON if isinstance(value, Const) and value.value is True else unknown()
+            if (option := parser.declared.get(key)) and option.action == "store_true":
+                is_on = isinstance(value, Const) and value.value is True and isinstance(option.default, Const)
+                parser.declared[key] = replace(option, default=TRUE if is_on else unknown())
     elif name in ("add_argument_group", "add_mutually_exclusive_group", "add_subparsers", "add_parser"):
         return parser
     elif name == "error":
         state.rule_out(ALWAYS if state.frame.nesting else NEVER)
     elif name.startswith("parse_"):
         parsed = Object("args")
-        parsed.kind, parsed.defaults, parsed.created_under = Kind.INSTANCE, defaults, state.path
+        parsed.kind, parsed.options, parsed.created_under = Kind.INSTANCE, parser.declared, state.path
         return containers.sequence(state, [parsed, unknown()]) if "known" in name else parsed
     return unknown()
 
 
-def _add_argument(defaults: dict[str, Value], arguments: Arguments) -> None:
-    flags = [flag for flag in map(text_of, arguments.positional) if flag]
+def _add_argument(state: RootState, declared: dict[str, Option], arguments: Arguments) -> None:
+    flags, keywords = tuple(filter(None, map(text_of, arguments.positional))), arguments.keywords
     spelling = next((flag for flag in flags if flag.startswith("--")), flags[0] if flags else "")
-    name = text_of(arguments.keywords.get("dest")) or spelling.lstrip("-").replace("-", "_")
-    default = arguments.keywords.get("default", NONE)
-    is_switch = text_of(arguments.keywords.get("action")) == "store_true"
-    if is_switch and isinstance(default, Const) and name not in defaults:
-        default = ALWAYS_ON if default.value is True else _SWITCH
-    elif name in defaults:
-        default = unknown()
-    defaults[name] = default
-    choices = arguments.keywords.get("choices")
-    if choices and (is_none(default) is ("required" in arguments.keywords)):
-        defaults[f"{name} choices"] = choices
+    name = text_of(keywords.get("dest")) or spelling.lstrip("-").replace("-", "_")
+    if name in declared:  # a second flag sets the same field
+        declared[name] = replace(declared[name], flags=declared[name].flags + flags, default=unknown())
+        return
+    action = text_of(keywords.get("action"))
+    default = keywords.get("default", FALSE if action == "store_true" else NONE)
+    choices = keywords.get("choices") if is_none(default) is ("required" in keywords) else None
+    declared[name] = Option(flags, state.site(arguments.node), default, choices, action)

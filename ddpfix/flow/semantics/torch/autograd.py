@@ -1,34 +1,37 @@
-"""Following tensors from a forward pass to a backward pass, by the marks that they carry."""
+"""Following tensors from a forward pass to a backward pass, by the taints that they carry."""
 
 from __future__ import annotations
 
 import ast
-import re
-from functools import cache
 
+from ddpfix import libraries
+from ddpfix.flow import guesses
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.facts import Effect, Forward, Sink, Use
+from ddpfix.flow.domain.builtin_objects import Container
+from ddpfix.flow.domain.facts import Effect, Forward, Sink
+from ddpfix.flow.domain.library_objects import GradMode
+from ddpfix.flow.domain.objects import Function, Object, Wrapped, computed, inner_models, unknown, wrappers_of
 from ddpfix.flow.domain.values import (
     NO_TAINTS,
+    TRUE,
     Case,
-    Function,
-    Object,
+    Const,
     Taint,
     TaintKind,
     Value,
-    Wrapped,
     cases_of,
-    computed,
     from_inner_model,
-    inner_models,
-    unknown,
-    wrappers_of,
+    is_none,
+    possible,
 )
-from ddpfix.flow.domain.worlds import NEVER
-from ddpfix.flow.interp import calls
+from ddpfix.flow.domain.worlds import ALWAYS, NEVER
+from ddpfix.flow.guesses import CallHint
+from ddpfix.flow.index.syntax import last_name
+from ddpfix.flow.interp import calls, methods
+from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
 from ddpfix.flow.semantics.torch import method_effects
-from ddpfix.libraries.schema import words
+from ddpfix.libraries.schema import Role, words
 from ddpfix.libraries.torch import MODULE_NAMES
 
 # Attributes and methods whose result is no part of any graph.
@@ -42,18 +45,74 @@ _PLAIN_METHODS = (MODULE_NAMES - {"forward"}) | words("""
     mean min mul norm permute pow repeat reshape sigmoid softmax split sqrt square squeeze std sub sum t transpose
     unsqueeze values view
 """)
-_TRAINS = re.compile(r"backward|scale_loss|scaler$|^grad$|minimi[sz]e", re.IGNORECASE)
-_FREEZES = re.compile(r"freeze|requires_grad|trainable")
-_ONLY_TELLS = re.compile(
-    r"log|info|debug|warn|print|write|save|dump|plot|show|update|^add_|^set_(descr|postfix)|clip_grad"
-)
-_DRAWS = re.compile(
-    r"(normal|uniform|orthogonal|random|bernoulli|sparse)_$|reset_parameters|init_?weights|weights?_init"
-)
-_CHANGES = re.compile(
-    r"^(add_module|append|apply|extend|insert|pop|register_(module|parameter)|set_submodule)$"
-    r"|replace_|convert_|prune|quanti|lora|peft|adapter|parametri|_norm$(?<!grad_norm)|^reset|^resize|^fuse|^set_"
-)
+
+
+def install(hooks: Hooks) -> None:
+    hooks.call_external.add(_grad_mode)
+    hooks.on_with.add(_enter_grad_mode)
+    hooks.on_discard.add(_set_grad_mode)
+    hooks.on_enter.add(_decorate)
+    hooks.call_value.add(_call_module)
+    hooks.call_on_object.add(_call_past_wrapper)
+    hooks.missing_attribute.add(_detach)
+    hooks.on_write.add(_note_write)
+    hooks.on_store_item.add(_note_stored_item)
+    hooks.on_compare.add(_note_comparison)
+    hooks.subscript.add(lambda state, node, holder, key: note_match(state, node, key, holder))
+    hooks.on_mutate.add(lambda state, node, subject: sink(state, node, Effect.CHANGE, subject.taints))
+    hooks.on_escape.add(lambda state, node, taints: sink(state, node, Effect.ESCAPE, taints))
+
+
+# Whether gradients are on
+
+
+def _grad_mode(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
+    role = libraries.meaning_of(dotted)
+    if role not in (Role.NO_GRAD, Role.ENABLE_GRAD, Role.SET_GRAD):
+        return None
+    given = arguments.get(0, "mode") or TRUE
+    return GradMode(
+        role is Role.ENABLE_GRAD or not isinstance(given, Const) or bool(given.value) != (role is Role.NO_GRAD)
+    )
+
+
+def _enter_grad_mode(state: RootState, manager: Value) -> None:
+    if any(isinstance(one, GradMode) for one in possible(manager)):
+        state.grad = any(not isinstance(one, GradMode) or one.is_enabled for one in possible(manager))
+
+
+def _set_grad_mode(state: RootState, value: Value) -> None:
+    """A bare `torch.set_grad_enabled(...)`."""
+    if isinstance(value, GradMode):
+        state.grad = value.is_enabled or (state.grad and state.path != state.frame.created_under)
+
+
+def _decorate(state: RootState, function: Function) -> None:
+    if modes := function.decorators & {"no_grad", "inference_mode", "enable_grad"}:
+        state.grad = "enable_grad" in modes
+
+
+# What is done to tainted values
+
+
+def _note_write(state: RootState, node: ast.expr, subject: Value, name: str, value: Value) -> None:
+    if name in ("requires_grad", "data"):
+        sink(state, node, Effect.OVERWRITE if name == "data" else Effect.FREEZE, subject.taints)
+    elif name != "grad" and not (isinstance(value, Const) and not is_none(value)):
+        sink(state, node, Effect.CHANGE, subject.taints)
+
+
+def _note_stored_item(state: RootState, target: ast.Subscript, holder: Value, value: Value) -> None:
+    if not isinstance(holder, Container):
+        is_of_numbers = not state.grad or isinstance(value, Const) or last_name(target.value) == "data"
+        sink(state, target, Effect.OVERWRITE if is_of_numbers else Effect.CHANGE, holder.taints)
+
+
+def _note_comparison(state: RootState, node: ast.Compare, op: ast.cmpop, left: Value, right: Value) -> None:
+    if left.taints and right.taints and isinstance(op, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
+        note_match(state, node, left, right)
+        if isinstance(op, ast.Eq | ast.NotEq):  # `part in name` holds with the prefix too
+            note_match(state, node, right, left)
 
 
 def sink(state: RootState, node: ast.AST, effect: Effect, taints: frozenset[Taint]) -> None:
@@ -68,42 +127,36 @@ def note_match(state: RootState, node: ast.AST, name: Value, pattern: Value) -> 
 
 
 def note_call(state: RootState, name: str, receiver: Value | None, arguments: Arguments) -> None:
-    """Judge by its name what a call that is not followed does to the marked values in it."""
-    taints = arguments.taints | receiver.taints if receiver else arguments.taints
+    """Judge by its name what a call that is not followed does to the tainted values in it."""
+    taints, node = arguments.taints | receiver.taints if receiver else arguments.taints, arguments.node
+    hint = guesses.hint_of_call(name)
     if name == "step":
-        if not re.search(r"(sched|lr_)\w*\.step", state.frame.module.lines_of(arguments.node)):
-            sink(state, arguments.node, Effect.STEP, taints)
-    elif _trains(name):
-        sink(state, arguments.node, Effect.BACKWARD, taints)
+        callee = node.func if isinstance(node, ast.Call) else None
+        if not (isinstance(callee, ast.Attribute) and guesses.is_a_scheduler(last_name(callee.value))):
+            sink(state, node, Effect.STEP, taints)
+    elif hint is CallHint.TRAINS:
+        sink(state, node, Effect.BACKWARD, taints)
     elif not taints:
         return
     elif name in ("startswith", "get") and receiver and (first := arguments.get(0)):
-        note_match(state, arguments.node, *((first, receiver) if name == "get" else (receiver, first)))
-    elif _FREEZES.search(name):
-        sink(state, arguments.node, Effect.FREEZE, taints)
-    elif _DRAWS.search(name):
-        sink(state, arguments.node, Effect.CHANGE, taints)
-    elif name == "load_state_dict" or (name.endswith("_") and not name.startswith(("_", "clip_grad"))):
-        sink(state, arguments.node, Effect.OVERWRITE, receiver.taints if receiver else taints)
-    elif _CHANGES.search(name):
-        sink(state, arguments.node, Effect.CHANGE, receiver.taints if receiver else taints)
+        note_match(state, node, *((first, receiver) if name == "get" else (receiver, first)))
+    elif hint in (CallHint.FREEZES, CallHint.DRAWS_WEIGHTS):
+        sink(state, node, Effect.FREEZE if hint is CallHint.FREEZES else Effect.CHANGE, taints)
+    elif hint in (CallHint.OVERWRITES, CallHint.CHANGES_LAYERS) or name == "pop":
+        effect = Effect.OVERWRITE if hint is CallHint.OVERWRITES else Effect.CHANGE
+        sink(state, node, effect, receiver.taints if receiver else taints)
     elif is_for_its_effect(state, name, arguments) and name not in _PLAIN_METHODS | {"append", "extend"}:
         called = {taint.node for taint in arguments.taints if taint.kind is TaintKind.CALLED}
         sink(state, arguments.node, Effect.ESCAPE, frozenset(taint for taint in taints if taint.node in called))
 
 
-@cache
-def _trains(name: str) -> bool:
-    return bool(_TRAINS.search(name))
-
-
 def is_for_its_effect(state: RootState, name: str, arguments: Arguments) -> bool:
     """Whether a call's result is thrown away, and it does more than tell or keep a record."""
-    return arguments.node is state.discarded and not _ONLY_TELLS.search(name)
+    return arguments.node is state.discarded and not guesses.keeps_a_record(name)
 
 
 def result_taints(state: RootState, name: str, callee: Value | None, arguments: Arguments) -> frozenset[Taint]:
-    """The marks on what an unknown call returns. `callee` is the thing called, or the method's receiver."""
+    """The taints of what an unknown call returns. `callee` is the thing called, or the method's receiver."""
     if name in DETACHED:
         return NO_TAINTS
     taints = callee.taints if callee else NO_TAINTS
@@ -112,21 +165,29 @@ def result_taints(state: RootState, name: str, callee: Value | None, arguments: 
     return taints | (arguments.taints if name else computed(*arguments).taints | arguments.star_taints)
 
 
-def from_inside(state: RootState, use: Use | None, arguments: Arguments | None = None) -> Object | None:
-    """What a use would give had it reached the model inside its wrapper; None if the wrapper is not in its way."""
-    if use is None or not any(state.frame.has_probed or state.can(case.when) for case, _ in use.blocked):
+def _detach(state: RootState, value: Object, name: str, node: ast.expr) -> Value | None:
+    """What is left of a value's taints without its graph. `.data` still shares the weights' memory."""
+    if not value.taints or name not in DETACHED:
         return None
-    node = use.point.node
-    taints = {Taint(TaintKind.READ, node), *(arguments.taints if arguments else ())}
-    if arguments is not None and state.grad:
-        taints.add(Taint(TaintKind.CALLED, node))
-    state.inner_reads.add(node)
-    return unknown(use.name, frozenset(taints))
-
-
-def detached(value: Value, name: str) -> Object:
-    """What is left of a value's marks without its graph. `.data` still shares the weights' memory."""
     return unknown(name, frozenset(taint for taint in value.taints if taint.kind is TaintKind.READ and name == "data"))
+
+
+# Forward passes
+
+
+def _call_module(state: RootState, callee: Value, arguments: Arguments) -> Value | None:
+    if is_model(callee):
+        return forward(state, callee, arguments)
+    if not isinstance(callee, Object) or callee.cls is None or callee.cls.defines("__call__"):
+        return None
+    method = callee.cls.member("forward")
+    return calls.call_function(state, method, arguments.after(callee), callee) if isinstance(method, Function) else None
+
+
+def _call_past_wrapper(state: RootState, method: ast.Attribute, model: Object, arguments: Arguments) -> Value | None:
+    if not model.wraps or not (taints := bypass(state, model, Case(ALWAYS, model), arguments.node, method.attr)):
+        return None
+    return unknown(method.attr, taints | methods.call_on_object(state, model, method, arguments).taints)
 
 
 def is_model(value: Value) -> bool:
@@ -157,7 +218,9 @@ def bypass(state: RootState, model: Value, case: Case, node: ast.AST, method: st
     for bare in _objects(case.value):
         if not state.grad or any(frame.receiver is bare for frame, _ in state.point(node).stack()):
             continue
-        if method != "forward" and not (method_effects.runs_layers(bare.cls, method) if bare.cls else _is_step(method)):
+        if method != "forward" and not (
+            method_effects.runs_layers(bare.cls, method) if bare.cls else guesses.is_a_training_step(method)
+        ):
             continue
         for wrapper in bare.wraps:
             when = state.logic.both(case.when, wrapper.created_under)
@@ -167,10 +230,6 @@ def bypass(state: RootState, model: Value, case: Case, node: ast.AST, method: st
                 )
                 taints |= {Taint(TaintKind.BYPASS, node, bare)}
     return taints
-
-
-def _is_step(method: str) -> bool:
-    return method in ("training_step", "train_step", "forward_train")
 
 
 def parameters(model: Value, method: str) -> Value:

@@ -3,41 +3,53 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Hashable, Iterator
 
+from ddpfix import libraries
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.facts import Loaded, Saved
-from ddpfix.flow.domain.values import (
-    NONE,
-    Case,
-    Checkpoint,
-    Const,
-    Container,
-    Dict,
-    Guarded,
-    Kind,
-    Object,
-    Relevance,
-    StateDict,
-    Value,
-    cases_of,
-    possible,
-    unknown,
-)
-from ddpfix.flow.index.syntax import last_name
-from ddpfix.flow.interp import containers, expressions
+from ddpfix.flow.domain.builtin_objects import Container, Dict
+from ddpfix.flow.domain.facts import Loaded, RootTrace, Saved
+from ddpfix.flow.domain.library_objects import Checkpoint, Key, SavedWeights, StateDict
+from ddpfix.flow.domain.objects import Object, unknown, wrappers_of
+from ddpfix.flow.domain.values import NONE, Case, Const, Guarded, Relevance, Slice, Value, cases_of, possible, text_of
+from ddpfix.flow.interp import containers
+from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import loaders
+from ddpfix.libraries.schema import Role
 
 _DEEPEST_KEY = 3
-_CUTS_THE_PREFIX = re.compile(
-    r"""\w+(\[(7|len\(['"]module\.['"]\)) ?:\]"""
-    r"""|\.replace\(['"]module\.['"], ?(''|"")(, ?1)?\)|\.removeprefix\(['"]module\.['"]\))"""
-)
+_PREFIX = "module."
 
 
-def save(state: RootState, arguments: Arguments) -> Value:
+def install(hooks: Hooks) -> None:
+    hooks.call_external.add(_call)
+    hooks.call_method.add(_replace_prefix)
+    hooks.subscript.add(_slice_off_prefix)
+    hooks.call_missing_method.add(_call_method)
+    hooks.initial_field.add(_part)
+    hooks.set_item.add(_note_edit)
+    hooks.on_unknown_key.add(_note_key)
+
+
+def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
+    role = libraries.meaning_of(dotted)
+    return _save(state, arguments) if role is Role.SAVE else _load(state, arguments) if role is Role.LOAD else None
+
+
+def _part(state: RootState, holder: Object, key: Hashable) -> Value | None:
+    if not isinstance(holder, Checkpoint):
+        return None
+    part = Checkpoint(holder.file, (*holder.keys, key))
+    part.site = holder.site
+    return part
+
+
+def _note_edit(state: RootState, holder: Object, key: Value, value: Value) -> None:
+    if isinstance(holder, SavedWeights) and not isinstance(key, Const):
+        holder.is_edited = True
+
+
+def _save(state: RootState, arguments: Arguments) -> Value:
     content, file = arguments.get(0, "obj", "tensors"), arguments.get(1, "f", "filename") or unknown()
     for keys, weights in _weights_in(state, content or NONE, ()):
         state.record(Saved(state.point(arguments.node), file, keys, weights))
@@ -56,7 +68,7 @@ def _weights_in(
                 yield from _weights_in(state, held, (*keys, key))
 
 
-def load(state: RootState, arguments: Arguments) -> Value:
+def _load(state: RootState, arguments: Arguments) -> Value:
     made = Checkpoint(arguments.get(0, "f", "filename") or unknown(), ())
     made.relevance, made.site = Relevance.LAUNCH_DEPENDENT, state.site(arguments.node)
     return made
@@ -70,11 +82,14 @@ def load_into(state: RootState, model: Value, expression: ast.expr, arguments: A
         state.record(Loaded(state.point(arguments.node), model, expression, state.choose(feasible), is_strict))
 
 
-def items(state: RootState, weights: Object) -> Value:
-    """`weights.items()`."""
-    key = unknown("key")
-    key.kind, key.holder = Kind.KEY, weights
-    return containers.open_sequence(state, containers.sequence(state, [key, unknown(taints=weights.taints)]))
+def _call_method(state: RootState, method: ast.Attribute, weights: Object, arguments: Arguments) -> Value | None:
+    if not isinstance(weights, SavedWeights):
+        return None
+    if method.attr == "items":
+        pair = containers.sequence(state, [Key(weights), unknown(taints=weights.taints)])
+        return containers.open_sequence(state, pair)
+    weights.is_edited |= method.attr in ("pop", "update", "clear") and not arguments.get(0)
+    return None
 
 
 def _feasible_originals(state: RootState, value: Value) -> list[Case]:
@@ -88,46 +103,44 @@ def _originals(state: RootState, case: Case) -> list[Case]:
     return [case]
 
 
-def bare_key(state: RootState, node: ast.expr) -> Value | None:
-    """The result of an expression that cuts `module.` off a key, if this is one."""
-    module, function = state.frame.module, state.frame.function
-    if "module" not in (module.words(function.node) if function else module.text):
+def _replace_prefix(state: RootState, method: ast.Attribute, key: Value, arguments: Arguments) -> Value | None:
+    if method.attr not in ("replace", "removeprefix") or not isinstance(method.value, ast.Name):
         return None
-    if not _CUTS_THE_PREFIX.search(module.lines_of(node)) or not _CUTS_THE_PREFIX.fullmatch(ast.unparse(node)):
+    cuts = text_of(arguments.get(0)) == _PREFIX and text_of(arguments.get(1) or Const("")) == ""
+    return _bare_key(state, arguments.node) if cuts else None
+
+
+def _slice_off_prefix(state: RootState, node: ast.Subscript, key: Value, part: Value) -> Value | None:
+    if not (isinstance(part, Slice) and isinstance(part.lower, Const) and part.lower.value == len(_PREFIX)):
         return None
-    key = unknown("key")
-    key.kind, key.relevance, key.site = Kind.BARE_KEY, Relevance.LAUNCH_DEPENDENT, state.site(node)
+    texts = state.frame.module.references(state.frame.scope_node).strings
+    is_meant = any(isinstance(option, Key) for option in possible(key)) or any("module" in text for text in texts)
+    return _bare_key(state, node) if is_meant and part.upper is None else None
+
+
+def _bare_key(state: RootState, node: ast.AST) -> Value:
+    key = Key(None)
+    key.relevance, key.site = Relevance.LAUNCH_DEPENDENT, state.site(node)
     return key
 
 
-def note_key(state: RootState, weights: Container, key: Value) -> None:
+def _note_key(state: RootState, weights: Container, key: Value) -> None:
     """Remember where a dict gets a key of a state dict, as it was or without its prefix."""
-    sources = [
-        Case(case.when, vars(case.value)["holder"]) for case in cases_of(key) if loaders.is_kind(case.value, Kind.KEY)
-    ]
+    keys = [(case.when, case.value) for case in cases_of(key) if isinstance(case.value, Key)]
+    sources = [Case(when, one.source) for when, one in keys if one.source]
     is_copy = weights.closed and not weights.fields and len(sources) == len(cases_of(key))
     weights.keys_from = state.choose(sources) if is_copy else None
-    for case in cases_of(key):
-        if isinstance(case.value, Object) and case.value.kind is Kind.BARE_KEY:
-            weights.stripped = state.logic.either(weights.stripped, state.logic.both(state.path, case.when))
-            weights.site = case.value.site
+    for when, one in keys:
+        if one.source is None:
+            weights.stripped = state.logic.either(weights.stripped, state.logic.both(state.path, when))
+            weights.site = one.site
 
 
-def with_same_keys(state: RootState, node: ast.DictComp) -> Value | None:
-    """The weights behind `{key: value.cpu() for key, value in weights.items()}`, whose keys are as they were."""
-    clause = node.generators[0]
-    if not (
-        isinstance(clause.target, ast.Tuple)
-        and isinstance(call := clause.iter, ast.Call)
-        and last_name(call) == "items"
-    ):
-        return None
-    if len(node.generators) > 1 or ast.unparse(node.key) != ast.unparse(clause.target.elts[0]):
-        return None
-    source = vars(call.func).get("value")
-    is_harmless = isinstance(source, ast.Name | ast.Subscript | ast.Attribute) or last_name(source) in (
-        "state_dict",
-        "load",
-    )
-    found = expressions.evaluate(state, source) if source and is_harmless else None
-    return found if found and all(isinstance(option, StateDict | Checkpoint) for option in possible(found)) else None
+def other_ends(trace: RootTrace) -> frozenset[Role]:
+    """What to look for in further files: loads, if a wrapper's weights were saved, and saves, if a wrapper loads."""
+    taken = [weights for save in trace.of(Saved) for weights in possible(save.weights)]
+    models = {
+        Role.LOAD: [weights.model for weights in taken if isinstance(weights, StateDict)],
+        Role.SAVE: [load.model for load in trace.of(Loaded)],
+    }
+    return frozenset(role for role, found in models.items() if any(any(wrappers_of(model)) for model in found))

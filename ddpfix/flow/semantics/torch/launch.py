@@ -1,25 +1,33 @@
-"""Values that come from outside the program: the launch's numbers, the environment and options."""
+"""The launch's numbers, as libraries and the environment give them, and arithmetic on them."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Hashable, Iterable
 
-from ddpfix.flow import guesses
+from ddpfix import libraries
+from ddpfix.flow.domain.arguments import Arguments
+from ddpfix.flow.domain.builtin_objects import Dict
+from ddpfix.flow.domain.facts import Division
+from ddpfix.flow.domain.library_objects import Environ
+from ddpfix.flow.domain.objects import Object, computed, unknown
 from ddpfix.flow.domain.values import (
-    ALWAYS_ON,
+    ANOTHER_RANK,
     FALSE,
+    MINUS_ONE,
+    NONE,
+    ONE,
+    SEVERAL,
     TRUE,
+    ZERO,
     AtLeast,
     Case,
-    Checkpoint,
     Const,
-    Guarded,
-    Kind,
-    Object,
     Relevance,
     Value,
-    tainted,
+    cases_of,
+    is_launch_number,
+    text_of,
 )
 from ddpfix.flow.domain.worlds import (
     ALWAYS,
@@ -32,17 +40,26 @@ from ddpfix.flow.domain.worlds import (
     SINGLE,
     Cond,
 )
-from ddpfix.flow.guesses import NameHint
-from ddpfix.flow.index.syntax import last_name
+from ddpfix.flow.interp import inputs, operators
+from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
+from ddpfix.libraries.schema import Meaning, Role
 
-ANOTHER_RANK = AtLeast(1)
-SEVERAL = AtLeast(2)
-ZERO, ONE, MINUS_ONE = Const(0), Const(1), Const(-1)
+RANK_VARIABLES = ("RANK", "LOCAL_RANK")
+SIZE_VARIABLES = ("WORLD_SIZE", "LOCAL_WORLD_SIZE")
+LAUNCHER_VARIABLES = (*RANK_VARIABLES, *SIZE_VARIABLES, "TORCHELASTIC_RUN_ID")
+GROUP_ENDED = "the group was destroyed"
+"""A field of the environment."""
 
-_RANK_VARIABLES = ("RANK", "LOCAL_RANK")
-_SIZE_VARIABLES = ("WORLD_SIZE", "LOCAL_WORLD_SIZE")
-LAUNCHER_VARIABLES = (*_RANK_VARIABLES, *_SIZE_VARIABLES, "TORCHELASTIC_RUN_ID")
+
+def install(hooks: Hooks) -> None:
+    hooks.read_external.add(_read)
+    hooks.call_external.add(_call)
+    hooks.calculate.add(_calculate)
+    hooks.call_missing_method.add(_call_method)
+    hooks.get_item.add(_get_variable)
+    hooks.set_item.add(_set_variable)
+    hooks.contains.add(_contains)
 
 
 def rank(state: RootState, default: Value = ZERO) -> Value:
@@ -53,119 +70,143 @@ def world_size(state: RootState, default: Value = ONE) -> Value:
     return state.pick(DDP, SEVERAL, default)
 
 
-def gpu_count(state: RootState) -> Value:
-    return state.pick(SINGLE, ONE, SEVERAL)
-
-
-def library_object(maker: str) -> Object:
-    made = Object(maker.rpartition(".")[2])
-    made.kind, made.maker = Kind.LIBRARY_OBJECT, maker
-    return made
-
-
-def by_name(state: RootState, name: str, default: Value | None = None) -> Value | None:
-    """What a name such as `local_rank` says about an unknown value, if anything."""
-    hint = guesses.hint_of(name)
-    if hint is None:
-        return None
-    if hint is NameHint.DISTRIBUTED:
-        return state.flag(DDP)
-    if hint is NameHint.MAIN:
-        return state.flag(FIRST_PROCESS)
-    if hint is NameHint.ACCELERATOR:
-        return library_object("accelerate.Accelerator")
-    if not isinstance(default, Const):
-        return world_size(state) if hint is NameHint.WORLD_SIZE else rank(state, _unseen_default_rank(state))
-    if hint is NameHint.WORLD_SIZE:
-        return world_size(state, default if default.value in (None, -1, 0, 1) else ONE)
-    # Any other default, as in `--rank 4`, shows a matrix's rank.
-    return rank(state, default) if default.value in (None, -1, 0) else None
-
-
-def _unseen_default_rank(state: RootState) -> Value:
+def unseen_default_rank(state: RootState) -> Value:
     predicates = state.environment.predicates
     if "rank is -1" not in predicates:
         predicates["rank is -1"] = state.guess()
     return state.pick(predicates["rank is -1"], MINUS_ONE, ZERO)
 
 
-def named(state: RootState, name: str) -> Value:
-    """A value of which only the name is known."""
-    found = by_name(state, name)
-    if found is None:
-        found = Object(name)
-        found.is_launch_like = guesses.is_launch_like(name)
-    return found
+def _read(state: RootState, dotted: str) -> Value | None:
+    if libraries.is_property(dotted):
+        return _answer(state, libraries.meaning_of(dotted)) or unknown()
+    name = dotted.rpartition(".")[2]
+    return inputs.named(state, name) if name in ("RANK", "LOCAL_RANK", "WORLD_SIZE") else None
 
 
-def as_group(state: RootState, expression: ast.expr, value: Value) -> Value:
-    """What is looked into is no flag, whatever its name: `config.distributed` may be a group of settings."""
-    if type(value) is not Guarded or guesses.hint_of(last_name(expression)) is not NameHint.DISTRIBUTED:
-        return value
-    return (
-        field_of(state, state.environment, "settings of the distributed launch")
-        if value.relevance is Relevance.LAUNCH_DEPENDENT
-        else value
-    )
+def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
+    meaning = libraries.meaning_of(dotted)
+    if (meaning is Role.GETENV or dotted == "os.environ.get") and (name := text_of(arguments.get(0, "key"))):
+        return variable(state, name, arguments.get(1, "default") or NONE)
+    return _answer(state, meaning) if meaning else None
 
 
-def setting(state: RootState, name: str, default: Value) -> Value:
-    """A constant in a table of settings is only a default: files and flags override it in ways that we do not see."""
-    return by_name(state, name, default) or named(state, name) if isinstance(default, Const) else default
+def _answer(state: RootState, meaning: Meaning | None) -> Value | None:
+    """What a question about the launch gives."""
+    match meaning:
+        case Role.RANK | Role.GROUP_RANK:
+            return rank(state)
+        case Role.WORLD_SIZE | Role.GROUP_SIZE:
+            return world_size(state)
+        case Role.GPU_COUNT:
+            return state.pick(SINGLE, ONE, SEVERAL)
+        case Role.IS_MAIN:
+            return state.flag(FIRST_PROCESS)
+        case Role.IS_DISTRIBUTED:
+            has_ended = operators.truth(state, state.environment.fields.get(GROUP_ENDED, FALSE))
+            return state.flag(state.logic.without(DDP, has_ended))
+        case Role.ENVIRON:
+            return state.environment.fields.setdefault(Environ, Environ("environ"))
+    return TRUE if meaning is Role.IS_AVAILABLE else None
 
 
-def field_of(state: RootState, holder: Object, key: Hashable) -> Value:
-    """Read an attribute or item that was never seen to be written, and remember it."""
-    found = holder.fields.get(key)
-    if found is not None:
-        return found
-    name = key if isinstance(key, str) else ""
-    default = holder.defaults.get(name) if holder.defaults else None
-    if default is ALWAYS_ON:
-        found = default
-    elif isinstance(holder, Checkpoint):
-        found = Checkpoint(holder.file, (*holder.keys, key))
-        found.site = holder.site
-    elif holder.is_option and name:
-        found = by_name(state, name, default)
-    if found is None:
-        found = tainted(Object(name or holder.label), holder.taints)
-        found.is_option = holder.is_option
-        found.choices = holder.defaults.get(f"{name} choices") if holder.defaults else None
-        inherits = holder.is_launch_like and (holder.holder is not None or holder.kind is Kind.INSTANCE)
-        found.is_launch_like = inherits or guesses.is_launch_like(name)
-    if isinstance(found, Object):
-        found.holder, found.created_under = holder, holder.created_under
-    holder.fields[key] = found
-    if found.relevance is Relevance.LAUNCH_DEPENDENT:
-        holder.tracked_fields |= {key}
-    return found
-
-
-def set_variables(state: RootState, names: Iterable[Hashable]) -> None:
-    """The program writes to the environment. Giving itself a launcher's variables makes it a launch of its own."""
-    for name in names:
-        if name in LAUNCHER_VARIABLES:
-            state.write(state.environment, name, TRUE, lambda: FALSE)
-
-
-def has_variable(state: RootState, name: str) -> Cond:
-    """Where one of a launcher's variables is set."""
-    is_own = state.where(state.environment.fields.get(name, FALSE), lambda option: ALWAYS if option is TRUE else NEVER)
-    return state.logic.either(DDP, is_own)
+# The environment
 
 
 def variable(state: RootState, name: str, default: Value | None) -> Value:
     """Read the environment. Without a default, a launcher's variable makes the program distributed-only."""
     if name not in LAUNCHER_VARIABLES:
-        return field_of(state, state.environment, f"${name}")
-    if not state.can(state.logic.negate(has_variable(state, name))) and state.can(ONE_PROCESS):
-        default = ONE if name in _SIZE_VARIABLES else Const("0")
+        return inputs.field_of(state, state.environment, f"${name}")
+    if not state.can(state.logic.negate(_has_variable(state, name))) and state.can(ONE_PROCESS):
+        default = ONE if name in SIZE_VARIABLES else Const("0")
     if default is None and not state.fail(ONE_PROCESS, "KeyError"):
         state.rule_out(ONE_PROCESS)
     if default is None or not (isinstance(default, Const) or default.relevance):
-        default = ONE if name in _SIZE_VARIABLES else _unseen_default_rank(state)
+        default = ONE if name in SIZE_VARIABLES else unseen_default_rank(state)
     # The values are strings, so "0" is true; `int()` makes numbers of them.
-    if name in _RANK_VARIABLES:
+    if name in RANK_VARIABLES:
         return state.choose([Case(ONE_PROCESS, default), Case(MAIN_RANK, Const("0")), Case(OTHER_RANK, ANOTHER_RANK)])
     return world_size(state, default)
+
+
+def _has_variable(state: RootState, name: str) -> Cond:
+    is_own = state.where(state.environment.fields.get(name, FALSE), lambda option: ALWAYS if option is TRUE else NEVER)
+    return state.logic.either(DDP, is_own)
+
+
+def _set_variables(state: RootState, names: Iterable[Hashable]) -> None:
+    """A program that gives itself a launcher's variables is a launch of its own."""
+    for name in names:
+        if name in LAUNCHER_VARIABLES:
+            state.write(state.environment, name, TRUE, lambda: FALSE)
+
+
+def _get_variable(state: RootState, holder: Object, key: Value) -> Value | None:
+    return variable(state, str(key.value), None) if type(holder) is Environ and isinstance(key, Const) else None
+
+
+def _set_variable(state: RootState, holder: Object, key: Value, value: Value) -> Value | None:
+    if type(holder) is not Environ:
+        return None
+    _set_variables(state, [text_of(key)])
+    return value
+
+
+def _contains(state: RootState, holder: Object, key: Value) -> Cond | None:
+    name = text_of(key)
+    return _has_variable(state, name) if type(holder) is Environ and name in LAUNCHER_VARIABLES else None
+
+
+def _call_method(state: RootState, method: ast.Attribute, receiver: Object, arguments: Arguments) -> Value | None:
+    name, first = method.attr, arguments.get(0)
+    if name in ("div", "div_", "true_divide_") and first:
+        _note_division(state, method, first)
+    if type(receiver) is not Environ:
+        return None
+    if name in ("update", "setdefault"):
+        _set_variables(state, [*arguments.keywords, *(first.fields if isinstance(first, Dict) else [text_of(first)])])
+    if name in ("get", "setdefault") and (key := text_of(first)):
+        return variable(state, key, arguments.get(1, "default") or NONE)
+    return None
+
+
+# Arithmetic
+
+
+def _calculate(state: RootState, node: ast.AST, op: ast.operator, left: Value, right: Value) -> Value | None:
+    if isinstance(op, ast.Div | ast.FloorDiv):
+        _note_division(state, node, right)
+    if not (is_launch_number(left) or is_launch_number(right)):
+        return None
+    results = [
+        (when, operators.fold(op, a.value, b.value) or _fold(op, a.value, b.value))
+        for a in cases_of(left)
+        for b in cases_of(right)
+        if state.can(when := state.logic.both(a.when, b.when))
+    ]
+    unsure = computed(left, right)
+    unsure.is_launch_like = not unsure.taints
+    if all(result is None for _, result in results):
+        return unsure
+    return state.choose(Case(when, result or unsure) for when, result in results)
+
+
+def _fold(op: ast.operator, left: Value, right: Value) -> Value | None:
+    """Ranks are taken to be on one node, so that `rank % gpus` and `node * gpus + gpu` are ranks too."""
+    a, b = (value.value if isinstance(value, Const) else None for value in (left, right))
+    if isinstance(op, ast.Mod) and (a == 0 or left is ANOTHER_RANK) and not isinstance(b, int):
+        return left
+    if isinstance(op, ast.Mult) and 0 in (a, b):
+        return ZERO
+    if isinstance(op, ast.Add | ast.Mult):
+        neutral = 0 if isinstance(op, ast.Add) else 1
+        if neutral in (a, b) and isinstance(other := right if a == neutral else left, AtLeast):
+            return other
+        if isinstance(left, AtLeast) and isinstance(right, AtLeast):
+            return SEVERAL if left is right is SEVERAL else ANOTHER_RANK
+    return None
+
+
+def _note_division(state: RootState, node: ast.AST, divisor: Value) -> None:
+    if divisor.relevance is Relevance.LAUNCH_DEPENDENT or (isinstance(divisor, Object) and divisor.is_launch_like):
+        state.record(Division(state.point(node), divisor))

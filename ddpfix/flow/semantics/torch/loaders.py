@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from ddpfix import libraries
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.facts import GroupCall, LoaderLoop, LoaderMade, ParamsGiven
-from ddpfix.flow.domain.frames import Frame
+from ddpfix.flow.domain.facts import Access, EpochSet, GroupCall, LoaderLoop, LoaderMade, ParamsGiven, Use
+from ddpfix.flow.domain.objects import Class, Frame, Kind, Object, is_kind, unknown
 from ddpfix.flow.domain.values import (
     FALSE,
     NONE,
     TRUE,
-    Kind,
-    Object,
+    Const,
+    External,
     Relevance,
     Unbound,
     Value,
     cases_of,
     is_none,
     possible,
-    unknown,
 )
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER, Cond
 from ddpfix.flow.interp import operators
+from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
 from ddpfix.flow.semantics import spellings
-from ddpfix.libraries.schema import Role
+from ddpfix.libraries.schema import LoaderFactory, Role
 
 KINDS = {
     Role.LOADER: Kind.LOADER,
@@ -37,7 +38,75 @@ KINDS = {
 SAMPLERS = (Kind.PLAIN_SAMPLER, Kind.BATCH_SAMPLER, Kind.DISTRIBUTED_SAMPLER)
 
 
-def construct(state: RootState, role: Role, made: Object, arguments: Arguments) -> Object:
+def install(hooks: Hooks) -> None:
+    hooks.call_external.add(_call)
+    hooks.init_library_base.add(_init_base)
+    hooks.default_argument.add(lambda state, keyword: Const(None) if keyword in ("sampler", "shuffle") else None)
+    hooks.call_method.add(_note_set_epoch)
+    hooks.set_attribute.add(_note_field)
+    hooks.has_attribute.add(_has)
+    hooks.is_instance.add(_is_instance)
+    hooks.missing_attribute.add(_note_use_as_dict)
+    hooks.call_missing_method.add(
+        lambda state, method, sampler, _: _note_use_as_dict(state, sampler, method.attr, method)
+    )
+    hooks.on_loop.add(_note_loop)
+
+
+def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
+    match meaning := libraries.meaning_of(dotted):
+        case LoaderFactory():
+            _note_params(state, arguments.keywords.get(meaning.keyword), arguments)
+        case Role.SAME_ITEMS:
+            bar = Object(dotted.rpartition(".")[2])
+            bar.site, bar.maker = state.site(arguments.node), dotted
+            if items := arguments.get(0, "iterable"):
+                bar.inner_items, bar.relevance, bar.taints = (items,), items.relevance, items.taints
+            return bar
+        case Role() if meaning in KINDS:
+            made = Object(dotted.rpartition(".")[2])
+            made.maker, made.created_under = dotted, state.path
+            return _construct(state, meaning, made, arguments)
+    return None
+
+
+def _init_base(state: RootState, made: Object, arguments: Arguments) -> Value | None:
+    role = made.cls.meaning if made.cls else None
+    return _construct(state, role, made, arguments) if isinstance(role, Role) and role in KINDS else None
+
+
+def _note_set_epoch(state: RootState, method: ast.Attribute, receiver: Value, arguments: Arguments) -> None:
+    if method.attr == "set_epoch":
+        state.record(EpochSet(state.point(method), receiver))
+        state.record(Use(state.point(method), Access.METHOD, method.attr, receiver, method.value))
+
+
+def _note_field(state: RootState, subject: Object, name: str, value: Value, node: ast.expr) -> None:
+    if name == "set_epoch":
+        subject.tracked_fields |= {name}  # so that it is known to have one
+    elif subject.kind is Kind.DISTRIBUTED_SAMPLER and name in ("epoch", "seed") and state.frame.receiver is not subject:
+        state.record(EpochSet(state.point(node), subject))
+
+
+def _note_use_as_dict(state: RootState, subject: Object, name: str, node: ast.expr) -> None:
+    if subject.kind in SAMPLERS and hasattr(Mapping, name):
+        state.record(Use(state.point(node), Access.READ, name, subject, node))
+
+
+def _has(state: RootState, subject: Object, name: str) -> Cond | None:
+    if name != "set_epoch" or subject.kind not in KINDS.values():
+        return None
+    return ALWAYS if subject.kind is Kind.DISTRIBUTED_SAMPLER else NEVER
+
+
+def _is_instance(state: RootState, value: Object, cls: External | Class, is_exact: bool) -> Cond | None:
+    if value.kind is Kind.UNKNOWN or not isinstance(cls, External) or libraries.meaning_of(cls.dotted) not in KINDS:
+        return None
+    made_by = [value.maker, *(value.cls.foreign_bases if value.cls else ())]
+    return ALWAYS if any(maker.endswith(f".{cls.name}") for maker in made_by) else NEVER
+
+
+def _construct(state: RootState, role: Role, made: Object, arguments: Arguments) -> Object:
     """Run the constructor of one of torch's loaders or samplers on `made`."""
     made.kind, made.relevance = KINDS[role], Relevance.TRACKED
     made.site = made.site or state.site(arguments.node)
@@ -84,14 +153,16 @@ def _part(state: RootState, kind: Kind, loader: Object) -> Object:
     return made
 
 
-def is_kind(value: Value, *kinds: Kind) -> bool:
-    return isinstance(value, Object) and value.kind in kinds
-
-
 def shuffles(state: RootState, sampler: Value) -> Cond:
     if isinstance(sampler, Object) and sampler.kind is Kind.DISTRIBUTED_SAMPLER:
         return operators.truth(state, sampler.fields.get("shuffle", FALSE))
-    return ALWAYS if is_kind(sampler, Kind.PLAIN_SAMPLER) and "Random" in vars(sampler)["label"] else NEVER
+    if not isinstance(sampler, Object) or sampler.kind is not Kind.PLAIN_SAMPLER:
+        return NEVER
+    return (
+        ALWAYS
+        if any("Random" in maker for maker in (sampler.cls.foreign_bases if sampler.cls else [sampler.maker]))
+        else NEVER
+    )
 
 
 def prepared(value: Value) -> Value:
@@ -99,13 +170,13 @@ def prepared(value: Value) -> Value:
     return Object("loader") if any(is_kind(option, Kind.LOADER) for option in possible(value)) else value
 
 
-def note_params(state: RootState, params: Value | None, arguments: Arguments) -> None:
+def _note_params(state: RootState, params: Value | None, arguments: Arguments) -> None:
     """Record the dict that a library's loader factory will leave its sampler in."""
     if isinstance(params, Object) and (expression := arguments.expression_of(params)):
         state.record(ParamsGiven(state.point(arguments.node), params, expression))
 
 
-def note_loop(state: RootState, node: ast.AST, iterable: Value) -> None:
+def _note_loop(state: RootState, node: ast.AST, iterable: Value) -> None:
     """Record a loop over a loader, if it runs again and again and its sampler is distributed."""
     if iterable.relevance is not Relevance.TRACKED:
         return
@@ -158,7 +229,8 @@ def _follow(state: RootState, value: Value, route: tuple[str, ...], path: Cond) 
     held = spellings.options(state, value, path)
     for name in route:
         held = [one for one in held if not isinstance(one, Unbound)]  # a loader that is looped over is bound
-        if not all(isinstance(one, Object) and name in one.fields for one in held):
+        fields = [one.fields[name] for one in held if isinstance(one, Object) and name in one.fields]
+        if len(fields) < len(held):
             return None
-        held = [inner for one in held for inner in spellings.options(state, vars(one)["fields"][name], path)]
+        held = [inner for one in fields for inner in spellings.options(state, one, path)]
     return None if any(isinstance(one, Unbound) for one in held) else held

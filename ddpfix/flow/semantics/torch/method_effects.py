@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from functools import lru_cache
 
-from ddpfix.flow.domain.classes import Class
-from ddpfix.flow.domain.values import Function
+from ddpfix.flow.domain.objects import Class, Function
 from ddpfix.flow.index.syntax import DEFS, Def, last_name, parameters_of, statements, targets
 from ddpfix.libraries.schema import words
 
@@ -50,7 +49,7 @@ def attribute_kind(cls: Class, name: str) -> AttributeKind:
             return AttributeKind.METHOD
         if member is not None:
             found = max(found, _kind_of(member, None, name))
-        for method, statement in own.own_stores.get(name, ()):
+        for method, statement, _ in own.own_stores.get(name, ()):
             found = max(found, _kind_of(vars(statement)["value"], method, name))
         for verb in re.findall(rf"(\w+)\(\s*(?:name=)?['\"]{re.escape(name)}['\"]", own.module.lines_of(own.node)):
             if verb == "register_buffer":
@@ -217,7 +216,7 @@ def may_rebuild(cls: Class, name: str) -> bool:
 def _is_made_by_a_call(cls: Class, name: str) -> bool:
     return any(
         method.name == "__init__" and isinstance(vars(statement)["value"], ast.Call)
-        for method, statement in cls.stores(name)
+        for method, statement, _ in cls.stores(name)
     )
 
 

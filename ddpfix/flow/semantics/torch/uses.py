@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import ast
 
+from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.facts import Access, Use
-from ddpfix.flow.domain.values import Guarded, Kind, Object, Relevance, Unbound, Value, Wrapped, is_missing
+from ddpfix.flow.domain.objects import Kind, Object, Wrapped, unknown, wrappers_of
+from ddpfix.flow.domain.values import Guarded, Relevance, Taint, TaintKind, Value, is_missing
 from ddpfix.flow.domain.worlds import NEVER
+from ddpfix.flow.interp import class_tests
+from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
 from ddpfix.flow.semantics import spellings
 from ddpfix.flow.semantics.torch import wrapping
@@ -15,30 +19,26 @@ WRAPPER_ONLY = frozenset({"module", "no_sync", "join"})
 _ALWAYS_NOTED = WRAPPER_ONLY | {"state_dict"}
 
 
-def bound(state: RootState, node: ast.expr, value: Guarded) -> Value:
-    """Read a variable or a field, which raises where it is unbound."""
-    cases = state.feasible(value)
-    if len(cases) == 1 and value.relevance is not Relevance.TRACKED and type(cases[0].value) is not Unbound:
-        return cases[0].value
-    unbound = [case for case in cases if type(case.value) is Unbound]
-    if not unbound:
-        return state.narrow(value)
-    if value.relevance:
-        state.record(Use(state.point(node), Access.NAME, "", value, node))
-        for case in unbound:
-            state.fail(case.when, "NameError" if isinstance(node, ast.Name) else "AttributeError")
-    return state.narrow(state.choose(case for case in value.cases if type(case.value) is not Unbound))
+def install(hooks: Hooks) -> None:
+    hooks.use.add(_note)
+    hooks.blocked_result.add(_read_through)
 
 
-def note(
-    state: RootState, access: Access, name: str, node: ast.AST, expression: ast.expr, subject: Value
+def _note(
+    state: RootState,
+    access: Access,
+    name: str,
+    node: ast.AST,
+    expression: ast.expr,
+    subject: Value,
+    other: Value | None,
 ) -> Use | None:
     """Record an operation on `subject`, the value of `expression`, if a rule could care."""
     if type(subject) is not Guarded or subject.relevance is not Relevance.TRACKED:
         if (name in WRAPPER_ONLY and isinstance(subject, Object | Guarded)) or _has_a_module_of_its_own(subject):
             state.record(Use(state.point(node), access, name, subject, expression))
         return None
-    use = Use(state.point(node), access, name, subject, expression)
+    use = Use(state.point(node), access, name, subject, expression, other=other)
     failing, is_notable = NEVER, name in _ALWAYS_NOTED or access in (Access.WRITE, Access.CLASS_TEST)
     for case in subject.cases:
         if type(case.value) is Wrapped:
@@ -61,8 +61,25 @@ def note(
         isinstance(case.value, Wrapped) and case.value.prepared_by.startswith("accelerate") for case in subject.cases
     ):
         use.accelerator = spellings.of_accelerator(state)
+    if other and access in (Access.PROBE, Access.CLASS_TEST) and any(wrappers_of(subject)):
+        is_about_the_wrapper = name in WRAPPER_ONLY or any(map(wrapping.wrapper_of, class_tests.classes_in(other)))
+        state.frame.has_probed |= not is_about_the_wrapper
     state.record(use)
     return use
+
+
+def _read_through(state: RootState, use: Use, arguments: Arguments | None) -> Value | None:
+    """What a use would give had it reached the model inside its wrapper; None if the wrapper is not in its way."""
+    if not any(state.frame.has_probed or state.can(case.when) for case, _ in use.blocked):
+        return None
+    if use.access is Access.PROBE and use.name in (*WRAPPER_ONLY, "_orig_mod"):
+        return None
+    node = use.point.node
+    taints = {Taint(TaintKind.READ, node), *(arguments.taints if arguments else ())}
+    if arguments is not None and state.grad:
+        taints.add(Taint(TaintKind.CALLED, node))
+    state.inner_reads.add(node)
+    return unknown(use.name, frozenset(taints))
 
 
 def _has_a_module_of_its_own(subject: Value) -> bool:

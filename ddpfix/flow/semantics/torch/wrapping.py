@@ -1,48 +1,60 @@
-"""Wrapping a model, and what a wrapper answers when it is asked."""
+"""Wrapping a model, and which names a wrapper has."""
 
 from __future__ import annotations
 
 import ast
-import re
 from functools import cache
 
 from ddpfix import libraries
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.classes import Class
 from ddpfix.flow.domain.facts import GroupCall
+from ddpfix.flow.domain.library_objects import StateDict
+from ddpfix.flow.domain.objects import Class, Function, Kind, Object, Wrapped, inner_models, unknown
 from ddpfix.flow.domain.values import (
     FALSE,
     Case,
     Const,
     External,
     Guarded,
-    Kind,
-    Object,
     Relevance,
     Value,
-    Wrapped,
     cases_of,
-    inner_models,
     possible,
     text_of,
-    unknown,
 )
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, DP, NEVER, ONE_PROCESS, Cond
-from ddpfix.flow.index.syntax import last_name
+from ddpfix.flow.index.syntax import body_of, last_name, statements
 from ddpfix.flow.interp import containers
+from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
 from ddpfix.flow.semantics.torch import loaders
 from ddpfix.libraries.schema import Preparer, Role, Wrapper
 from ddpfix.libraries.torch import COMPILED, MODULE_NAMES
 
 _PROTOCOLS = ("__getitem__", "__len__", "__iter__")
-_MODEL_WORDS = re.compile(r"model|net|coder|transformer|generator|discr|critic|policy|backbone|student|vae|wrapper")
-_NOT_MODEL_WORDS = re.compile(r"optim|(^|_)opt(_|$)|sched|load|(^|_)dl(_|$)|data|iter|scaler|tokeni[sz]er")
-_DICT_CLASSES = re.compile(r"[Dd]ict|[BM]unch|Box$")
-_LOOKS_DEEPER = re.compile(r"module\.module|while |unwrap")
-_PATCHED = re.compile(rb"^\s*[\w.]*(DataParallel|DDP)\.__getattr__ =", re.MULTILINE)
-_SHARDING = re.compile(r"shard|fsdp|zero|pipe|engine|tensor|criterion|loss", re.IGNORECASE)
+
+
+def install(hooks: Hooks) -> None:
+    hooks.call_external.add(_call)
+    hooks.instantiate.add(_instantiate)
+
+
+def _instantiate(state: RootState, cls: Class, arguments: Arguments) -> Value | None:
+    return construct(state, spec, arguments, cls) if (spec := wrapper_of(cls)) else None
+
+
+def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
+    is_configured = dotted in state.codebase.project.config.wrappers
+    match meaning := libraries.torch.DDP if is_configured else libraries.meaning_of(dotted):
+        case Wrapper():
+            return construct(state, meaning, arguments)
+        case Preparer():
+            return prepare(state, meaning, dotted, arguments)
+        case Role.UNWRAP | Role.BARE_WEIGHTS if model := arguments.get(0, "model", "module"):
+            bare = unwrap(state, model)
+            return bare if meaning is Role.UNWRAP else StateDict(bare, state.site(arguments.node))
+    return None
 
 
 def construct(state: RootState, wrapper: Wrapper, arguments: Arguments, cls: Class | None = None) -> Value:
@@ -67,10 +79,7 @@ def construct(state: RootState, wrapper: Wrapper, arguments: Arguments, cls: Cla
             )
     made = wrap(state, wrapper, model, arguments.node, state.path)
     made.cls = cls
-    is_patched = any(
-        _PATCHED.search(state.codebase.project.raw(path)) for path in state.codebase.containing(".__getattr__ =")
-    )
-    made.takes_any_name = is_patched or (cls is not None and _answers_unseen_names(cls))
+    made.takes_any_name = _is_patched(state) or (cls is not None and _answers_unseen_names(cls))
     if (broadcasts := arguments.keywords.get("broadcast_buffers")) or arguments.is_open:
         made.broadcasts_buffers = isinstance(broadcasts, Const) and bool(broadcasts.value)
     return state.choose([Case(ALWAYS, made)])
@@ -79,8 +88,6 @@ def construct(state: RootState, wrapper: Wrapper, arguments: Arguments, cls: Cla
 def wrap(state: RootState, wrapper: Wrapper, model: Value, node: ast.AST, when: Cond) -> Wrapped:
     made = Wrapped(wrapper, model, state.site(node), when)
     state.wraps.append(made)
-    if state.frame.function:
-        state.have_wrapped.add(state.frame.function.node)
     for bare in inner_models(model):
         if isinstance(bare, Object) and bare.kind is not Kind.OPAQUE_WRAPPER:
             bare.is_model = True
@@ -90,13 +97,29 @@ def wrap(state: RootState, wrapper: Wrapper, model: Value, node: ast.AST, when: 
     return made
 
 
+def _is_patched(state: RootState) -> bool:
+    """Whether the program gives a wrapper's class a `__getattr__` of its own."""
+    for module in state.program.modules_with(".__getattr__"):
+        for node in module.find("__getattr__"):
+            is_store = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+            if is_store and isinstance(node, ast.Attribute) and wrapper_of(External(module.dotted(node.value))):
+                return True
+    return False
+
+
 def _answers_unseen_names(cls: Class) -> bool:
     """Whether it takes names that we cannot see, or looks them up past a second wrapper."""
-    return any(
-        own.module.words(own.node) & {"setattr", "__dict__", "__setattr__"}
-        or ("__getattr__" in own.members and _LOOKS_DEEPER.search(own.module.lines_of(own.members["__getattr__"])))
-        for own in cls.lineage
-    )
+    lookup = cls.member("__getattr__")
+    if isinstance(lookup, Function):
+        is_nested = any(parts.count("module") > 1 for parts in lookup.references.chains)
+        is_loop = any(isinstance(line, ast.While) for line in statements(body_of(lookup.node)))
+        if (
+            is_nested
+            or is_loop
+            or lookup.references.called - {"__getattr__", "getattr", "hasattr", "super", "AttributeError"}
+        ):
+            return True
+    return cls.mentions("setattr", "__dict__", "__setattr__") or cls.defines("__setattr__")
 
 
 def wrapper_of(cls: Value) -> Wrapper | None:
@@ -110,15 +133,10 @@ def wrapper_of(cls: Value) -> Wrapper | None:
 def _home_made(cls: Class) -> Wrapper | None:
     """A module that keeps its argument as `self.module`, and is there to spread it over devices."""
     stores = cls.stores("module")
-    if not stores or not cls.is_module or _SHARDING.search(cls.label):
+    if not stores or not cls.is_module or not all(isinstance(store.value, ast.Name | ast.Call) for store in stores):
         return None
-    if not all(isinstance(value := vars(store)["value"], ast.Name | ast.Call) and value for _, store in stores):
-        return None
-    words = frozenset().union(*(own.module.words(own.node) for own in cls.lineage))
-    name = guesses.pieces(cls.label)
-    if words & {"all_reduce", "all_reduce_coalesced", "broadcast"} or name & {"distributed", "ddp"}:
-        return _home_made_wrapper(cls.label, is_distributed=True)
-    return _home_made_wrapper(cls.label, is_distributed=False) if {"data", "parallel"} <= name else None
+    meant_as = guesses.home_made_wrapper(cls.node.name, cls.mentions("all_reduce", "all_reduce_coalesced", "broadcast"))
+    return _home_made_wrapper(cls.node.name, is_distributed=meant_as == "ddp") if meant_as else None
 
 
 @cache
@@ -138,7 +156,7 @@ def prepare(state: RootState, preparer: Preparer, dotted: str, arguments: Argume
     if not arguments.positional:
         return unknown()
     results, first = [], arguments.positional[0]
-    has_optimizer = any("opt" in last_name(expression) for expression, _ in arguments.written[1:])
+    has_optimizer = any(guesses.is_an_optimizer(last_name(expression)) for expression, _ in arguments.written[1:])
     for value in arguments.positional:
         if _is_model(value, last_name(arguments.expression_of(value)), leads=value is first and has_optimizer):
             results.append(wrap_per_launch(state, preparer, dotted, value, arguments.node))
@@ -178,14 +196,12 @@ def _is_model(value: Value, name: str, leads: bool) -> bool:
     found = [bare for bare in inner_models(value) if type(bare) is Object]
     if any(bare.is_model or (bare.cls and bare.cls.is_module) or bare.maker.startswith("torch.nn.") for bare in found):
         return True
-    if any(bare.was_indexed or _DICT_CLASSES.search(bare.label) for bare in found):
+    if any(bare.was_indexed or guesses.is_dict_class(bare.label) for bare in found):
         return False
-    if any(bare.cls and bare.cls.is_fully_known for bare in found) or _NOT_MODEL_WORDS.search(name.lower()):
+    if any(bare.cls and bare.cls.is_fully_known for bare in found) or guesses.is_no_model(name):
         return False
     names = [name, *(bare.label for bare in found)]
-    return leads or any(
-        _MODEL_WORDS.search(one.lower()) or "parameters" in bare.fields for one in names for bare in found
-    )
+    return leads or any(guesses.is_a_model(one) or bare.has_parameters for one in names for bare in found)
 
 
 def unwrap(state: RootState, value: Value) -> Value:
@@ -210,7 +226,7 @@ def forwards(wrapped: Wrapped, name: str) -> bool:
 
 
 def blocking_wrapper(state: RootState, wrapped: Wrapped, name: str) -> Wrapped | None:
-    """The layer at which looking a name up fails, if one does."""
+    """The wrapper at which looking a name up fails, if one does."""
     if name in wrapped.fields or wrapped.takes_any_name or owns(wrapped, name):
         return None
     if wrapped.prepared_by and name == COMPILED.inner:
@@ -219,17 +235,6 @@ def blocking_wrapper(state: RootState, wrapped: Wrapped, name: str) -> Wrapped |
         return wrapped
     inside = (option for option in possible(wrapped.inner) if isinstance(option, Wrapped))
     return next(filter(None, (blocking_wrapper(state, option, name) for option in inside)), None)
-
-
-def where_lacking(state: RootState, value: Value, name: str) -> Cond:
-    """Where a value is a wrapper without this name."""
-
-    def test(option: Value) -> Cond:
-        if not isinstance(option, Wrapped) or not (wrapper := blocking_wrapper(state, option, name)):
-            return NEVER
-        return option.created_under if wrapper is option else where_lacking(state, option.inner, name)
-
-    return state.where(value, test)
 
 
 def missing_on_model(state: RootState, value: Value, name: str) -> Cond:

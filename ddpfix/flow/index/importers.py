@@ -1,0 +1,42 @@
+"""Which files may import which, from their bytes. It only chooses the files to parse, so it errs towards too many."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from ddpfix.flow.index.imports import Resolver
+from ddpfix.project import Project
+
+_IMPORT = re.compile(rb"import\b[ \t\\\r\n]*(\([^)]*\)|(?:[^\n\\]|\\\r?\n)*)")
+_FROM = re.compile(rb"from[ .]([\w. ]*)import\b")
+_WORD = re.compile(rb"[A-Za-z_]\w*|\*")
+
+
+class Importers:
+    def __init__(self, project: Project, files: Sequence[Path]) -> None:
+        self._project = project
+        self._files = files
+
+    @cached_property
+    def _by_word(self) -> dict[bytes, list[Path]]:
+        index: dict[bytes, list[Path]] = defaultdict(list)
+        for path in self._files:
+            for word in set(_WORD.findall(b" ".join(_IMPORT.findall(self._project.raw(path))))):
+                index[word].append(path)
+        return index
+
+    def of_names(self, path: Path, names: Iterable[str]) -> set[Path]:
+        """The files that may import one of a module's names: directly, with a star, or through the module."""
+        holders = {os.fsencode(part) for part in Resolver.key_of(path).split("/")[-2:]} | {b"*"}
+        found: set[Path] = set()
+        for name in map(str.encode, names):
+            found.update(self._by_word.get(name, ()))
+            for holder in holders:
+                needle = name if holder == b"*" else b"." + name
+                found.update(one for one in self._by_word.get(holder, ()) if needle in self._project.raw(one))
+        return found

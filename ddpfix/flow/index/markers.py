@@ -1,0 +1,56 @@
+"""Which of the libraries' names tie code to the launch. It all follows from `libraries`: one entry there is enough."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from ddpfix import libraries
+from ddpfix.libraries.schema import LoaderFactory, Meaning, Preparer, Role, Wrapper, words
+
+ACCELERATOR = "accelerate.Accelerator"
+_ORDINARY = frozenset(
+    {
+        *(Role.IS_AVAILABLE, Role.PROCESS, Role.SAME_MODEL, Role.SAME_PAIR, Role.UNWRAP, Role.BARE_WEIGHTS),
+        *(Role.OPAQUE_WRAPPER, Role.COPY, Role.NO_GRAD, Role.ENABLE_GRAD, Role.SET_GRAD, Role.SAVE, Role.LOAD),
+        *(Role.LOADER, Role.PLAIN_SAMPLER, Role.BATCH_SAMPLER, Role.SAME_ITEMS, Role.PARTIAL, Role.PARSER),
+        *(Role.GETENV, Role.ENVIRON, Role.NAMESPACE, Role.TUPLE_CLASS, Role.DICT, Role.EXIT),
+    }
+)
+"""The roles that any program has a use for. Every other meaning is about the launch."""
+WORTH_A_CALL = libraries.FACTORY_KEYWORDS | words("""
+    ArgumentParser backward DataLoader distributed elastic_launch exit load_state_dict rank set_epoch world_size
+""")
+"""A function with one of these names is interpreted when it is called, but does not make its callers relevant."""
+
+
+WORTH_A_DECORATOR = words("enable_grad inference_mode module no_grad rank unwrap_model")
+
+
+def depends_on_launch(meaning: Meaning) -> bool:
+    if isinstance(meaning, Wrapper):
+        return not meaning.is_transparent
+    return not isinstance(meaning, LoaderFactory) and not (isinstance(meaning, Role) and meaning in _ORDINARY)
+
+
+def is_marker(meaning: Meaning) -> bool:
+    """Whether it is reason enough to run a file. Many a script for one GPU counts them."""
+    return depends_on_launch(meaning) and meaning is not Role.GPU_COUNT
+
+
+def is_maker(meaning: Meaning) -> bool:
+    is_wrapper = isinstance(meaning, Wrapper) and meaning.is_parallel
+    return is_wrapper or isinstance(meaning, Preparer) or meaning is Role.DISTRIBUTED_SAMPLER
+
+
+def _spellings() -> dict[tuple[bytes, ...], list[bytes]]:
+    found: dict[tuple[bytes, ...], list[bytes]] = defaultdict(list)
+    found[()] = [keyword.encode() for keyword in libraries.FACTORY_KEYWORDS]
+    for key, meaning in libraries.MEANINGS.items():
+        if is_marker(meaning):
+            *package, name = key.replace(":", ".").strip(".").replace("*", "").encode().split(b".")
+            found[tuple(package[::-1])].append(name)
+    return found
+
+
+SPELLINGS = _spellings()
+"""For each package, the names of its markers. A file that uses one spells every part of the package, and the name."""

@@ -1,0 +1,269 @@
+"""Which code is worth interpreting. Most of a project has nothing to do with the launch, and is passed over.
+
+Code is *marked* if it uses, through its imports, something that `libraries` ties to the launch, or a name that
+`guesses` does. It *reaches* the launch if it is marked or may call code that is.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
+from typing import cast
+
+from ddpfix import libraries
+from ddpfix.flow import guesses
+from ddpfix.flow.index import markers
+from ddpfix.flow.index.codebase import Codebase
+from ddpfix.flow.index.modules import Location, Module, Site
+from ddpfix.flow.index.symbols import Store
+from ddpfix.flow.index.syntax import DEFS, Assignment, Def, chain_of, statements, value_of
+from ddpfix.libraries.schema import Meaning, Role, Wrapper
+
+_SMALL_FUNCTION = 5
+_MOST_NAMESAKES = 3
+_Edges = Callable[[Site], Iterable[Site]]
+
+
+class RelevanceIndex:
+    def __init__(self, codebase: Codebase) -> None:
+        self.codebase = codebase
+        self._own_wrappers = frozenset(codebase.project.config.wrappers)
+        self._marked: dict[ast.AST, bool] = {}
+        self._small: dict[ast.AST, bool] = {}
+        self._dead_ends: dict[tuple[str, Site], None] = {}
+        self._closures: dict[Hashable, frozenset[str]] = {}
+
+    # Files
+
+    def may_be_marked(self, raw: bytes) -> bool:
+        """Whether a file is worth parsing to see if it is."""
+        return (
+            any(name.rpartition(".")[2].encode() in raw for name in self._own_wrappers)
+            or guesses.may_speak_of_launch(raw)
+            or any(
+                all(part in raw for part in package) and any(name in raw for name in names)
+                for package, names in markers.SPELLINGS.items()
+            )
+        )
+
+    def is_entry_file(self, module: Module) -> bool:
+        """Whether a file is marked, or imports something through which a wrapper, a rank or a loader may reach it."""
+        whole = Site(module, module.tree)
+        return self._is_marked(whole, markers.is_marker) or any(map(self._is_exported, self._definitions_used(whole)))
+
+    def exports(self, module: Module) -> list[str]:
+        """The names that make entry files of their importers."""
+        found = module.definitions.items()
+        return [name for name, nodes in found if any(self._is_exported(Site(module, node)) for node in nodes)]
+
+    def _is_exported(self, site: Site) -> bool:
+        module, node = site
+        if not isinstance(node, (*DEFS, ast.ClassDef)):
+            return not isinstance(value_of(node), ast.Dict | ast.List) and self.is_marked(site)
+        if node.name == "main":
+            return False
+        if self.is_maker(site):
+            return True
+        return (
+            isinstance(node, DEFS)
+            and self.is_marked(site)
+            and (self.is_small(node) or (self._returns_something(node) and any(module.nones(node))))
+        )
+
+    # Functions and classes
+
+    def is_marked(self, site: Site) -> bool:
+        found = self._marked.get(site.node)
+        if found is None:
+            is_marked = self._is_marked(site, markers.depends_on_launch)
+            found = self._marked[site.node] = is_marked or any(map(guesses.is_world_size, site.references.tested))
+        return found
+
+    def _is_marked(self, site: Site, test: Callable[[Meaning], bool]) -> bool:
+        found = site.references
+        return (
+            guesses.speaks_of_launch(found.names | found.strings, tested=found.tested, stored=found.stored)
+            or not found.names.isdisjoint(libraries.FACTORY_KEYWORDS)
+            or any(map(test, self.meanings(site)))
+        )
+
+    @staticmethod
+    def is_known(dotted: str) -> bool:
+        return libraries.meaning_of(dotted) is not None
+
+    def meanings(self, site: Site) -> Iterator[Meaning]:
+        """What the libraries' names in some code mean."""
+        imports = site.module.imports
+        for parts in site.references.chains:
+            if parts[0] in imports:
+                dotted = ".".join([imports[parts[0]].dotted, *parts[1:]])
+            elif len(parts) > 1 and guesses.hint_of(parts[-2]) is guesses.NameHint.ACCELERATOR:
+                dotted = f"{markers.ACCELERATOR}.{parts[-1]}"
+            elif "*" in imports:
+                stars = (f"{one.dotted}.{parts[0]}" for name, one in site.module.all_imports if name == "*")
+                dotted = next(filter(libraries.meaning_of, stars), "")
+            else:
+                continue
+            if meaning := libraries.torch.DDP if dotted in self._own_wrappers else libraries.meaning_of(dotted):
+                yield meaning
+
+    def reaches(self, site: Site) -> bool:
+        def is_goal(one: Site) -> bool:
+            return self.is_marked(one) or any(map(markers.depends_on_launch, self._reexported_meanings(one)))
+
+        return self.is_marked(site) or self._search("reaches", site, self._callees, is_goal)
+
+    def is_maker(self, site: Site) -> bool:
+        """Whether a function or a class makes a wrapper, a sampler, a group or one rank's object; or builds on one."""
+
+        def edges(one: Site) -> Iterable[Site]:
+            if isinstance(one.node, ast.ClassDef):
+                return self._bases(one)
+            return (callee for callee in self._definitions_used(one) if not isinstance(callee.node, Assignment))
+
+        return self._search("makes", site, edges, self._makes)
+
+    def _makes(self, site: Site) -> bool:
+        if not self.is_marked(site):
+            return False
+        if any(map(guesses.is_maker, site.references.called)) or any(map(markers.is_maker, self.meanings(site))):
+            return True
+        if not isinstance(site.node, ast.ClassDef):
+            return Role.START_GROUP in self.meanings(site)
+        stores = (store for stores in site.module.body(site.node).stores.values() for store in stores)
+        return any(self._is_for_one_rank(site.module, store) for store in stores)
+
+    def _is_for_one_rank(self, module: Module, store: Store) -> bool:
+        if not self.is_marked(Site(module, store.method)):
+            return False
+        branch = store.value if isinstance(store.value, ast.IfExp) else module.parent(store.statement)
+        is_branch = isinstance(branch, ast.If | ast.IfExp)
+        return is_branch and any(map(guesses.is_about_ranks, module.references(cast("ast.If", branch).test).names))
+
+    def makes_a_wrapper(self, site: Site) -> bool:
+        return any(isinstance(meaning, Wrapper) and meaning.is_parallel for meaning in self.meanings(site))
+
+    def is_small(self, node: ast.AST) -> bool:
+        """Accessors such as `exists(x)` are cheap, and pass facts along."""
+        found = self._small.get(node)
+        if found is None:
+            body = list(statements(node.body)) if isinstance(node, DEFS) else []
+            found = self._small[node] = len(body) <= _SMALL_FUNCTION and (not body or isinstance(body[-1], ast.Return))
+        return found
+
+    @staticmethod
+    def _returns_something(node: Def) -> bool:
+        return any(isinstance(line, ast.Return) and line.value for line in statements(node.body))
+
+    def self_closure(self, lineage: tuple[Site, ...], method: str) -> frozenset[str]:
+        """The names that a method, and those that it calls, use on `self`; "self" if it hands that to others."""
+        found = self._closures.get((lineage, method))
+        if found is None:
+            names, pending = {method}, [method]
+            while pending:
+                for site in _methods_named(lineage, pending.pop()):
+                    fresh = site.references.of_self.union(["self"] * site.references.passes_self) - names
+                    names |= fresh
+                    pending += fresh
+            found = self._closures[lineage, method] = frozenset(names)
+        return found
+
+    # The static call graph
+
+    def _search(self, name: str, start: Site, edges: _Edges, is_goal: Callable[[Site], bool]) -> bool:
+        """Whether a goal can be reached. The answer does not depend on what was asked before, also in a cycle."""
+
+        def compute() -> bool:
+            seen, pending = {start}, deque([start])
+            while pending:
+                site = pending.popleft()
+                if (name, site) in self._dead_ends:
+                    self._search(name, site, edges, is_goal)  # for its inputs
+                    continue
+                if self.codebase.memoised((name, "goal", site), partial(is_goal, site)):
+                    return True
+                onward = self.codebase.memoised((name, "edges", site), lambda: list(edges(site)))  # noqa: B023
+                pending += (one for one in onward if one not in seen)
+                seen.update(onward)
+            self._dead_ends[name, start] = None
+            return False
+
+        return self.codebase.memoised((name, start), compute)
+
+    def _lookups(self, site: Site) -> Iterator[list[Site] | str]:
+        module, codebase = site.module, self.codebase
+        for parts in sorted(site.references.chains):
+            if parts[0] in module.definitions or parts[0] in module.imports or "*" in module.imports:
+                yield codebase.memoised((module, parts), partial(codebase.lookup, module, parts))
+
+    def _definitions_used(self, site: Site) -> Iterator[Site]:
+        return (one for found in self._lookups(site) if isinstance(found, list) for one in found)
+
+    def uses(self, site: Site) -> set[Location]:
+        """The top-level definitions that some code names."""
+        return {one.location for one in self._definitions_used(site) if one != site}
+
+    def _reexported_meanings(self, site: Site) -> Iterator[Meaning]:
+        return filter(None, (libraries.meaning_of(found) for found in self._lookups(site) if isinstance(found, str)))
+
+    def _callees(self, site: Site) -> Iterator[Site]:
+        if isinstance(site.node, Assignment) and site.module.parent(site.node) is site.module.tree:
+            return  # else each user of a logger that knows its rank would be relevant
+        called = sorted(name for name in site.references.called if not guesses.is_common_method(name))
+        for used in self._definitions_used(site):
+            if isinstance(used.node, ast.ClassDef):
+                lineage = self.lineage(used)
+                yield from (method for name in ("__init__", *called) for method in _methods_named(lineage, name))
+            else:
+                yield used
+        methods = self.codebase.memoised((site.module, "methods"), partial(self._methods_in_sight, site.module))
+        for name in sorted(site.references.of_self.union(called)):
+            if not guesses.is_common_method(name):
+                yield from methods.get(name, ())
+
+    def _methods_in_sight(self, module: Module) -> dict[str, list[Site]]:
+        """By name, the methods of a file's classes and their bases, and those of the marked files that it imports."""
+        codebase, found, others = self.codebase, defaultdict(list), defaultdict(list)
+        for base in dict.fromkeys(base for cls in _classes(module) for base in self.lineage(cls)):
+            for name, method in _methods(base):
+                found[name].append(method)
+        for path in filter(None, map(codebase.resolver.file_at, codebase.imported_by(module))):
+            may_be_marked = codebase.memoised((path, "bytes"), lambda: self.may_be_marked(codebase.raw(path)))  # noqa: B023
+            imported = codebase.module(path) if may_be_marked else None
+            for cls in _classes(imported) if imported and self.is_marked(Site(imported, imported.tree)) else ():
+                for name, method in _methods(cls):
+                    others[name].append(method)
+        return {name: sites for name, sites in others.items() if len(sites) <= _MOST_NAMESAKES} | found
+
+    def lineage(self, cls: Site) -> tuple[Site, ...]:
+        """A class and its ancestors in the project, as far as imports tell."""
+
+        def compute() -> tuple[Site, ...]:
+            found = [cls]
+            for one in found:
+                found += [base for base in self._bases(one) if base not in found]
+            return tuple(found)
+
+        return self.codebase.memoised((cls, "lineage"), compute)
+
+    def _bases(self, cls: Site) -> Iterator[Site]:
+        for parts in filter(None, map(chain_of, cls.node.bases if isinstance(cls.node, ast.ClassDef) else ())):
+            found = self.codebase.lookup(cls.module, parts)
+            yield from (one for one in found if isinstance(one, Site) and isinstance(one.node, ast.ClassDef))
+
+
+def _classes(module: Module) -> list[Site]:
+    return [Site(module, node) for nodes in module.definitions.values() for node in nodes if type(node) is ast.ClassDef]
+
+
+def _methods(cls: Site) -> list[tuple[str, Site]]:
+    found = cls.module.body(cls.node).methods if isinstance(cls.node, ast.ClassDef) else {}
+    return [(name, Site(cls.module, method)) for name, method in found.items()]
+
+
+def _methods_named(lineage: Iterable[Site], name: str) -> Iterator[Site]:
+    for module, node in lineage:
+        if isinstance(node, ast.ClassDef) and (method := module.body(node).methods.get(name)):
+            yield Site(module, method)

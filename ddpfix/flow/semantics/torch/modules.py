@@ -1,0 +1,102 @@
+"""`nn.Module`'s own methods, and uses of a model past its wrapper."""
+
+from __future__ import annotations
+
+import ast
+
+from ddpfix import libraries
+from ddpfix.flow.domain.arguments import Arguments
+from ddpfix.flow.domain.facts import Access, Effect, InnerUse
+from ddpfix.flow.domain.library_objects import StateDict
+from ddpfix.flow.domain.objects import Class, Function, Object, inner_models, unknown, wrappers_of
+from ddpfix.flow.domain.values import Const, Value, is_none
+from ddpfix.flow.domain.worlds import ALWAYS, Cond
+from ddpfix.flow.interp import containers, dispatch, scopes
+from ddpfix.flow.interp.hooks import Hooks
+from ddpfix.flow.interp.state import RootState
+from ddpfix.flow.semantics.torch import autograd, checkpoints
+from ddpfix.libraries.schema import Role
+from ddpfix.libraries.torch import MODULE_NAMES, RETURNS_SELF
+
+_WHOLE = RETURNS_SELF | {"forward", "state_dict", "load_state_dict", "parameters", "named_parameters"}
+"""The methods for which the receiver's cases are kept together."""
+
+
+def install(hooks: Hooks) -> None:
+    hooks.call_method.add(_call_method)
+    hooks.call_external.add(_call)
+    hooks.get_attribute.add(lambda state, model, name, node: _note_inner_use(state, Access.READ, model, name, node))
+    hooks.set_attribute.add(lambda state, model, name, _, node: _note_inner_use(state, Access.WRITE, model, name, node))
+    hooks.call_missing_method.add(lambda state, at, model, _: _note_inner_use(state, Access.METHOD, model, at.attr, at))
+    hooks.has_attribute.add(_has)
+    hooks.on_unknown_argument.add(_read_annotation)
+
+
+def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
+    role = libraries.meaning_of(dotted)
+    if role is Role.SAME_PAIR and (optimizer := arguments.get(1, "optimizers")) and not is_none(optimizer):
+        return containers.sequence(state, [arguments.get(0, "models") or unknown(), optimizer])
+    return arguments.get(0, "model", "module", "models") if role in (Role.SAME_MODEL, Role.SAME_PAIR) else None
+
+
+def _is_module_call(receiver: Value, name: str) -> bool:
+    if name == "forward":
+        return autograd.is_model(receiver)
+    if "state_dict" in name and any(wrapper.cls and wrapper.cls.defines(name) for wrapper in wrappers_of(receiver)):
+        return False
+    found = list(inner_models(receiver))
+    return bool(found) and all(
+        type(bare) is Object
+        and (bare.cls is None or not bare.cls.defines(name) or (bare.cls.is_module and name in RETURNS_SELF))
+        for bare in found
+    )
+
+
+def _call_method(state: RootState, method: ast.Attribute, model: Value, arguments: Arguments) -> Value | None:
+    name = method.attr
+    if name not in _WHOLE or not _is_module_call(model, name):
+        return None
+    if name == "forward":
+        return autograd.forward(state, model, arguments)
+    if name == "state_dict":
+        return unknown() if arguments.keywords.keys() - {"keep_vars"} else StateDict(model, state.site(method))
+    if name == "load_state_dict":
+        autograd.sink(state, method, Effect.OVERWRITE, model.taints)
+        checkpoints.load_into(state, model, method.value, arguments)
+        return unknown()
+    if name == "train" and (found := dispatch.call_method(state, name, model, arguments)):
+        return found
+    is_freezing = isinstance(flag := arguments.get(0, "requires_grad"), Const) and not flag.value
+    for bare in inner_models(model):
+        if isinstance(bare, Object) and name in ("requires_grad_", "parameters", "named_parameters"):
+            bare.is_frozen, bare.has_parameters = name == "requires_grad_" and is_freezing, True
+    if name == "requires_grad_":
+        autograd.sink(state, method, Effect.FREEZE, model.taints)
+    return model if name in RETURNS_SELF else autograd.parameters(model, name)
+
+
+def _note_inner_use(state: RootState, access: Access, model: Object, name: str, node: ast.AST) -> None:
+    if not (model.is_model or (model.is_frozen and access is not Access.WRITE)):
+        return
+    if name not in RETURNS_SELF:
+        model.is_frozen = False  # an adapter may be added, or some parameters thawed
+    wraps = (model.copy_of or model).wraps
+    if (
+        name not in MODULE_NAMES
+        and state.frame.receiver is not model
+        and any(state.can(w.created_under) for w in wraps)
+    ):
+        state.record(InnerUse(state.point(node), access, name, model))
+
+
+def _has(state: RootState, subject: Object, name: str) -> Cond | None:
+    cls = subject.cls
+    is_built_with_it = cls and cls.is_module and any(store.method.name == "__init__" for store in cls.stores(name))
+    return ALWAYS if is_built_with_it or (name in MODULE_NAMES and subject.is_model) else None
+
+
+def _read_annotation(state: RootState, function: Function, parameter: ast.arg, value: Object) -> None:
+    if isinstance(parameter.annotation, ast.Name | ast.Attribute):
+        name = function.module.name_of(parameter.annotation)
+        cls = scopes.find(state, function.scope, name) if "prepare" in function.references.names else None
+        value.has_parameters = name == "Module" or (isinstance(cls, Class) and cls.is_module)

@@ -1,0 +1,152 @@
+"""Starting processes and their group, and the calls that need one."""
+
+from __future__ import annotations
+
+import ast
+
+from ddpfix import libraries
+from ddpfix.flow import guesses
+from ddpfix.flow.domain.arguments import Arguments
+from ddpfix.flow.domain.builtin_objects import Container
+from ddpfix.flow.domain.facts import GroupCall, Spawn
+from ddpfix.flow.domain.library_objects import Process
+from ddpfix.flow.domain.objects import Object, unknown
+from ddpfix.flow.domain.values import FALSE, TRUE, ZERO, Const, Value, is_none, possible, text_of
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, DP, ONE_PROCESS, SINGLE, Cond
+from ddpfix.flow.interp import calls, containers, scopes
+from ddpfix.flow.interp.hooks import Hooks
+from ddpfix.flow.interp.state import RootState
+from ddpfix.flow.semantics.torch import launch
+from ddpfix.libraries.schema import Role
+
+_LARGEST_START = 40
+_GROUP_ROLES = (Role.GROUP_RANK, Role.GROUP_SIZE, Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE, Role.NEEDS_GROUP)
+
+
+def install(hooks: Hooks) -> None:
+    hooks.read_external.add(_default_group)
+    hooks.call_external.add(_call)
+    hooks.call_missing_method.add(_call_method)
+    hooks.branch.add(_branch)
+    hooks.on_import.add(_start_on_import)
+
+
+def _default_group(state: RootState, dotted: str) -> Value | None:
+    if not dotted.endswith(libraries.torch.WORLD_GROUP):
+        return None
+    group = Object("WORLD")
+    group.maker, group.predicates = dotted, {None: ONE_PROCESS, "true": DDP}
+    return group
+
+
+def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
+    name = dotted.rpartition(".")[2]
+    match meaning := libraries.meaning_of(dotted):
+        case None if guesses.starts_a_group(name) and state.logic.worlds[state.path] == DDP:
+            return _start(state, DDP, arguments)
+        case Role.START_GROUP | Role.JOIN_LAUNCH:
+            return _start(state, ALWAYS if meaning is Role.START_GROUP else DDP, arguments)
+        case Role.SPAWN if worker := arguments.get(0, "fn"):
+            if text_of(arguments.get(5, "start_method")) != "fork":
+                state.record(Spawn(state.point(arguments.node)))
+            count = arguments.get(2, "nprocs")
+            is_alone = count is None or (isinstance(count, Const) and count.value == 1)
+            rank = ZERO if is_alone else launch.rank(state)
+            return _run_worker(state, worker, [rank], arguments.get(1, "args"), arguments)
+        case Role.START_METHOD:
+            context = Process(text_of(arguments.get(0, "method")) or "")
+            state.replace(state.environment, "start method", Const(context.start_method))
+            return context
+        case Role.PROCESS:
+            return _process(text_of(state.environment.fields.get("start method")) or "", arguments)
+        case Role() if meaning in _GROUP_ROLES:
+            _note_group_call(state, meaning, name, arguments)
+    return None
+
+
+def _note_group_call(state: RootState, role: Role, name: str, arguments: Arguments) -> None:
+    group = arguments.get(None, "group", "process_group", "no_dist")
+    if group is None and name in ("barrier", "get_rank", "get_world_size"):
+        group = arguments.get(0)
+    given = (value for value in arguments.positional[1:] if isinstance(value, Object))
+    group = group or next((value for value in given if guesses.is_a_group(value.label)), None)
+    is_world = group is None or is_none(group) or (isinstance(group, Object) and group.maker.endswith("WORLD"))
+    state.record(GroupCall(state.point(arguments.node), role, name, on_subgroup=not is_world or arguments.is_open))
+    if name == "destroy_process_group" and is_world and not arguments.positional and not state.loops:
+        state.write(state.environment, launch.GROUP_ENDED, TRUE, lambda: FALSE)
+    if name.endswith("_object_list") and (shared := arguments.get(0, "object_list")):
+        same_everywhere = unknown()
+        for received in possible(shared):
+            if isinstance(received, Container):
+                received.fields.clear()
+                received.rest, received.closed = same_everywhere, False
+    if role is not Role.OPTIONAL_COLLECTIVE:
+        # Which error it is depends on torch's version.
+        any(state.fail(ONE_PROCESS, error) for error in ("RuntimeError", "ValueError", "AssertionError"))
+
+
+def _start(state: RootState, worlds: Cond, arguments: Arguments) -> Value:
+    logic, path, trace = state.logic, state.path, state.trace
+    state.replace(state.environment, launch.GROUP_ENDED, FALSE)
+    if not logic.worlds[path] & DDP:
+        # Under `if not is_initialized():`, which we take to be false in a distributed launch from the outset.
+        path = logic.either(logic.in_world(path, SINGLE), logic.in_world(path, DP))
+    if state.fail(ONE_PROCESS, "ValueError", is_foreseen=True):
+        worlds = DDP
+    state.rule_out(worlds & ONE_PROCESS)
+    started = logic.either(trace.started, logic.both(path, worlds))
+    trace.started = started if logic.is_small(started, _LARGEST_START) else logic.either(DDP, state.guess())
+    trace.starts.append(state.site(arguments.node))
+    return unknown()
+
+
+def _branch(state: RootState, node: ast.If, holds: Cond) -> Cond | None:
+    """Mind the arms that start a group, and that cannot be taken."""
+    if not state.can(holds):
+        if _starts_a_group(state, node.body):
+            # We take a distributed launch to have its group from the outset, so this only looks like dead code.
+            if holds <= ALWAYS and "is_initialized" in state.site(node.test).references.names:
+                return ALWAYS
+            state.trace.declined_to_start = True
+    elif node.orelse and not state.can(state.logic.negate(holds)):
+        state.trace.declined_to_start |= _starts_a_group(state, node.orelse)
+    return None
+
+
+def _starts_a_group(state: RootState, block: list[ast.stmt]) -> bool:
+    return any(guesses.starts_a_group(name) for line in block for name in state.site(line).references.called)
+
+
+def _start_on_import(state: RootState, key: str) -> None:
+    """Imports are lazy here, but one that starts the process group must take effect."""
+    path = state.codebase.resolver.file_at(key)
+    scope = scopes.scope_at(state, key) if path and state.codebase.may_mention(path, "init_process_group") else None
+    if scope and (imported := state.import_traces.get(scope)) and imported.starts and imported is not state.trace:
+        state.trace.started = state.logic.either(state.trace.started, imported.started)
+        state.trace.starts += imported.starts
+
+
+def _run_worker(
+    state: RootState, worker: Value, first: list[Value], given: Value | None, arguments: Arguments
+) -> Value:
+    rest = containers.items_of(state, given).exact if given else []
+    calls.call(state, worker, Arguments(arguments.node, [*first, *(rest or [])], is_open=rest is None))
+    return unknown()
+
+
+def _process(start_method: str, arguments: Arguments) -> Value:
+    made = Process(start_method)
+    made.fields.update(arguments.keywords)
+    return made
+
+
+def _call_method(state: RootState, method: ast.Attribute, process: Object, arguments: Arguments) -> Value | None:
+    if not isinstance(process, Process):
+        return None
+    if method.attr == "Process":
+        return _process(process.start_method, arguments)
+    if method.attr in ("start", "Pool") and process.start_method in ("spawn", "forkserver"):
+        state.record(Spawn(state.point(arguments.node)))
+    if method.attr == "start" and (worker := process.fields.get("target")):
+        return _run_worker(state, worker, [], process.fields.get("args"), arguments)
+    return unknown()
