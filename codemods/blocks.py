@@ -1,4 +1,4 @@
-"""The transformer for the edits that rearrange a block: `Hoist`, `Insert` and `Guard`."""
+"""The transformer for the edits that rearrange a block: `Hoist`, `Unnest`, `Insert` and `Guard`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import libcst as cst
 
-from codemods.edits import Edit, Guard, Hoist, Insert
+from codemods.edits import Edit, Guard, Hoist, Insert, Unnest
 from codemods.entries import Entry, Lines, split_off_comments
 from codemods.errors import EditError
 from codemods.guard import guard, outermost_first
@@ -16,6 +16,7 @@ from codemods.hoist import hoist
 from codemods.insert import insert
 from codemods.parsed import Parsed
 from codemods.style import Statement
+from codemods.unnest import unnest
 
 
 class BlockEditor(cst.CSTTransformer):
@@ -24,16 +25,22 @@ class BlockEditor(cst.CSTTransformer):
         self._conditions: dict[cst.CSTNode, list[str]] = defaultdict(list)
         self._codes: dict[cst.CSTNode, list[str]] = defaultdict(list)
         self._anchors: dict[cst.CSTNode, cst.CSTNode] = {}
+        self._fallbacks: dict[cst.CSTNode, str] = {}
+        self._unnested: dict[cst.CSTNode, set[cst.CSTNode]] = defaultdict(set)
         for edit in edits:
             if isinstance(edit, Guard):
                 self._conditions[parsed.statement_at(edit.statement)].append(edit.condition)
+                if edit.otherwise:
+                    self._fallbacks[parsed.statement_at(edit.statement)] = edit.otherwise
+            elif isinstance(edit, Unnest):
+                self._unnested[parsed.statement_at(edit.branch)].add(parsed.statement_at(edit.statement))
             elif isinstance(edit, Insert):
                 self._codes[parsed.statement_at(edit.before)].append(edit.code)
             elif isinstance(edit, Hoist):
                 anchor = parsed.statement_at(edit.above)
                 if self._anchors.setdefault(parsed.statement_at(edit.statement), anchor) is not anchor:
                     raise EditError(f"two edits move the statement on line {edit.statement.line} to different places")
-        self._targets = {*self._conditions, *self._codes, *self._anchors, *self._anchors.values()}
+        self._targets = {*self._conditions, *self._codes, *self._unnested, *self._anchors, *self._anchors.values()}
 
     def leave_Module(self, original_node: cst.Module, updated_node: cst.Module) -> cst.Module:
         if not self._concerns(original_node.body):
@@ -77,6 +84,8 @@ class BlockEditor(cst.CSTTransformer):
         for entry in block:
             if entry.original is not None:
                 entry.conditions = outermost_first(self._conditions.get(entry.original, ()))
+            if entry.original in self._fallbacks:
+                entry.otherwise = style.statements(self._fallbacks[entry.original])
         footer = list(footer)
         hoist(block, footer, self._anchors)
         insert(block, self._codes, style)
@@ -86,6 +95,10 @@ class BlockEditor(cst.CSTTransformer):
         """One entry; but statements between semicolons get a line each, if one of them is a target."""
         assert isinstance(statement, Statement)
         parts = _parts(original)
+        if isinstance(original, cst.If) and (moved := self._unnested.get(original)):
+            return unnest(
+                Entry.of(statement, original), [not moved.isdisjoint(_parts(one)) for one in original.body.body]
+            )
         if not isinstance(statement, cst.SimpleStatementLine) or len(parts) == 1 or self._targets.isdisjoint(parts):
             return [Entry.of(statement, parts[0])]
         lines = [

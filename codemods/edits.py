@@ -39,6 +39,8 @@ class Guard:
 
     statement: Span
     condition: str
+    otherwise: str = ""
+    """Statements for its `else`."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,14 @@ class Hoist:
 
     statement: Span
     above: Span
+
+
+@dataclass(frozen=True)
+class Unnest:
+    """Move one of the first statements of an `if` above it, or one of the last below it."""
+
+    statement: Span
+    branch: Span
 
 
 @dataclass(frozen=True)
@@ -81,7 +91,7 @@ class CreateModule:
     code: str
 
 
-Edit = Rewrite | Guard | Hoist | Insert | AddImport | AddHelper | CreateModule
+Edit = Rewrite | Guard | Hoist | Unnest | Insert | AddImport | AddHelper | CreateModule
 
 
 def spans_of(edit: Edit) -> tuple[Span, ...]:
@@ -89,6 +99,6 @@ def spans_of(edit: Edit) -> tuple[Span, ...]:
     match edit:
         case Rewrite(span) | Guard(span) | Insert(span):
             return (span,)
-        case Hoist(statement, above):
+        case Hoist(statement, above) | Unnest(statement, above):
             return statement, above
     return ()

@@ -27,6 +27,8 @@ class Entry:
     original: cst.CSTNode | None = None
     conditions: list[str] = field(default_factory=list)
     """Those that it is still to be put under, outermost first."""
+    otherwise: list[Statement] = field(default_factory=list)
+    """What takes its place where the last of them does not hold."""
 
     @classmethod
     def of(cls, statement: Statement, original: cst.CSTNode | None = None) -> Entry:

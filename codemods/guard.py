@@ -48,8 +48,12 @@ def _under_one_if(run: list[Entry], style: Style) -> Entry:
         comments, first.comments = first.comments, []
     for entry in run:
         del entry.conditions[:shared]
+    others = [line for entry in run if not entry.conditions for line in entry.otherwise]
+    orelse = cst.Else(cst.IndentedBlock(others, indent=style.indent)) if others else None
     body = cst.IndentedBlock([entry.joined() for entry in guard(run, style)], indent=style.indent)
-    return Entry(cst.If(test, cst.ensure_type(body.visit(_Indenter(style.indent)), cst.IndentedBlock)), gap, comments)
+    return Entry(
+        cst.If(test, cst.ensure_type(body.visit(_Indenter(style.indent)), cst.IndentedBlock), orelse), gap, comments
+    )
 
 
 def _both(left: cst.BaseExpression, right: cst.BaseExpression) -> cst.BaseExpression:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from codemods.edits import AddImport, Edit, Guard, Hoist, Rewrite, spans_of
+from codemods.edits import AddImport, Edit, Guard, Hoist, Rewrite, Unnest, spans_of
 from ddpfix.fixing.check_result import CheckResult, Progress
 from ddpfix.fixing.editing import FixFailed, edited_texts, edits_by_file
 from ddpfix.fixing.groups import FixGroup
@@ -61,7 +61,7 @@ def _require_rest_unchanged(original: Project, edited: Project, path: Path, edit
     """
     old, new = original.text(path), edited.text(path)
     named = _lines_named(edits, original.tree(path) or ast.Module([], []))
-    free_starts = ("#", "") if any(isinstance(edit, Hoist) for edit in edits) else ("#",)
+    free_starts = ("#", "") if any(isinstance(edit, Hoist | Unnest) for edit in edits) else ("#",)
     remaining = iter(_lines(new))
     for number, line in enumerate(_lines(old), 1):
         if number not in named and line.lstrip()[:1] not in free_starts and line not in remaining:
@@ -86,7 +86,7 @@ def _lines_named(edits: list[Edit], tree: ast.Module) -> set[int]:
         match edit:
             case Rewrite(span):
                 lines.update(range(span.line, span.end_line + 1))
-            case Guard(span) | Hoist(span):
+            case Guard(span) | Hoist(span) | Unnest(span):
                 lines.update(range(first_decorators.get(span.line, span.line), span.end_line + 1))
             case AddImport(code):
                 imports = (node for node in tree.body if isinstance(node, ast.ImportFrom))

@@ -88,6 +88,22 @@ COLLECTIVES = {
 }
 """The names in `torch.distributed` for each operation."""
 
+# What a collective comes to in a single process: the names of its first two parameters, and a statement.
+ALONE = {
+    **dict.fromkeys(words("all_reduce barrier broadcast broadcast_object_list monitored_barrier reduce"), ("", "")),
+    "destroy_process_group": ("", ""),
+    "all_gather": ("tensor_list tensor", "{0}[0].copy_({1}.detach())"),
+    "all_gather_object": ("object_list obj", "{0}[0] = {1}"),
+    "gather": ("tensor gather_list", "{1}[0].copy_({0}.detach())"),
+    "gather_object": ("obj object_gather_list", "{1}[0] = {0}"),
+    "scatter": ("tensor scatter_list", "{0}.copy_({1}[0].detach())"),
+    "reduce_scatter": ("output input_list", "{0}.copy_({1}[0].detach())"),
+    **dict.fromkeys(
+        words("all_gather_into_tensor all_gather_single all_to_all_single reduce_scatter_single reduce_scatter_tensor"),
+        ("output input", "{0}.copy_({1}.detach().reshape_as({0}))"),
+    ),
+}
+
 LIBRARY = Library(
     {
         "torch:DataParallel": DP,

@@ -19,11 +19,11 @@ def bindings(query: Query, site: Site, name: str) -> list[ast.AST]:
     `*items` stands for an item of `items`, as in a loop.
     """
     module = site.module
-    for scope in module.ancestors(site.node):
-        if isinstance(scope, SCOPES) and not isinstance(scope, ast.ClassDef):
-            if found := query.codebase.memoised((scope, "bindings"), partial(_bindings_in, scope)).get(name):
-                return found
-    return []
+    scopes = (
+        one for one in module.ancestors(site.node) if isinstance(one, SCOPES) and not isinstance(one, ast.ClassDef)
+    )
+    tables = (query.codebase.memoised((scope, "bindings"), partial(_bindings_in, scope)) for scope in scopes)
+    return next((table[name] for table in tables if name in table), [])
 
 
 def _bindings_in(scope: ast.AST) -> dict[str, list[ast.AST]]:

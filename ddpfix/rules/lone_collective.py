@@ -7,17 +7,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ddpfix.findings import Finding, Manual, Step
+from ddpfix.findings import FileEdit, Finding, Manual, Step
 from ddpfix.flow.domain.bdd import AtomKind
 from ddpfix.flow.domain.facts import Break, Effect, Forward, GroupCall, ProgramPoint, Sink
 from ddpfix.flow.domain.objects import Kind, inner_models, is_kind
-from ddpfix.flow.domain.worlds import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, MAIN_RANK, NEVER, ONE_PROCESS, OTHER_RANK, Cond
 from ddpfix.flow.index.syntax import last_name
 from ddpfix.libraries.schema import Role
 from ddpfix.query import buffers, diagnostics, merging
 from ddpfix.query.merging import Veto
 from ddpfix.query.results import Query, by_node, first_fault
-from ddpfix.refactor import editing, unwrapping
+from ddpfix.refactor import editing, unnesting, unwrapping
 from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
@@ -28,7 +28,8 @@ A collective waits until every rank has made the same call. Under a rank test, o
 ever, or pairs up with some other call. DDP's forward is a collective too if the model has buffers, as batch norm
 does. Calls that pair up across the arms of a rank test are right, and so are those on a sub-group.""",
     fix="""\
-None for a collective: make the call on every rank, and keep only the use of its result under the test.
+Unsafe for a collective that is the first or the last statement under a plain rank test: it moves out of the test.
+Elsewhere, make the call on every rank, and keep only the use of its result under the test.
 
 Unsafe for evaluation on one rank: it goes through the inner model, with that rank's own buffers. There is no
 fix where a sharded model may get there too.""",
@@ -77,7 +78,7 @@ class _Lone(NamedTuple):
 
 def check(query: Query) -> Iterator[_Lone | _Partner | Finding | Veto]:
     syncs = query.once(_sync_points)
-    sides = {sync: side for sync in syncs if (side := _side(query, sync))}
+    sides = query.once(_sides)
     for visits in by_node(syncs):
         point, trace = visits[0].point, query.trace
         for side in (MAIN_RANK, OTHER_RANK):
@@ -170,8 +171,10 @@ def _is_partner(query: Query, sync: SyncPoint | None, other: SyncPoint, side: Co
     return logic.without(ours, theirs) != NEVER
 
 
-def _side(query: Query, sync: SyncPoint) -> Cond:
-    return next((side for side in (MAIN_RANK, OTHER_RANK) if _alone(query, sync, side)), NEVER)
+def _sides(query: Query) -> dict[SyncPoint, Cond]:
+    """The calls that only the first rank makes, or only the others."""
+    syncs = query.once(_sync_points)
+    return {sync: side for side in (OTHER_RANK, MAIN_RANK) for sync in syncs if _alone(query, sync, side)}
 
 
 def _family(sync: SyncPoint) -> str:
@@ -227,6 +230,9 @@ def _describe(query: Query, visits: Sequence[SyncPoint], sync: SyncPoint, side: 
     )
     if isinstance(sync, GroupCall):
         message = f"only {who} reach{'es' * bool(side & MAIN_RANK)} `{sync.name}()`"
+        if all(visit in query.once(_sides) for visit in visits) and (edits := _out_of_its_test(query, sync)):
+            advice = "Move the call out of the rank test. Check that every rank has what it is given."
+            suggestion = editing.fix_of("unsafe", edits), advice
     else:
         sign = buffers.sign_of_buffers(query, sync.wrapper)
         because = "broadcasts the model's buffers" if sign else "its backward pass waits for every rank"
@@ -254,6 +260,15 @@ def _is_followed_by_a_step(query: Query, forward: Forward) -> bool:
     later = [sync for sync in syncs[index:] + syncs[:index] if set(loops) & set(sync.point.loops)] + syncs[index:]
     shared = (sync for sync in later if query.logic.worlds[_reach(query, sync)] & DDP == DDP)
     return isinstance(next(shared, None), Forward)
+
+
+def _out_of_its_test(query: Query, call: GroupCall) -> list[FileEdit]:
+    point, logic = call.point, query.logic
+    alone = logic.worlds[query.viable(point, point.path)] & ONE_PROCESS & ~logic.worlds[point.path]
+    if point.rank_branch is None or (alone and call.role is Role.COLLECTIVE):
+        return []  # the test also keeps out a single process, which has no group
+    calls = {sync.point.node for sync in query.once(_sides) if isinstance(sync, GroupCall)}
+    return unnesting.out_of(query, point.rank_branch, point.site, calls)
 
 
 def _evaluate_inside(query: Query, visits: Sequence[Forward]) -> Suggestion:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from codemods.edits import HOLE, Guard
 from ddpfix.findings import FileEdit, Finding, Manual, Step
 from ddpfix.flow.domain.bdd import Atom, AtomKind
 from ddpfix.flow.domain.facts import Division, GroupCall
 from ddpfix.flow.domain.values import Const, cases_of
-from ddpfix.flow.domain.worlds import DDP, NEVER, ONE_PROCESS, Cond
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, ONE_PROCESS, Cond
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.index.syntax import span_of
+from ddpfix.flow.index.syntax import holds, span_of
 from ddpfix.libraries.schema import Role
 from ddpfix.query import diagnostics, exemptions
 from ddpfix.query.results import Query, by_node, first_fault
-from ddpfix.refactor import editing, effects, guarding
+from ddpfix.refactor import editing, effects, guarding, single_process
 from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
@@ -26,12 +28,13 @@ MANUAL = Manual(
 The program starts a process group only when it runs on several GPUs, but calls `barrier()`, `get_rank()` or a
 collective in every launch. A program that always starts a group is distributed-only by design, and is not faulted.
 Nor is a function that leaves the start to its caller, unless it guards another such call. accelerate starts none
-in a single process.""",
+in a single process, and Horovod none at all. A call that comes before the start fails in every launch.""",
     fix="""\
-Safe. The call goes under `if dist.is_initialized():`; the rank falls back to 0 and the world size to 1.
+Safe. The call goes under `if dist.is_initialized():`; the rank falls back to 0 and the world size to 1. A gather or
+a scatter gets an `else` that copies this process's own value, which is unsafe where the list's length is not seen.
 
-There is no fix for a call that fills an output, such as `all_gather`, for a sum that is then divided by a number
-that is not 1 in a single process, or where an unrelated option can leave several processes without a group.""",
+There is no fix for a sum that is then divided by a number that is not 1 in a single process, where several processes
+can lack a group too, or where another call in the function would still fail.""",
     wrong="""\
 import os
 import torch.distributed as dist
@@ -53,25 +56,66 @@ print("ready")
 """,
 )
 
+_ERRORS = ("RuntimeError", "ValueError", "AssertionError")  # which one depends on torch's version
 _FALLBACKS = {Role.GROUP_RANK: 0, Role.GROUP_SIZE: 1}
-_NOTHING_TO_DO_ALONE = ("all_reduce", "barrier", "broadcast", "broadcast_object_list", "destroy_process_group",
-                        "monitored_barrier", "reduce")  # fmt: skip
 
 
 def check(query: Query) -> Iterator[Finding]:
     calls = (call for call in query.facts(GroupCall) if call.role is not Role.OPTIONAL_COLLECTIVE)
+    by_function: dict[ast.AST, list[Finding]] = defaultdict(list)
     for visits in by_node(calls):
         if fault := first_fault(visits, lambda call: _fails(query, call)):
-            call, worlds = fault
-            yield diagnostics.finding(
-                MANUAL,
-                call.point.site,
-                worlds,
-                message=f"`{call.name}()` needs a process group, and a single process starts none",
-                symptom="ValueError: Default process group has not been initialized",
-                trace=[*filter(None, [_cause(query, call)]), *diagnostics.call_steps(call.point)],
-                suggestion=_suggest(query, visits),
-            )
+            by_function[fault[0].point.frame.scope_node].append(_describe(query, visits, *fault))
+    for findings in by_function.values():
+        # With one crash left in it, a function is no nearer to running alone.
+        blocker = min((finding.span.line for finding in findings if not finding.fix), default=None)
+        advice = f"Guard this together with line {blocker}, which has no fix and would still fail."
+        yield from (replace(one, fix=None, advice=advice) if one.fix and blocker else one for one in findings)
+
+
+def _describe(query: Query, visits: Sequence[GroupCall], call: GroupCall, worlds: Cond) -> Finding:
+    why, suggestion = "a single process starts none", _suggest(query, visits)
+    if _starts_horovod(query):
+        why = "Horovod starts none"
+        suggestion = None, "Use Horovod's own call there. A guard would skip this one on several ranks too."
+    elif worlds & DDP or any(_is_too_early(query, visit) for visit in visits):
+        why = "runs before that is started"
+        suggestion = None, "Move it below the start of the group. A guard would let every rank act as the only one."
+    return diagnostics.finding(
+        MANUAL,
+        call.point.site,
+        worlds,
+        message=f"`{call.name}()` needs a process group, and {why}",
+        symptom="ValueError: Default process group has not been initialized",
+        trace=[*filter(None, [_cause(query, call)]), *diagnostics.call_steps(call.point)],
+        suggestion=suggestion,
+    )
+
+
+def _starts_horovod(query: Query) -> bool:
+    calls = ((module, node.func) for module, node in query.trace.starts if isinstance(node, ast.Call))
+    return any(module.dotted(callee).startswith("horovod.") for module, callee in calls)
+
+
+def _is_too_early(query: Query, call: GroupCall) -> bool:
+    return bool(query.trace.starts) and not query.logic.worlds[call.point.started] & DDP
+
+
+def _precedes_the_start(query: Query, call: GroupCall) -> bool:
+    """Whether a distributed launch certainly gets here before it starts its group.
+
+    `is_initialized()` counts as true in such a launch from the outset, so the call must not stand under that.
+    """
+    point, trace = call.point, query.trace
+    if not _is_too_early(query, call) or trace.joined or trace.skipped_modules:
+        return False
+    module, start = trace.starts[0]
+    if "is_initialized" in module.references(module.scope_of(start)).called or not trace.is_script:
+        return False  # someone else may have started it
+    is_beside = module is point.module and any(
+        holds(line, start) for line in module.block_of(module.statement_of(point.node))
+    )
+    return is_beside or bool(query.logic.worlds[point.path] & ONE_PROCESS)
 
 
 def _cause(query: Query, call: GroupCall) -> Step | None:
@@ -93,6 +137,9 @@ def _cause(query: Query, call: GroupCall) -> Step | None:
 
 def _fails(query: Query, call: GroupCall) -> Cond:
     point = call.point
+    if _precedes_the_start(query, call):
+        worlds = query.failing_worlds(point, ALWAYS, origins=[query.trace.started])
+        return worlds and exemptions.unless_intended(query, point, worlds, *_ERRORS)
     if not query.logic.worlds[point.path] & ONE_PROCESS or call.on_subgroup:
         return NEVER
     if not _cause(query, call):
@@ -108,13 +155,11 @@ def _fails(query: Query, call: GroupCall) -> Cond:
     worlds = query.failing_worlds(
         point, query.logic.without(ONE_PROCESS, point.trace.started), origins=(), untrusted=untrusted
     )
-    return worlds and exemptions.unless_intended(query, point, worlds, "RuntimeError", "ValueError", "AssertionError")
+    return worlds and exemptions.unless_intended(query, point, worlds, *_ERRORS)
 
 
 def _suggest(query: Query, visits: Sequence[GroupCall]) -> Suggestion:
     call, (module, node) = visits[0], visits[0].point.site
-    if any(visit.point.trace.starts and not query.logic.worlds[visit.point.started] & DDP for visit in visits):
-        return None, "This runs before the group is started, so it fails on several GPUs too. Move it below the start."
     if any(_may_lack_it_in_ddp(query, visit) for visit in visits):
         return None, (
             "An option can leave several processes without a group too, and a guard would let each train alone. Start "
@@ -126,16 +171,20 @@ def _suggest(query: Query, visits: Sequence[GroupCall]) -> Suggestion:
         return editing.fix_of("safe", edits + imports), f"Fall back to {_FALLBACKS[call.role]} without a group."
     if call.role is Role.DISTRIBUTED_SAMPLER:
         return None, "Use it only where there is a group, and a plain sampler that shuffles in the same way otherwise."
-    if call.name not in _NOTHING_TO_DO_ALONE or not editing.is_discarded(call.point.site):
+    alone = single_process.stand_in(query, call.point.site, call.name)
+    if alone is None or not editing.is_discarded(call.point.site):
         return None, f"Skipping the call would leave its result unset. Unless `{test}`, use this process's own value."
     statement = module.statement_of(node)
     if "broadcast" in call.name and any(map(_is_never_filled_alone, visits)):
         return None, f"A single process skips the rank test that fills this. Let it in there, then guard by `{test}`."
     if "reduce" in call.name and any(_is_divided_wrongly(query, visit) for visit in visits):
         return None, f"Guard this by `{test}`, together with the division after it: its divisor may not be 1."
-    edits = editing.edits_in(module, Guard(span_of(statement), test))
+    edits = editing.edits_in(module, Guard(span_of(statement), test, alone.code)) + imports
+    if alone.doubt:
+        return editing.fix_of("unsafe", edits), f"Without a group, use this process's own value. {alone.doubt}"
+    advice = "Use this process's own value" if alone.code else "Skip the call"
     loss = effects.lost_with(query, call.point, statement, meant=[node])
-    return guarding.skipping(edits + imports, loss, "Skip the call without a group: one process has no one to meet.")
+    return guarding.skipping(edits, loss, f"{advice} without a group: one process has no one to meet.")
 
 
 def _may_lack_it_in_ddp(query: Query, call: GroupCall) -> bool:
