@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ddpfix import rules as all_rules
-from ddpfix.driver import schedule
 from ddpfix.driver.entry_points import RootResult
 from ddpfix.driver.pool import Pool
+from ddpfix.driver.schedule import Schedule
 from ddpfix.findings import Finding
 from ddpfix.flow.domain.limits import Limits
 from ddpfix.project import Project
@@ -43,7 +43,7 @@ def analyse(
     """
     rules = [name for name in all_rules.NAMES if name in rules]
     with closing(Pool(project, rules, limits, progress)) as pool:
-        results = list(schedule.explore(project, project.files, pool.run_all).values())
+        results = list(Schedule(project, project.files, pool.run_all, limits).explore().values())
         parsed = frozenset().union(*(result.parsed for result in results))
         unread = [path for path in project.files if checks_syntax and project.covers(path) and path not in parsed]
         project.errors |= {path: cause for path, cause in zip(unread, pool.check_syntax(unread), strict=True) if cause}

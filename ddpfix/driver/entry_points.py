@@ -10,6 +10,7 @@ from codemods.edits import Span
 from ddpfix.flow.domain.facts import SkippedCall
 from ddpfix.flow.index.codebase import Search
 from ddpfix.flow.index.modules import Location
+from ddpfix.flow.interp.shared_calls import CallKey, Sharing
 from ddpfix.libraries.schema import Role
 
 
@@ -22,6 +23,7 @@ class EntryPoint(NamedTuple):
     """The functions and methods that are left for it to run."""
     other_ends: frozenset[Role] = frozenset()
     """If any, it is run only for the saves or loads that it may hold."""
+    sharing: Sharing = Sharing()
 
 
 class Candidate(NamedTuple):
@@ -45,6 +47,8 @@ class RootResult:
     candidates: tuple[Candidate, ...] = ()
     visited: frozenset[Location] = frozenset()
     other_ends: frozenset[Role] = frozenset()
+    deferred: tuple[tuple[CallKey, int], ...] = ()
+    """See `SharedCalls.deferred`."""
 
     # What went wrong
     skipped_calls: tuple[SkippedCall, ...] = ()

@@ -5,57 +5,95 @@ Each step depends only on the whole result of the steps before it, so the roots 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ddpfix.driver.entry_points import EntryPoint, RootResult
+from ddpfix.flow.domain.limits import Limits
 from ddpfix.flow.index.codebase import Codebase
 from ddpfix.flow.index.importers import Importers
 from ddpfix.flow.index.modules import Location
 from ddpfix.flow.index.relevance import RelevanceIndex
+from ddpfix.flow.interp.shared_calls import CallKey, Sharing
 from ddpfix.libraries.schema import Role
 from ddpfix.project import Project
 
 RunAll = Callable[[Sequence[EntryPoint]], list[RootResult]]
+Results = dict[EntryPoint, RootResult]
 _STEPS_OF_CALLERS = 4
 
 
-def explore(project: Project, files: Sequence[Path], run_all: RunAll) -> dict[EntryPoint, RootResult]:
-    """Run every root in these files."""
-    results: dict[EntryPoint, RootResult] = {}
+class Schedule:
+    def __init__(self, project: Project, files: Sequence[Path], run_all: RunAll, limits: Limits) -> None:
+        self._project, self._files, self._run_all, self._limits = project, files, run_all, limits
+        self._results: Results = {}
+        self._visited: set[Location] = set()
+        self._shared: frozenset[Location] = frozenset()
 
-    def run(entries: Iterable[EntryPoint]) -> dict[EntryPoint, RootResult]:
-        fresh = [entry for entry in entries if entry not in results]
-        done = dict(zip(fresh, run_all(fresh), strict=True))
-        results.update(done)
+    def explore(self) -> Results:
+        """Run every root in the files."""
+        self._run_entry_files()
+        self._follow_deferred_calls()
+        self._run_candidates(self._results, frozenset())
+        if ends := frozenset(role for result in self._results.values() for role in result.other_ends):
+            needle = b"state_dict" if Role.SAVE in ends else b"load_state_dict"
+            paths = (path for path in self._files if needle in self._project.raw(path))
+            self._run_candidates(
+                self._run(EntryPoint(path, other_ends=ends, sharing=Sharing(self._shared)) for path in paths), ends
+            )
+        return self._results
+
+    def _run(self, entries: Iterable[EntryPoint]) -> Results:
+        fresh = [entry for entry in entries if entry not in self._results]
+        done = dict(zip(fresh, self._run_all(fresh), strict=True))
+        self._results.update(done)
         return done
 
-    importers, index = Importers(project, files), RelevanceIndex(Codebase(project))
-    paths = [path for path in files if index.may_be_marked(project.raw(path))]
-    while done := run(map(EntryPoint, paths)):
-        paths = sorted({path for entry, one in done.items() for path in importers.of_names(entry.path, one.exports)})
-    visited = _run_candidates(list(results.values()), run, set(), frozenset())
+    def _run_entry_files(self) -> None:
+        project = self._project
+        importers, index = Importers(project, self._files), RelevanceIndex(Codebase(project))
+        paths = [path for path in self._files if index.may_be_marked(project.raw(path))]
+        while done := self._run(EntryPoint(path, sharing=Sharing(None)) for path in paths):
+            paths = sorted(
+                {path for entry, one in done.items() for path in importers.of_names(entry.path, one.exports)}
+            )
 
-    if ends := frozenset(role for result in results.values() for role in result.other_ends):
-        needle = b"state_dict" if Role.SAVE in ends else b"load_state_dict"
-        done = run(EntryPoint(path, other_ends=ends) for path in files if needle in project.raw(path))
-        _run_candidates(list(done.values()), run, visited, ends)
-    return results
+    def _follow_deferred_calls(self) -> None:
+        """Run scripts again with their long calls; of those that many scripts make, with one call for each key."""
+        called = {entry: {key.function for key, _ in result.deferred} for entry, result in self._results.items()}
+        callers = Counter(function for functions in called.values() for function in functions)
+        shared = frozenset(function for function, count in callers.items() if count >= self._limits.many_scripts)
+        self._shared = shared
+        self._run_again({entry: Sharing(shared) for entry, functions in called.items() if functions - shared})
 
+        # By content, so that the scripts' names play no part.
+        ranked = [
+            (unknowns, self._project.digest(entry.path), key, entry)
+            for entry, result in self._results.items()
+            for key, unknowns in result.deferred
+        ]
+        follows: dict[EntryPoint, set[CallKey]] = defaultdict(set)
+        for key, entry in {key: entry for *_, key, entry in sorted(ranked, key=lambda row: row[:2])}.items():
+            follows[entry].add(key)
+        self._run_again({entry: Sharing(shared, frozenset(keys)) for entry, keys in follows.items()})
 
-def _run_candidates(
-    files: list[RootResult],
-    run: Callable[[Iterable[EntryPoint]], dict[EntryPoint, RootResult]],
-    visited: set[Location],
-    ends: frozenset[Role],
-) -> set[Location]:
-    """Callers go before their callees, and subclasses before their bases. Gives all that has been visited."""
-    visited = visited.union(*(result.visited for result in files))
-    pending = [candidate for result in files for candidate in result.candidates]
-    for steps_left in reversed(range(_STEPS_OF_CALLERS)):
-        pending = [candidate for candidate in pending if not candidate.due <= visited]
-        used = {definition for candidate in pending for definition in candidate.uses} if steps_left else set()
-        first = [candidate for candidate in pending if candidate.definition not in used]
-        done = run(EntryPoint(*one.definition, one.due - visited, ends) for one in first)
-        visited = visited.union(*(result.visited | entry.unseen for entry, result in done.items()))
-    return visited
+    def _run_again(self, changes: Mapping[EntryPoint, Sharing]) -> None:
+        for entry in changes:
+            del self._results[entry]
+        self._run(entry._replace(sharing=sharing) for entry, sharing in changes.items())
+
+    def _run_candidates(self, files: Results, ends: frozenset[Role]) -> None:
+        """Callers go before their callees, and subclasses before their bases."""
+        visited = self._visited
+        visited.update(*(result.visited for result in files.values()))
+        pending = [candidate for result in files.values() for candidate in result.candidates]
+        for steps_left in reversed(range(_STEPS_OF_CALLERS)):
+            pending = [candidate for candidate in pending if not candidate.due <= visited]
+            used = {definition for candidate in pending for definition in candidate.uses} if steps_left else set()
+            first = [candidate for candidate in pending if candidate.definition not in used]
+            done = self._run(
+                EntryPoint(*one.definition, one.due - visited, ends, Sharing(self._shared | (one.uses & visited)))
+                for one in first
+            )
+            visited.update(*(result.visited | entry.unseen for entry, result in done.items()))

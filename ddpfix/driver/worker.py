@@ -20,6 +20,7 @@ from ddpfix.flow.index.modules import Location, Module, Site
 from ddpfix.flow.index.relevance import RelevanceIndex
 from ddpfix.flow.index.syntax import DEFS, identifier_of, span_of, value_of
 from ddpfix.flow.interp import scopes, statements
+from ddpfix.flow.interp.shared_calls import SharedCalls
 from ddpfix.flow.interp.state import RootState
 from ddpfix.flow.semantics import registry
 from ddpfix.flow.semantics.torch import checkpoints
@@ -115,6 +116,7 @@ class Worker:
     def _run(self, state: RootState, entry: EntryPoint, interpret: Callable[[RootState], None]) -> RootResult:
         """What goes wrong in a root costs that root alone, and what goes wrong in a rule, that rule."""
         failures, outputs, trace = [], [], state.trace
+        state.shared_calls = SharedCalls(self.index, entry.sharing, state.frame.module, self.limits.long_call)
         try:
             interpret(state)
         except (OutOfBudget, RecursionError) as error:
@@ -142,6 +144,7 @@ class Worker:
         return RootResult(
             outputs=tuple(output for output in outputs if output[1]),
             visited=visited,
+            deferred=tuple(state.shared_calls.deferred.items()),
             other_ends=checkpoints.other_ends(trace),
             skipped_calls=tuple(trace.skipped_calls),
             limits_hit=tuple(state.limits_hit),

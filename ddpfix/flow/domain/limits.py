@@ -23,3 +23,6 @@ class Limits:
     long_script: int = 5000
     """Past this many statements, only the calls that speak of the launch or get something relevant are followed."""
     long_method: int = 1500
+    long_call: int = 400
+    """A function that may run this many statements is followed from one script for all, if many call it."""
+    many_scripts: int = 4

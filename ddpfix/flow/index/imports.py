@@ -19,7 +19,7 @@ class Resolver:
     def __init__(self, root: Path, files: Iterable[Path], links: Mapping[Path, Path]) -> None:
         """`links` has the further names under which some of the files can be imported."""
         self._root = root
-        self._resolved: dict[tuple[str, str], str | None] = {}
+        self._resolved: dict[tuple[Path, str, int], str | None] = {}
         self._files: dict[str, Path] = {}
         self._folders: set[str] = set()
         self._by_name: dict[str, list[str]] = defaultdict(list)
@@ -45,17 +45,18 @@ class Resolver:
 
     def resolve(self, importer: Path, dotted: str, level: int = 0) -> str | None:
         """The key of the project's module or package that an import names."""
+        if (importer, dotted, level) not in self._resolved:
+            self._resolved[importer, dotted, level] = self._resolve(importer, dotted, level)
+        return self._resolved[importer, dotted, level]
+
+    def _resolve(self, importer: Path, dotted: str, level: int) -> str | None:
         folder = importer.parent.as_posix()
         if level:
             for _ in range(level - 1):
                 folder = folder.rpartition("/")[0]
             relative = "/".join([folder, *filter(None, dotted.split("."))])
             return relative if self.exists(relative) else None
-        if (folder, dotted) not in self._resolved:
-            self._resolved[folder, dotted] = self._resolve_absolute(folder, dotted) or self._nearest_script(
-                folder, dotted
-            )
-        key = self._resolved[folder, dotted]
+        key = self._resolve_absolute(folder, dotted) or self._nearest_script(folder, dotted)
         return None if key == self.key_of(importer) and importer.stem != "__init__" else key
 
     def _resolve_absolute(self, folder: str, dotted: str) -> str | None:

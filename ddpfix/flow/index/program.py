@@ -22,8 +22,14 @@ class Program:
         self.codebase = codebase
         self.start = start
         self._parts: set[Path] = set()
+        self._sorted: tuple[Path, ...] = ()
         self._pending = [start]
         self._added = {start}
+        self._own_folders = frozenset(folder for folder in start.path.parents if not self._is_package(folder))
+
+    def _is_package(self, folder: Path) -> bool:
+        file = self.codebase.resolver.file_at(folder.as_posix())
+        return file is not None and file.stem == "__init__"
 
     def add(self, module: Module) -> None:
         """Count in a module that the root has loaded, with what it imports."""
@@ -34,26 +40,35 @@ class Program:
     @property
     def parts(self) -> tuple[Path, ...]:
         """Its top-level packages, and the modules that are in none."""
-        codebase = self.codebase
         while self._pending:
             module = self._pending.pop()
-            self._parts.add(self._package_of(module.path) or module.path)
-            for key in codebase.memoised((module, "imports"), partial(codebase.imported_by, module)):
-                path = codebase.resolver.file_at(key) or Path(key, "__init__.py")
-                if package := self._package_of(path):
-                    self._parts.add(package)
-                elif loose := codebase.module_at(key):
-                    self.add(loose)
-        return tuple(sorted(self._parts))
+            key = module, "parts", self._own_folders
+            parts, loose = self.codebase.memoised(key, partial(self._parts_of, module))
+            for other in loose:
+                self.add(other)
+            if not parts <= self._parts:
+                self._parts |= parts
+                self._sorted = tuple(sorted(self._parts))
+        return self._sorted
+
+    def _parts_of(self, module: Module) -> tuple[set[Path], list[Module]]:
+        """The parts that a module brings, and the modules outside any package that it imports."""
+        codebase, parts, loose = self.codebase, {self._package_of(module.path) or module.path}, []
+        for key in codebase.imported_by(module):
+            if package := self._package_of(codebase.resolver.file_at(key) or Path(key, "__init__.py")):
+                parts.add(package)
+            elif other := codebase.module_at(key):
+                loose.append(other)
+        return parts, loose
 
     def _package_of(self, path: Path) -> Path | None:
         """The top-level package of a file. A folder that the root's file is in counts only with an `__init__.py`."""
-        codebase, folder, found = self.codebase, path.parent, None
-        while folder != codebase.project.root and folder != folder.parent:
-            is_package = codebase.resolver.file_at(folder.as_posix()) == folder / "__init__.py"
-            if not is_package and (found or self.start.path.is_relative_to(folder)):
+        found = None
+        for folder in path.parents:
+            is_outside = folder == self.codebase.project.root or folder in self._own_folders
+            if is_outside or (found and not self._is_package(folder)):
                 break
-            folder, found = folder.parent, folder
+            found = folder
         return found
 
     def covers(self, path: Path) -> bool:

@@ -192,6 +192,21 @@ class RelevanceIndex:
 
         return self.codebase.memoised((name, start), compute)
 
+    def is_long(self, start: Site, limit: int) -> bool:
+        """Whether a function, with those that it may call and that reach the launch, has this many statements."""
+
+        def compute() -> bool:
+            found, size = [start], 0
+            for site in found:
+                size += sum(1 for _ in statements(site.node.body)) if isinstance(site.node, DEFS) else 0
+                if size >= limit:
+                    return True
+                onward = self.codebase.memoised(("reaches", "edges", site), lambda: list(self._callees(site)))  # noqa: B023
+                found += [one for one in dict.fromkeys(onward) if one not in found and self.reaches(one)]
+            return False
+
+        return self.codebase.memoised(("long", start, limit), compute)
+
     def _lookups(self, site: Site) -> Iterator[list[Site] | str]:
         module, codebase = site.module, self.codebase
         for parts in sorted(site.references.chains):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from ddpfix.flow.domain.arguments import Arguments
@@ -13,6 +14,7 @@ from ddpfix.flow.domain.worlds import DDP, MAIN_RANK
 from ddpfix.flow.index import markers
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import holds
+from ddpfix.flow.interp.shared_calls import CallKey
 from ddpfix.flow.interp.state import RootState
 
 _NODES_PER_STATEMENT = 40
@@ -112,6 +114,8 @@ def reason_to_skip(state: RootState, function: Function, arguments: Arguments, s
         return "recursion is followed 2 deep"
     if from_inner_model(arguments.taints):
         return None
+    if state.shared_calls.defers(state.frame, function, arguments, partial(_key_of, state, function, arguments)):
+        return "it is long, and another root follows it"
     if not state.logic.is_small(state.path, limits.path_nodes):
         return "it stands under too many conditions"
     allowance = limits.repeats_in_script if is_script else limits.repeats_in_method
@@ -123,6 +127,13 @@ def reason_to_skip(state: RootState, function: Function, arguments: Arguments, s
     if any(value.relevance for value in arguments) or state.index.is_marked(function.definition):
         return None
     return f"it is far from the launch, in a run of over {long_run} statements"
+
+
+def _key_of(state: RootState, function: Function, arguments: Arguments) -> CallKey:
+    receiver = arguments.get(0)
+    cls = _acting_class(state, function, receiver) if receiver else None
+    acting = Site(cls.module, cls.node).location if cls else None
+    return CallKey(function.definition.location, acting, state.logic.worlds[state.path], state.grad)
 
 
 def _has_yet_to_wrap(state: RootState, function: Function) -> bool:

@@ -26,6 +26,7 @@ from ddpfix.flow.index.program import Program
 from ddpfix.flow.index.relevance import RelevanceIndex
 from ddpfix.flow.index.syntax import SHORT_TRY, catches
 from ddpfix.flow.interp.hooks import Hooks
+from ddpfix.flow.interp.shared_calls import SharedCalls, Sharing
 
 _LARGEST_PLAIN_TEST = 6
 
@@ -93,6 +94,7 @@ class RootState(Context):
         self.logic = Logic(limits.nodes)
         self.joiner = Joiner(self.logic, limits)
         self.costs = Costs()
+        self.shared_calls = SharedCalls(index, Sharing(), module, limits.long_call)
         self.environment = Object()
         """What is known of the world outside the program."""
         self.scopes: dict[Module, Frame] = {}
