@@ -99,6 +99,10 @@ def is_about_ranks(name: str) -> bool:
     return _has_word(name, "main master rank worker")
 
 
+def is_per_node(rank: str) -> bool:
+    return _has_word(rank, "local")
+
+
 def is_maker(callee: str) -> bool:
     return callee.endswith(("DataParallel", "DistributedSampler")) or "DDP" in callee
 

@@ -122,6 +122,7 @@ LIBRARY = Library(
         **each("torch.distributed", "is_available", Role.IS_AVAILABLE),
         **each("torch.distributed", "_initialized is_initialized is_torchelastic_launched", Role.IS_DISTRIBUTED),
         **each("torch.distributed", "init_process_group init_device_mesh", Role.START_GROUP),
+        "torch.distributed:get_node_local_rank": Role.RANK,
         "torch.distributed:get_rank": Role.GROUP_RANK,
         "torch.distributed:get_world_size": Role.GROUP_SIZE,
         **each("torch.distributed", "destroy_process_group get_backend", Role.NEEDS_GROUP),
@@ -149,5 +150,8 @@ LIBRARY = Library(
         ),
     },
     properties=frozenset({"torch.distributed:_initialized"}),
-    traits={Trait.SETS_DEVICE: keys("torch.distributed", "init_device_mesh")},
+    traits={
+        Trait.PER_NODE: keys("torch.distributed", "get_node_local_rank"),
+        Trait.SETS_DEVICE: keys("torch.distributed", "init_device_mesh"),
+    },
 )

@@ -35,6 +35,8 @@ class RootTrace:
     starts: list[Site] = field(default_factory=list)
     joined: Site | None = None
     """A call that starts a group without being asked to, such as `Accelerator()`."""
+    rank_tests: list[RankTest] = field(default_factory=list)
+    """Apart from `facts`, since a call that only tests the rank has done nothing that matters."""
     declined_to_start: bool = False
     """A branch that starts a group was seen, and could not be taken."""
     skipped_calls: dict[SkippedCall, None] = field(default_factory=dict)
@@ -180,6 +182,13 @@ class Sink(Fact):
 
     effect: Effect
     taints: frozenset[Taint]
+
+
+@dataclass(eq=False)
+class RankTest(Fact):
+    """A rank was compared with something."""
+
+    is_local: bool
 
 
 @dataclass(eq=False)

@@ -64,11 +64,20 @@ class Unbound(Value):
         self.created_under = created_under
 
 
+class RankScope(Enum):
+    """Among which processes a rank is counted."""
+
+    LOCAL = auto()
+    GLOBAL = auto()
+    SPAWNED = auto()  # those that the program started itself: a local rank that may serve as the global one too
+
+
 class AtLeast(Value):
     """An integer that depends on the launch: another rank, or a number of processes."""
 
-    def __init__(self, low: int) -> None:
+    def __init__(self, low: int, scope: RankScope | None = None) -> None:
         self.low = low
+        self.scope = scope
 
 
 @dataclass(frozen=True)
@@ -148,6 +157,7 @@ class Guarded(Value):
 TRUE, FALSE, NONE = Const(True), Const(False), Const(None)
 ZERO, ONE, MINUS_ONE = Const(0), Const(1), Const(-1)
 ANOTHER_RANK, SEVERAL = AtLeast(1), AtLeast(2)
+ANOTHER_RANK_IN = {scope: AtLeast(1, scope) if scope else ANOTHER_RANK for scope in (None, *RankScope)}
 
 
 def cases_of(value: Value) -> list[Case]:
@@ -168,6 +178,11 @@ def is_missing(value: Value) -> bool:
 
 def is_launch_number(value: Value) -> bool:
     return any(isinstance(option, AtLeast) for option in possible(value))
+
+
+def rank_scopes(value: Value) -> set[RankScope | None]:
+    """The scopes of the ranks that a value may be, with None for one of which that is not known."""
+    return {option.scope for option in possible(value) if type(option) is AtLeast and option is not SEVERAL}
 
 
 def text_of(value: Value | None) -> str | None:

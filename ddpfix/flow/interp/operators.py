@@ -179,7 +179,7 @@ def _greater(state: RootState, left: Value, right: Value) -> Cond:
         return ALWAYS
     if isinstance(right, AtLeast) and a is not None and a <= right.low:
         return NEVER
-    if left is SEVERAL and right is ANOTHER_RANK:
+    if left is SEVERAL and isinstance(right, AtLeast) and right is not SEVERAL:
         return ALWAYS
     if isinstance(a, int) and isinstance(right, Object):  # so that `n < 2` is the opposite of `n > 1`
         return state.logic.negate(predicate_for(state, right, (">", a - 1)))
@@ -189,7 +189,8 @@ def _greater(state: RootState, left: Value, right: Value) -> Cond:
 def _unknown_relation(state: RootState, left: Value, relation: str, right: Value) -> Cond:
     other = right.value if isinstance(right, Const) else right
     if isinstance(left, AtLeast) or isinstance(right, AtLeast):
-        return predicate_for(state, state.environment, (left, relation, other), "rank")
+        subject = ANOTHER_RANK if isinstance(left, AtLeast) and left.scope else left  # on one node all scopes agree
+        return predicate_for(state, state.environment, (subject, relation, other), "rank")
     if isinstance(left, Object):
         about = right.label if isinstance(right, Object) else right.dotted if isinstance(right, External) else ""
         return predicate_for(state, left, (relation, other), about)

@@ -7,7 +7,7 @@ import ast
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import AtomKind
 from ddpfix.flow.domain.objects import Function, Kind, Object
-from ddpfix.flow.domain.values import ONE, Const, Guarded, Relevance, Value
+from ddpfix.flow.domain.values import ONE, Const, Guarded, RankScope, Relevance, Value
 from ddpfix.flow.domain.worlds import DDP, FIRST_PROCESS
 from ddpfix.flow.guesses import NameHint
 from ddpfix.flow.index import markers
@@ -40,10 +40,11 @@ def _by_name(state: RootState, name: str, default: Value | None) -> Value | None
         return launch.world_size(
             state, default if isinstance(default, Const) and default.value in (None, -1, 0) else ONE
         )
+    scope = RankScope.LOCAL if guesses.is_per_node(name) else None
     if not isinstance(default, Const):
-        return launch.rank(state, launch.unseen_default_rank(state))
+        return launch.rank(state, launch.unseen_default_rank(state), scope)
     # Any other default, as in `--rank 4`, shows a matrix's rank.
-    return launch.rank(state, default) if default.value in (None, -1, 0) else None
+    return launch.rank(state, default, scope) if default.value in (None, -1, 0) else None
 
 
 def _as_option(state: RootState, name: str, value: Value, node: ast.AST) -> Value | None:

@@ -8,11 +8,12 @@ from collections.abc import Hashable, Iterable
 from ddpfix import libraries
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.builtin_objects import Dict
-from ddpfix.flow.domain.facts import Division
+from ddpfix.flow.domain.facts import Division, RankTest
 from ddpfix.flow.domain.library_objects import Environ
 from ddpfix.flow.domain.objects import Object, computed, unknown
 from ddpfix.flow.domain.values import (
     ANOTHER_RANK,
+    ANOTHER_RANK_IN,
     FALSE,
     MINUS_ONE,
     NONE,
@@ -23,10 +24,12 @@ from ddpfix.flow.domain.values import (
     AtLeast,
     Case,
     Const,
+    RankScope,
     Relevance,
     Value,
     cases_of,
     is_launch_number,
+    rank_scopes,
     text_of,
 )
 from ddpfix.flow.domain.worlds import (
@@ -43,9 +46,9 @@ from ddpfix.flow.domain.worlds import (
 from ddpfix.flow.interp import inputs, operators
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
-from ddpfix.libraries.schema import Meaning, Role
+from ddpfix.libraries.schema import Role, Trait
 
-RANK_VARIABLES = ("RANK", "LOCAL_RANK")
+RANK_VARIABLES = {"RANK": RankScope.GLOBAL, "LOCAL_RANK": RankScope.LOCAL}
 SIZE_VARIABLES = ("WORLD_SIZE", "LOCAL_WORLD_SIZE")
 LAUNCHER_VARIABLES = (*RANK_VARIABLES, *SIZE_VARIABLES, "TORCHELASTIC_RUN_ID")
 GROUP_ENDED = "the group was destroyed"
@@ -60,10 +63,11 @@ def install(hooks: Hooks) -> None:
     hooks.get_item.add(_get_variable)
     hooks.set_item.add(_set_variable)
     hooks.contains.add(_contains)
+    hooks.on_compare.add(_note_rank_test)
 
 
-def rank(state: RootState, default: Value = ZERO) -> Value:
-    return state.choose([Case(ONE_PROCESS, default), Case(MAIN_RANK, ZERO), Case(OTHER_RANK, ANOTHER_RANK)])
+def rank(state: RootState, default: Value = ZERO, scope: RankScope | None = None, first: Value = ZERO) -> Value:
+    return state.choose([Case(ONE_PROCESS, default), Case(MAIN_RANK, first), Case(OTHER_RANK, ANOTHER_RANK_IN[scope])])
 
 
 def world_size(state: RootState, default: Value = ONE) -> Value:
@@ -79,7 +83,7 @@ def unseen_default_rank(state: RootState) -> Value:
 
 def _read(state: RootState, dotted: str) -> Value | None:
     if libraries.is_property(dotted):
-        return _answer(state, libraries.meaning_of(dotted)) or unknown()
+        return _answer(state, dotted) or unknown()
     name = dotted.rpartition(".")[2]
     return inputs.named(state, name) if name in ("RANK", "LOCAL_RANK", "WORLD_SIZE") else None
 
@@ -88,14 +92,16 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
     meaning = libraries.meaning_of(dotted)
     if (meaning is Role.GETENV or dotted == "os.environ.get") and (name := text_of(arguments.get(0, "key"))):
         return variable(state, name, arguments.get(1, "default") or NONE)
-    return _answer(state, meaning) if meaning else None
+    return _answer(state, dotted) if meaning else None
 
 
-def _answer(state: RootState, meaning: Meaning | None) -> Value | None:
+def _answer(state: RootState, dotted: str) -> Value | None:
     """What a question about the launch gives."""
-    match meaning:
+    match meaning := libraries.meaning_of(dotted):
         case Role.RANK | Role.GROUP_RANK:
-            return rank(state)
+            return rank(
+                state, scope=RankScope.LOCAL if libraries.has_trait(dotted, Trait.PER_NODE) else RankScope.GLOBAL
+            )
         case Role.WORLD_SIZE | Role.GROUP_SIZE:
             return world_size(state)
         case Role.GPU_COUNT:
@@ -108,6 +114,11 @@ def _answer(state: RootState, meaning: Meaning | None) -> Value | None:
         case Role.ENVIRON:
             return state.environment.fields.setdefault(Environ, Environ("environ"))
     return TRUE if meaning is Role.IS_AVAILABLE else None
+
+
+def _note_rank_test(state: RootState, node: ast.Compare, op: ast.cmpop, left: Value, right: Value) -> None:
+    if (left.relevance or right.relevance) and (scopes := rank_scopes(left) | rank_scopes(right)):
+        state.trace.rank_tests.append(RankTest(state.point(node), scopes == {RankScope.LOCAL}))
 
 
 # The environment
@@ -125,7 +136,7 @@ def variable(state: RootState, name: str, default: Value | None) -> Value:
         default = ONE if name in SIZE_VARIABLES else unseen_default_rank(state)
     # The values are strings, so "0" is true; `int()` makes numbers of them.
     if name in RANK_VARIABLES:
-        return state.choose([Case(ONE_PROCESS, default), Case(MAIN_RANK, Const("0")), Case(OTHER_RANK, ANOTHER_RANK)])
+        return rank(state, default, RANK_VARIABLES[name], Const("0"))
     return world_size(state, default)
 
 
@@ -194,8 +205,8 @@ def _calculate(state: RootState, node: ast.AST, op: ast.operator, left: Value, r
 def _fold(op: ast.operator, left: Value, right: Value) -> Value | None:
     """Ranks are taken to be on one node, so that `rank % gpus` and `node * gpus + gpu` are ranks too."""
     a, b = (value.value if isinstance(value, Const) else None for value in (left, right))
-    if isinstance(op, ast.Mod) and (a == 0 or left is ANOTHER_RANK) and not isinstance(b, int):
-        return left
+    if isinstance(op, ast.Mod) and (a == 0 or rank_scopes(left)) and not isinstance(b, int):
+        return left if a == 0 else ANOTHER_RANK_IN[RankScope.LOCAL if right is SEVERAL else None]
     if isinstance(op, ast.Mult) and 0 in (a, b):
         return ZERO
     if isinstance(op, ast.Add | ast.Mult):

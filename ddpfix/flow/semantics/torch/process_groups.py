@@ -11,7 +11,7 @@ from ddpfix.flow.domain.builtin_objects import Container
 from ddpfix.flow.domain.facts import GroupCall, Spawn
 from ddpfix.flow.domain.library_objects import Process
 from ddpfix.flow.domain.objects import Object, unknown
-from ddpfix.flow.domain.values import FALSE, TRUE, ZERO, Const, Value, is_none, possible, text_of
+from ddpfix.flow.domain.values import FALSE, TRUE, ZERO, Const, RankScope, Value, is_none, possible, text_of
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, DP, ONE_PROCESS, SINGLE, Cond
 from ddpfix.flow.interp import calls, containers, scopes
 from ddpfix.flow.interp.hooks import Hooks
@@ -51,7 +51,7 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
                 state.record(Spawn(state.point(arguments.node)))
             count = arguments.get(2, "nprocs")
             is_alone = count is None or (isinstance(count, Const) and count.value == 1)
-            rank = ZERO if is_alone else launch.rank(state)
+            rank = ZERO if is_alone else launch.rank(state, scope=RankScope.SPAWNED)
             return _run_worker(state, worker, [rank], arguments.get(1, "args"), arguments)
         case Role.START_METHOD:
             context = Process(text_of(arguments.get(0, "method")) or "")
