@@ -9,8 +9,9 @@ from typing import Any
 
 import libcst as cst
 
+from codemods.arguments import ArgumentAdder
 from codemods.blocks import BlockEditor
-from codemods.edits import Edit, Rewrite, spans_of
+from codemods.edits import AddArgument, Edit, Rewrite, spans_of
 from codemods.errors import EditError
 from codemods.parsed import Parsed
 from codemods.preamble import add_to_preamble
@@ -37,8 +38,9 @@ def _apply(text: str, edits: list[Edit]) -> str:
     lines = {span.line for edit in edits for span in spans_of(edit)}
     first_use = sum(parsed.places[node].end.line < min(lines, default=len(text) + 1) for node in parsed.module.body)
     rewriter = Rewriter(parsed, [edit for edit in edits if isinstance(edit, Rewrite)])
+    adder = ArgumentAdder(parsed, [edit for edit in edits if isinstance(edit, AddArgument)])
     try:
-        module = parsed.module.visit(_Combined(rewriter, BlockEditor(parsed, edits)))
+        module = parsed.module.visit(_Combined(adder, rewriter, BlockEditor(parsed, edits)))
         return parsed.print(add_to_preamble(module, edits, parsed.style, first_use))
     except cst.CSTValidationError as error:
         raise EditError(f"the edit does not fit its place: {error}") from None

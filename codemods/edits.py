@@ -34,6 +34,14 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
+class AddArgument:
+    """Put an argument, such as `exist_ok=True`, after the last one of a call."""
+
+    call: Span
+    code: str
+
+
+@dataclass(frozen=True)
 class Guard:
     """Put a statement under `if condition:`. Neighbours with the same condition share one `if`."""
 
@@ -91,13 +99,13 @@ class CreateModule:
     code: str
 
 
-Edit = Rewrite | Guard | Hoist | Unnest | Insert | AddImport | AddHelper | CreateModule
+Edit = Rewrite | AddArgument | Guard | Hoist | Unnest | Insert | AddImport | AddHelper | CreateModule
 
 
 def spans_of(edit: Edit) -> tuple[Span, ...]:
     """The places that an edit names."""
     match edit:
-        case Rewrite(span) | Guard(span) | Insert(span):
+        case Rewrite(span) | AddArgument(span) | Guard(span) | Insert(span):
             return (span,)
         case Hoist(statement, above) | Unnest(statement, above):
             return statement, above

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from codemods.edits import AddImport, Edit, Guard, Hoist, Rewrite, Unnest, spans_of
+from codemods.edits import AddArgument, AddImport, Edit, Guard, Hoist, Rewrite, Unnest, spans_of
 from ddpfix.fixing.check_result import CheckResult, Progress
 from ddpfix.fixing.editing import FixFailed, edited_texts, edits_by_file
 from ddpfix.fixing.groups import FixGroup
@@ -84,7 +84,7 @@ def _lines_named(edits: list[Edit], tree: ast.Module) -> set[int]:
     lines = {span.line for edit in edits for span in spans_of(edit)}
     for edit in edits:
         match edit:
-            case Rewrite(span):
+            case Rewrite(span) | AddArgument(span):
                 lines.update(range(span.line, span.end_line + 1))
             case Guard(span) | Hoist(span) | Unnest(span):
                 lines.update(range(first_decorators.get(span.line, span.line), span.end_line + 1))
