@@ -7,17 +7,17 @@ from collections.abc import Callable, Collection
 
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.facts import Effect
-from ddpfix.flow.domain.objects import Class, Frame, Function, Object
+from ddpfix.flow.domain.objects import Class, Function, Object
 from ddpfix.flow.domain.values import NONE, Relevance, Value
 from ddpfix.flow.index.modules import Location, Module, Site
 from ddpfix.flow.index.symbols import Store
 from ddpfix.flow.interp import call_policy, calls
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import autograd, wrapping
-from ddpfix.libraries.schema import TrainerBase
+from ddpfix.flow.semantics import trainers
+from ddpfix.flow.semantics.torch import wrapping
 
 IsDue = Callable[[Function], bool]
+_UNKNOWN, _SET_UP, _WORK = range(3)
 
 
 def due_methods(state: RootState, cls: Class, is_due: IsDue) -> list[Function]:
@@ -28,7 +28,7 @@ def due_methods(state: RootState, cls: Class, is_due: IsDue) -> list[Function]:
         for name, stores in own.own_stores.items()
         if any(_may_store_tracked(state, own.module, store) for store in stores)
     }
-    hooks, methods = _hooks_of(cls), _methods(cls)
+    hooks, methods = trainers.hooks_of(cls), _methods(cls)
     return [m for m in methods if m.name in hooks or not tracked.isdisjoint(m.references.names) or is_due(m)]
 
 
@@ -44,11 +44,7 @@ def _methods(cls: Class) -> list[Function]:
 
 def run_function(state: RootState, function: Function, *given: Value) -> None:
     arguments = Arguments(function.node, list(given), is_open=True)
-    result = calls.enter_root(state, function, arguments, given[0] if given and function.owner else None)
-    base = function.owner.meaning if function.owner else None
-    if isinstance(base, TrainerBase) and function.name == base.loss_hook:
-        for effect in (Effect.BACKWARD, Effect.STEP):
-            autograd.sink(state, function.node, effect, result.taints)
+    calls.enter_root(state, function, arguments, given[0] if given and function.owner else None)
 
 
 def run_class(state: RootState, cls: Class, unseen: Collection[Location], is_due: IsDue) -> None:
@@ -64,16 +60,33 @@ def run_class(state: RootState, cls: Class, unseen: Collection[Location], is_due
     constructor = cls.member("__init__") or cls.member("__post_init__")
     if isinstance(constructor, Function):
         run_function(state, constructor, instance)
-    for method in (method for method in methods if method is not constructor):
-        if method.name in _hooks_of(cls) or is_left(method) or _matters_to(state, instance, cls, method):
-            # Each meets the object as it was set up: we do not know the order in which they are called.
-            journal, ruled_out, wraps = len(state.journal), state.ruled_out, len(state.wraps)
-            run_function(state, method, *_first_arguments(state, instance, cls, method))
-            if not guesses.sets_up(method.name):
-                state.undo(journal)
-                state.ruled_out = ruled_out
-                for wrapper in state.wraps[wraps:]:
-                    wrapper.is_undone = True
+    hooks = trainers.hooks_of(cls)
+
+    def run(method: Function) -> None:
+        if method is not constructor and (is_left(method) or _matters_to(state, instance, cls, method)):
+            _run_method(state, instance, cls, method)
+
+    others = [method for method in methods if method.name not in hooks]
+    for method in others:
+        if _turn(method) < _WORK:
+            run(method)
+    left = {method.name for method in cls.methods() if method.definition.location in unseen}
+    trainers.run_hooks_alone(state, instance, [hook for name, hook in hooks.items() if name in left])
+    for method in others:
+        if _turn(method) == _WORK:
+            run(method)
+
+
+def _run_method(state: RootState, instance: Object, cls: Class, method: Function) -> None:
+    """Each meets the object as it was set up: we do not know the order in which they are called."""
+    journal, ruled_out, wraps = len(state.journal), state.ruled_out, len(state.wraps)
+    given = [] if "staticmethod" in method.decorators else [cls if "classmethod" in method.decorators else instance]
+    run_function(state, method, *given)
+    if not guesses.sets_up(method.name):
+        state.undo(journal)
+        state.ruled_out = ruled_out
+        for wrapper in state.wraps[wraps:]:
+            wrapper.is_undone = True
 
 
 def _entries(state: RootState, cls: Class, unseen: set[str]) -> list[Function]:
@@ -83,7 +96,7 @@ def _entries(state: RootState, cls: Class, unseen: set[str]) -> list[Function]:
     found = [
         method
         for method in methods
-        if method.name not in called_inside or method.name in ("__init__", "train", "fit", *_hooks_of(cls))
+        if method.name not in called_inside or method.name in ("__init__", "train", "fit", *trainers.hooks_of(cls))
         if guesses.sets_up(method.name) or not unseen.isdisjoint(call_policy.self_closure(state, cls, method))
     ]
     return sorted(found, key=_turn)
@@ -91,11 +104,7 @@ def _entries(state: RootState, cls: Class, unseen: set[str]) -> list[Function]:
 
 def _turn(method: Function) -> int:
     """When a method is called: the work after the set-up, and what we know nothing about before it."""
-    return 1 if guesses.sets_up(method.name) else 2 if guesses.does_the_work(method.name) else 0
-
-
-def _hooks_of(cls: Class) -> tuple[str, ...]:
-    return cls.meaning.hooks if isinstance(cls.meaning, TrainerBase) else ()
+    return _SET_UP if guesses.sets_up(method.name) else _WORK if guesses.does_the_work(method.name) else _UNKNOWN
 
 
 def _matters_to(state: RootState, instance: Object, cls: Class, method: Function) -> bool:
@@ -105,13 +114,3 @@ def _matters_to(state: RootState, instance: Object, cls: Class, method: Function
         name for name in instance.tracked_fields if instance.fields.get(name, NONE).relevance is Relevance.TRACKED
     }
     return not tracked.isdisjoint(call_policy.self_closure(state, cls, method))
-
-
-def _first_arguments(state: RootState, instance: Object, cls: Class, method: Function) -> list[Value]:
-    if isinstance(cls.meaning, TrainerBase) and method.name in cls.meaning.hooks:
-        state.frame = Frame(method.module)
-        model = Object("model")
-        if not cls.stores("model"):
-            state.replace(instance, "model", model)
-        return [instance, wrapping.wrap_per_launch(state, cls.meaning.preparer, "Trainer", model, method.node)]
-    return [] if "staticmethod" in method.decorators else [cls if "classmethod" in method.decorators else instance]

@@ -21,12 +21,13 @@ from ddpfix.libraries import (
     timm,
     torch,
     torch_geometric,
+    torchmetrics,
     transformers,
 )
 from ddpfix.libraries.schema import Collective, LoaderFactory, Meaning, Trait
 
 _FILES = (accelerate, apex, deepspeed, fairscale, horovod, ignite, lightning, loaders, openmmlab, python, ray,
-          super_gradients, timm, torch, torch_geometric, transformers)  # fmt: skip
+          super_gradients, timm, torch, torch_geometric, torchmetrics, transformers)  # fmt: skip
 _ENTRIES = {key: entry for file in _FILES for key, entry in file.LIBRARY.names.items()}
 _COLLECTIVES = {key: entry for key, entry in _ENTRIES.items() if isinstance(entry, Collective)}
 MEANINGS = {key: entry.role if isinstance(entry, Collective) else entry for key, entry in _ENTRIES.items()}
@@ -42,6 +43,8 @@ def _keys(dotted: str) -> Iterator[str]:
     package, _, name = dotted.rpartition(".")
     while package:
         yield from (f"{package}:{name}", f"{package}:*")
+        if name[:1].isupper():
+            yield f"{package}:<class>"
         package = package.rpartition(".")[0]
 
 

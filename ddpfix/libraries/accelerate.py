@@ -1,6 +1,8 @@
 """Hugging Face accelerate 1.16."""
 
-from ddpfix.libraries.schema import Library, Preparer, Role, Trait, collectives, each, keys, words
+from __future__ import annotations
+
+from ddpfix.libraries.schema import Collective, Library, Preparer, Role, Trait, collectives, each, keys, words
 from ddpfix.libraries.torch import DDP
 
 PREPARE = Preparer(ddp=DDP, takes_anything=True)
@@ -38,10 +40,15 @@ LIBRARY = Library(
                 "all_gather": "gather gather_for_metrics pad_across_processes",
                 "all_gather_object": "gather_object",
                 "all_reduce": "check_trigger reduce",
-                "barrier": "local_main_process_first main_process_first wait_for_everyone",
+                "barrier": "wait_for_everyone",
             },
         ),
         **collectives("accelerate", {op: op for op in ("broadcast", "broadcast_object_list")}, in_place=True),
+        **each("accelerate", "local_main_process_first main_process_first", Collective("barrier", takes_turns=True)),
+        "accelerate:save_state": Collective(
+            "barrier", only_with=("automatic_checkpoint_naming", "deepspeed_plugin", "fsdp_plugin")
+        ),
+        "accelerate:save_model": Collective("save_model", only_with=("fsdp_plugin",)),
     },
     properties=frozenset(_STATE),
     traits={

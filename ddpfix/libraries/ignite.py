@@ -6,6 +6,7 @@ from ddpfix.libraries.torch import DDP, DP
 LIBRARY = Library(
     {
         "ignite:auto_model": Preparer(ddp=DDP, dp=DP),
+        "ignite:auto_dataloader": Role.LOADER_PER_LAUNCH,
         **each("ignite.distributed", "get_rank get_local_rank", Role.RANK),
         "ignite.distributed:get_world_size": Role.WORLD_SIZE,
         **collectives("ignite.distributed", {op: op for op in ("all_gather", "barrier", "broadcast")}),

@@ -8,9 +8,11 @@ _MMENGINE_STEPS = words("train_step val_step test_step")
 
 LIBRARY = Library(
     {
-        "mmcv:MMDataParallel": Wrapper("MMDataParallel", _MMCV_STEPS, base=DP, replicates=True),
+        "mmcv:MMDataParallel": Wrapper(
+            "MMDataParallel", _MMCV_STEPS, base=DP, replicates=True, forward_methods=_MMCV_STEPS
+        ),
         "mmcv:MMDistributedDataParallel": Wrapper(
-            "MMDistributedDataParallel", _MMCV_STEPS, base=DDP, syncs_gradients=True
+            "MMDistributedDataParallel", _MMCV_STEPS, base=DDP, syncs_gradients=True, forward_methods=_MMCV_STEPS
         ),
         "mmcv:init_dist": Role.START_GROUP,
         "mmengine:MMDistributedDataParallel": Wrapper(
@@ -18,9 +20,10 @@ LIBRARY = Library(
             _MMENGINE_STEPS | {"detect_anomalous_params", "_run_forward"},
             base=DDP,
             syncs_gradients=True,
+            forward_methods=words("train_step _run_forward"),  # the other steps go straight to the model
         ),
         "mmengine:MMSeparateDistributedDataParallel": Wrapper(
-            "MMSeparateDistributedDataParallel", _MMENGINE_STEPS, base=DDP, syncs_gradients=True
+            "MMSeparateDistributedDataParallel", _MMENGINE_STEPS, base=DDP, syncs_gradients=True, wraps_children=True
         ),
         "mmengine:MMFullyShardedDataParallel": Role.OPAQUE_WRAPPER,
         "mmengine:init_dist": Role.START_GROUP,

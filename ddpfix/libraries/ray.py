@@ -6,6 +6,7 @@ from ddpfix.libraries.torch import DDP
 LIBRARY = Library(
     {
         "ray.train:prepare_model": Preparer(ddp=DDP, opt_outs=("parallel_strategy",)),
+        "ray.train:prepare_data_loader": Role.SAMPLER_PER_LAUNCH,
         "ray.train:get_context": Role.LIBRARY_OBJECT,
         **each("ray", "get_world_rank get_local_rank", Role.RANK),
         "ray:get_world_size": Role.WORLD_SIZE,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 
@@ -49,6 +49,13 @@ class Role(Enum):
     BATCH_SAMPLER = auto()
     DISTRIBUTED_SAMPLER = auto()
     SAME_ITEMS = auto()  # iterates over its first argument
+    LOADER_PER_LAUNCH = auto()  # makes a loader of a data set, with a distributed sampler only for several processes
+    SAMPLER_PER_LAUNCH = auto()  # gives a loader such a sampler
+
+    # Members of a trainer
+    BARE_MODEL = auto()
+    WRAPPED_MODEL = auto()  # the model as it is wrapped while the running hook is called
+    LAUNCH = auto()  # calls a function on every rank, with its own object first
 
     # Plumbing
     LIBRARY_OBJECT = auto()  # a class whose members have roles of their own
@@ -81,6 +88,10 @@ class Wrapper:
     """It copies the model to each GPU of one process, in each forward."""
     is_transparent: bool = False
     """It passes reads and writes on to the model."""
+    forward_methods: frozenset[str] = frozenset()
+    """Its own methods that count as a forward pass through it."""
+    wraps_children: bool = False
+    """It puts DDP round each child of the model instead, so that no call can go past it."""
 
     @property
     def is_parallel(self) -> bool:
@@ -98,7 +109,7 @@ class Wrapper:
 class Preparer:
     """A function that wraps the models among its arguments as the launch requires."""
 
-    ddp: Wrapper
+    ddp: Wrapper | None = None
     dp: Wrapper | None = None
     takes_anything: bool = False
     """It is also given optimizers and loaders, and sets the loaders' epochs itself."""
@@ -106,14 +117,51 @@ class Preparer:
     """Keywords that select another wrapper, or none."""
 
 
-@dataclass(frozen=True, eq=False)
-class TrainerBase:
-    """A base class that calls its subclasses' hooks with a prepared model as the first argument."""
+@dataclass(frozen=True)
+class Hook:
+    """A method that a trainer calls."""
 
-    hooks: tuple[str, ...]
-    loss_hook: str
-    """The one whose result is trained on."""
-    preparer: Preparer
+    name: str
+    preparer: Preparer | None = None
+    """How the model is wrapped meanwhile."""
+    has_grad: bool = True
+    is_loss: bool = False
+    """Its result is trained on."""
+    on_first_rank: bool = False
+    """The first rank of a node calls it alone, between two barriers."""
+    called_by: str = ""
+    """Another hook, which calls it unless it is overridden."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A trainer's method, such as `fit`, that calls the hooks of the trainer and of what that was given."""
+
+    hooks: tuple[Hook, ...]
+    """In the order of their first calls."""
+    takes_model: bool = False
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """The keywords by which a trainer decides whether to start a process group. By default it does for several GPUs."""
+
+    counts: tuple[str, ...]
+    """Those that give a number of devices or nodes."""
+    strategies: tuple[str, ...]
+    """Those that can ask for a group even on one device, unless they hold one of the `automatic` values."""
+    automatic: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class LibraryClass:
+    """A class whose members, and those of its subclasses, are listed under `name` as if that were a package."""
+
+    name: str
+    hooks: tuple[Hook, ...] = ()
+    hook_arguments: tuple[LibraryClass | Role, ...] = ()
+    """What each hook gets first, after `self`."""
+    launcher: Launcher | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +171,7 @@ class LoaderFactory:
     keyword: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Collective:
     """A call that every rank must make."""
 
@@ -135,8 +183,12 @@ class Collective:
     """It leaves its result in its first argument."""
     only_with: tuple[str, ...] = ()
     """If there are any, it is a collective only where one of these keywords is set: on the call, or on its object."""
-    unless: tuple[str, bool] | None = None
-    """A keyword, and the value with which it waits for no one."""
+    unless: Mapping[str, bool] = field(default_factory=dict)
+    """Keywords, and the values with which it waits for no one."""
+    is_cached: bool = False
+    """A second call on the same object may give the first one's result, and wait for no one."""
+    takes_turns: bool = False
+    """It is a context manager, whose block the first rank runs while the others wait."""
 
     @property
     def role(self) -> Role:
@@ -148,6 +200,10 @@ class Collective:
         return self.op in ("all_gather", "all_gather_object", "all_reduce", "broadcast", "broadcast_object_list")
 
 
+GROUP_KEYWORDS = ("group", "process_group", "process_set", "sync_dist_group")
+"""Those by which a collective is kept to some ranks."""
+
+
 class Trait(Enum):
     """What else is true of a name, whatever it means."""
 
@@ -155,17 +211,19 @@ class Trait(Enum):
     SETS_DEVICE = auto()  # makes each rank's own GPU the current one
     SHARDS_LOADERS = auto()  # gives each rank its share of the loaders that it gets or makes, and sets their epochs
     SHARED_DECISION = auto()  # a field that each rank obeys by itself, so that all must write the same
+    MAY_FORK = auto()  # starts processes by the method that it is told, where others always spawn
+    WRAPS_OVERRIDE = auto()  # a method that keeps its meaning in a subclass that defines it
 
 
-Meaning = Role | Wrapper | Preparer | TrainerBase | LoaderFactory
+Meaning = Role | Wrapper | Preparer | LibraryClass | Stage | LoaderFactory
 
 
 @dataclass(frozen=True)
 class Library:
     """What a library's names mean.
 
-    A key `package:name` matches `name` in that package or in any module below it, `package:*` any name there, and
-    `dotted.name:` that spelling alone.
+    A key `package:name` matches `name` in that package or in any module below it, `package:*` any name there,
+    `package:<class>` any that starts with a capital, and `dotted.name:` that spelling alone.
     """
 
     names: Mapping[str, Meaning | Collective]
@@ -175,7 +233,7 @@ class Library:
     """The keys that have each trait."""
 
 
-def each(package: str, names: str, meaning: Meaning) -> dict[str, Meaning]:
+def each(package: str, names: str, meaning: Meaning | Collective) -> dict[str, Meaning | Collective]:
     return {f"{package}:{name}": meaning for name in names.split()}
 
 
@@ -191,6 +249,10 @@ def collectives(
         for op, names in names_by_op.items()
         for name in names.split()
     }
+
+
+def hooks(names: str, like: Hook) -> tuple[Hook, ...]:
+    return tuple(replace(like, name=name) for name in names.split())
 
 
 def words(text: str) -> frozenset[str]:

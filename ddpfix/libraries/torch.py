@@ -1,6 +1,19 @@
 """PyTorch, 1.12 to 2.13."""
 
-from ddpfix.libraries.schema import Collective, Library, Role, Trait, Wrapper, collectives, each, keys, words
+from __future__ import annotations
+
+from ddpfix.libraries.schema import (
+    Collective,
+    Library,
+    LibraryClass,
+    Role,
+    Trait,
+    Wrapper,
+    collectives,
+    each,
+    keys,
+    words,
+)
 
 MODULE_NAMES = words("""
     T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval
@@ -54,7 +67,9 @@ DDP = Wrapper(
         _use_python_reducer
     """),
     syncs_gradients=True,
+    forward_methods=words("_post_forward"),  # which is what prepares the reduction
 )
+BUFFER_SYNC_KEYWORDS = ("forward_sync_buffers", "broadcast_buffers")
 COMPILED = Wrapper("OptimizedModule", inner="_orig_mod", is_transparent=True)
 
 # What gives a model buffers, which DDP broadcasts in its forward.
@@ -103,6 +118,7 @@ ALONE = {
         ("output input", "{0}.copy_({1}.detach().reshape_as({0}))"),
     ),
 }
+_ZERO = "torch.distributed.optim.ZeroRedundancyOptimizer"
 
 LIBRARY = Library(
     {
@@ -127,16 +143,20 @@ LIBRARY = Library(
         "torch.distributed:get_world_size": Role.GROUP_SIZE,
         **each("torch.distributed", "destroy_process_group get_backend", Role.NEEDS_GROUP),
         **collectives("torch.distributed", COLLECTIVES, needs_group=True, in_place=True),
-        **dict.fromkeys(
-            keys("torch.distributed", "new_group new_subgroups new_subgroups_by_enumeration"),
-            Collective("new_group", needs_group=True, unless=("use_local_synchronization", True)),
+        **each(
+            "torch.distributed",
+            "new_group new_subgroups new_subgroups_by_enumeration",
+            Collective("new_group", needs_group=True, unless={"use_local_synchronization": True}),
         ),
         **{
-            f"torch.distributed.checkpoint:{name}": Collective(op, unless=("no_dist", True))
+            f"torch.distributed.checkpoint:{name}": Collective(op, unless={"no_dist": True})
             for op in ("load", "save")
             for name in (op, f"{op}_state_dict")
         },
-        "torch.distributed.checkpoint:async_save": Collective("save", unless=("no_dist", True)),
+        "torch.distributed.checkpoint:async_save": Collective("save", unless={"no_dist": True}),
+        "torch.distributed:ZeroRedundancyOptimizer": LibraryClass(_ZERO),
+        f"{_ZERO}:consolidate_state_dict": Collective("consolidate_state_dict"),
+        f"{_ZERO}:step": Collective("step"),
         **each("torch.multiprocessing", "spawn start_processes", Role.SPAWN),
         "torch.multiprocessing:Process": Role.PROCESS,
         **each("torch.multiprocessing", "get_context set_start_method", Role.START_METHOD),
@@ -153,5 +173,6 @@ LIBRARY = Library(
     traits={
         Trait.PER_NODE: keys("torch.distributed", "get_node_local_rank"),
         Trait.SETS_DEVICE: keys("torch.distributed", "init_device_mesh"),
+        Trait.MAY_FORK: keys("torch.multiprocessing", "start_processes"),
     },
 )

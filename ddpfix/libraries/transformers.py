@@ -1,20 +1,82 @@
-"""Hugging Face transformers 5.27."""
+"""Hugging Face transformers 5.27, and the trainers that TRL 1.20 derives from its own."""
 
-from ddpfix.libraries.schema import Library, Preparer, Role, TrainerBase, Trait, each, keys
+from ddpfix.libraries.schema import (
+    Collective,
+    Hook,
+    Library,
+    LibraryClass,
+    Preparer,
+    Role,
+    Stage,
+    Trait,
+    each,
+    hooks,
+    keys,
+)
 from ddpfix.libraries.torch import DDP, DP
 
-# `prediction_step` is left out: its model is wrapped or not, depending on whether training came first.
-_TRAINER = TrainerBase(
-    hooks=("compute_loss", "training_step"), loss_hook="compute_loss", preparer=Preparer(ddp=DDP, dp=DP)
+_TRAINING, _EVALUATING = Preparer(ddp=DDP, dp=DP), Preparer(dp=DP)  # evaluation never gets DDP
+_STEP = (Hook("training_step", _TRAINING), Hook("compute_loss", _TRAINING, is_loss=True))
+_PREDICTION = Hook("prediction_step", _EVALUATING, has_grad=False)
+_BEFORE_THE_STEP = hooks("on_init_end on_train_begin on_epoch_begin on_step_begin", Hook(""))
+_AFTER_THE_STEP = hooks(
+    """on_substep_end on_pre_optimizer_step on_optimizer_step on_step_end on_log on_prediction_step on_evaluate
+    on_save on_epoch_end on_train_end""",
+    Hook(""),
 )
+_EVALUATION = (_PREDICTION, Hook("compute_loss", _EVALUATING, has_grad=False, called_by=_PREDICTION.name))
+
+ARGUMENTS = LibraryClass("transformers.TrainingArguments")
+STATE = LibraryClass("transformers.TrainerState")
+CONTROL = LibraryClass("transformers.TrainerControl")
+TRAINER = LibraryClass("transformers.Trainer", (*_STEP, _PREDICTION), hook_arguments=(Role.WRAPPED_MODEL,))
+CALLBACK = LibraryClass(
+    "transformers.TrainerCallback",
+    (*_BEFORE_THE_STEP, *_AFTER_THE_STEP, *hooks("on_predict on_push_begin", Hook(""))),
+    hook_arguments=(ARGUMENTS, STATE, CONTROL),
+)
+_TRAINERS = {
+    **each("transformers", "Seq2SeqTrainer Trainer", TRAINER),
+    **each(
+        "trl",
+        """CPOTrainer DPOTrainer DistillationTrainer GKDTrainer GRPOTrainer KTOTrainer ORPOTrainer OnlineDPOTrainer
+        RLOOTrainer RewardTrainer SFTTrainer""",
+        TRAINER,
+    ),
+}
+_ARGUMENTS = each("transformers", "Seq2SeqTrainingArguments TrainingArguments", ARGUMENTS)
+_PROPERTIES = {
+    f"{TRAINER.name}:accelerator": LibraryClass("accelerate.Accelerator"),
+    f"{TRAINER.name}:args": ARGUMENTS,
+    f"{TRAINER.name}:control": CONTROL,
+    f"{TRAINER.name}:model": Role.BARE_MODEL,
+    f"{TRAINER.name}:state": STATE,
+    **each(ARGUMENTS.name, "local_process_index process_index", Role.RANK),
+    **each(ARGUMENTS.name, "should_log should_save", Role.IS_MAIN),
+    f"{ARGUMENTS.name}:world_size": Role.WORLD_SIZE,
+    **each(STATE.name, "is_local_process_zero is_world_process_zero", Role.IS_MAIN),
+}
 
 LIBRARY = Library(
     {
-        **each("transformers", "Trainer Seq2SeqTrainer", _TRAINER),
+        **_TRAINERS,
+        **_ARGUMENTS,
+        **_PROPERTIES,
+        **each("transformers", "EarlyStoppingCallback ProgressCallback TrainerCallback", CALLBACK),
         "transformers:unwrap_model": Role.UNWRAP,
+        f"{TRAINER.name}:train": Stage((*_BEFORE_THE_STEP, *_STEP, *_AFTER_THE_STEP)),
+        **each(TRAINER.name, "evaluate predict", Stage(_EVALUATION)),
+        **each(TRAINER.name, "is_local_process_zero is_world_process_zero", Role.IS_MAIN),
+        f"{TRAINER.name}:save_model": Collective("save_model", only_with=("fsdp",)),
+        f"{ARGUMENTS.name}:main_process_first": Collective("barrier", takes_turns=True),
     },
+    properties=frozenset(_PROPERTIES),
     traits={
-        Trait.SETS_DEVICE: keys("transformers", "Seq2SeqTrainer Seq2SeqTrainingArguments Trainer TrainingArguments"),
-        Trait.SHARDS_LOADERS: keys("transformers", "Seq2SeqTrainer Trainer"),
+        Trait.PER_NODE: keys("transformers", "is_local_process_zero local_process_index should_log"),
+        Trait.SETS_DEVICE: frozenset({*_TRAINERS, *_ARGUMENTS}),
+        Trait.SHARDS_LOADERS: frozenset(_TRAINERS),
+        Trait.SHARED_DECISION: keys(
+            CONTROL.name, "should_epoch_stop should_evaluate should_log should_save should_training_stop"
+        ),
     },
 )

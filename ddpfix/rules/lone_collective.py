@@ -59,7 +59,6 @@ SyncPoint = GroupCall | Forward
 _HANGS = "the run hangs until the process group times out"
 _MAY_PAIR = "mid-run the broadcast may pair with the other ranks' next step; after their last one, it hangs or fails"
 _SHARED_FORWARD = "Run this on every rank. To evaluate on one alone, pass the inner model here, under `no_grad`."
-_SAME_CALL = dict.fromkeys(("main_process_first", "monitored_barrier", "wait_for_everyone"), "barrier")
 
 
 class _Partner(NamedTuple):
@@ -178,7 +177,7 @@ def _sides(query: Query) -> dict[SyncPoint, Cond]:
 
 
 def _family(sync: SyncPoint) -> str:
-    return "forward" if isinstance(sync, Forward) else _SAME_CALL.get(sync.name, sync.name)
+    return "forward" if isinstance(sync, Forward) else sync.collective.op if sync.collective else sync.name
 
 
 def _fails(query: Query, sync: SyncPoint, sides: dict[SyncPoint, Cond]) -> Cond:
@@ -229,7 +228,8 @@ def _describe(query: Query, visits: Sequence[SyncPoint], sync: SyncPoint, side: 
         "Make this call on every rank, and keep only the use of its result under the rank test.",
     )
     if isinstance(sync, GroupCall):
-        message = f"only {who} reach{'es' * bool(side & MAIN_RANK)} `{sync.name}()`"
+        called = "()" * isinstance(point.node, ast.Call)
+        message = f"only {who} reach{'es' * bool(side & MAIN_RANK)} `{sync.name}{called}`"
         if all(visit in query.once(_sides) for visit in visits) and (edits := _out_of_its_test(query, sync)):
             advice = "Move the call out of the rank test. Check that every rank has what it is given."
             suggestion = editing.fix_of("unsafe", edits), advice

@@ -56,11 +56,14 @@ def test_the_collectives_are_the_functions_that_move_data_within_a_group():
     assert found == listed - {"_all_gather_base", "_reduce_scatter_base"}
 
 
-def test_layers_that_are_said_to_have_no_buffers_register_none():
-    layers = [getattr(torch.nn, name, None) or getattr(torch.nn.utils, name) for name in torch_table.BUFFERLESS_LAYERS]
-    classes = {cls for layer in layers if inspect.isclass(layer) for cls in layer.__mro__}
-    own = [cls for cls in classes if issubclass(cls, torch.nn.Module) and cls is not torch.nn.Module]
-    assert own and [cls for cls in own if "register_buffer(" in inspect.getsource(cls.__init__)] == []
+def test_the_layers_that_are_said_to_have_buffers_do():
+    def has_buffers(name, **keywords):
+        layer = getattr(torch.nn, name)
+        return bool(list((layer(**keywords) if name.startswith("Lazy") else layer(2, **keywords)).buffers()))
+
+    assert all(map(has_buffers, torch_table.BUFFERED_LAYERS & set(dir(torch.nn))))
+    for name in torch_table.BUFFERED_ON_REQUEST:
+        assert has_buffers(name, track_running_stats=True) and not has_buffers(name)
 
 
 def test_accelerate_has_each_listed_name():
@@ -77,7 +80,7 @@ def test_every_method_of_the_accelerator_that_communicates_is_listed():
         for name, body in bodies.items()
         if re.search(r"\b(wait_for_everyone|\w*main_process_first|gather|reduce)\(", body)
     }
-    only_with_some_settings = {"profile", "save_state"}
+    only_with_some_settings = {"profile"}
     assert "gather_for_metrics" in found
     assert {
         name for name in found if not libraries.collective_of(f"accelerate.Accelerator.{name}")

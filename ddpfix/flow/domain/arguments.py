@@ -21,6 +21,8 @@ class Arguments:
     """Each argument that stands in the call itself, with its expression."""
     star_taints: frozenset[Taint] = NO_TAINTS
     """The taints of the arguments whose place is not known."""
+    receiver: Value | None = None
+    """Of a call of a library's method: its object."""
 
     def __iter__(self) -> Iterator[Value]:
         return iter([*self.positional, *self.keywords.values()] if self.keywords else self.positional)

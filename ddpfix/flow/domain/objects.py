@@ -29,7 +29,7 @@ from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.references import References
 from ddpfix.flow.index.symbols import Store
 from ddpfix.flow.index.syntax import DEFS, Def, FunctionNode
-from ddpfix.libraries.schema import Meaning, Wrapper
+from ddpfix.libraries.schema import LibraryClass, Meaning, Wrapper
 
 _EMPTY_BASES = ("object", "ABC", "Generic", "Protocol", "Module", "Sequential", "NamedTuple")
 
@@ -67,6 +67,8 @@ class Object(Value):
     cls: Class | None = None
     maker = ""
     """The dotted name of the library callable that returned it."""
+    made_with: Arguments | None = None
+    """What the constructor of its library's class was given."""
     holder: Object | None = None
     tracked_fields: frozenset[Hashable] = frozenset()
     """The fields that hold something relevant."""
@@ -353,6 +355,15 @@ def is_property(member: Value | None) -> bool:
 
 def is_kind(value: Value, *kinds: Kind) -> bool:
     return isinstance(value, Object) and value.kind in kinds
+
+
+def member_name(value: Value, name: str) -> str | None:
+    """The dotted name under which `libraries` would list a member of a library's object."""
+    if not isinstance(value, Object):
+        return None
+    if value.cls and isinstance(value.cls.meaning, LibraryClass):
+        return f"{value.cls.meaning.name}.{name}"
+    return f"{value.maker}.{name}" if value.kind in (Kind.LIBRARY_OBJECT, Kind.OPAQUE_WRAPPER) else None
 
 
 def is_an_ema(value: Value) -> bool:

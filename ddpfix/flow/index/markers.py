@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ddpfix import libraries
-from ddpfix.libraries.schema import LoaderFactory, Meaning, Preparer, Role, Wrapper, words
+from ddpfix.libraries.schema import LibraryClass, LoaderFactory, Meaning, Preparer, Role, Wrapper, words
 
 ACCELERATOR = "accelerate.Accelerator"
 _ORDINARY = frozenset(
@@ -34,10 +34,14 @@ def depends_on_launch(meaning: Meaning) -> bool:
 
 def is_marker(meaning: Meaning) -> bool:
     """Whether it is reason enough to run a file. Many a script for one GPU counts them."""
+    if isinstance(meaning, LibraryClass):
+        return bool(meaning.hooks or meaning.launcher)
     return depends_on_launch(meaning) and meaning is not Role.GPU_COUNT
 
 
 def is_maker(meaning: Meaning) -> bool:
+    if isinstance(meaning, LibraryClass):
+        return bool(meaning.hooks)
     is_wrapper = isinstance(meaning, Wrapper) and meaning.is_parallel
     return is_wrapper or isinstance(meaning, Preparer) or meaning is Role.DISTRIBUTED_SAMPLER
 

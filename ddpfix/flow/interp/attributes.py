@@ -79,7 +79,8 @@ def _of_object(state: RootState, subject: Object, name: str, node: ast.expr) -> 
         return state.hooks.missing_attribute(state, subject, name, node) or inputs.field_of(state, subject, name)
     if type(found) is Guarded:
         return scopes.bound(state, node, found)
-    if type(found) is Const and (state.loops or not state.trace.is_script) and _may_have_changed(subject, name, found):
+    is_repeated = state.loops or state.is_repeated or not state.trace.is_script
+    if type(found) is Const and is_repeated and _may_have_changed(subject, name, found):
         was_none, found = is_none(found), unknown(name)
         if was_none:
             found.predicates["is wrapped"] = state.guess()

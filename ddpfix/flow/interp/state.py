@@ -66,6 +66,8 @@ class Context:
     grad: bool = True
     rank_branch: Site | None = None
     is_past_a_crash: bool = False
+    is_repeated: bool = False
+    """A library calls this code again and again, as a loop would."""
     journal: list[tuple[Object, Hashable, Value | None]] = field(default_factory=list)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ddpfix.flow.interp.hooks import Hooks
-from ddpfix.flow.semantics import library_calls, names, unknown_calls
+from ddpfix.flow.semantics import library_calls, names, trainers, unknown_calls
 from ddpfix.flow.semantics.python import parsers, stdlib
 from ddpfix.flow.semantics.torch import (
     autograd,
@@ -19,6 +19,7 @@ from ddpfix.flow.semantics.torch import (
 
 _PLUGINS = (
     uses,
+    trainers,
     process_groups,
     launch,
     names,

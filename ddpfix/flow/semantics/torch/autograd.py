@@ -224,7 +224,8 @@ def bypass(state: RootState, model: Value, case: Case, node: ast.AST, method: st
             continue
         for wrapper in bare.wraps:
             when = state.logic.both(case.when, wrapper.created_under)
-            if wrapper.spec.syncs_gradients and not wrapper.is_undone and state.logic.both(state.path, when) != NEVER:
+            can_be_bypassed = wrapper.spec.syncs_gradients and not (wrapper.spec.wraps_children or wrapper.is_undone)
+            if can_be_bypassed and state.logic.both(state.path, when) != NEVER:
                 state.record(
                     Forward(state.point(node), model, wrapper, Case(when, bare, case.provenance), through_wrapper=False)
                 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from ddpfix import libraries
 from ddpfix.flow.domain.arguments import Arguments
@@ -13,6 +14,7 @@ from ddpfix.flow.domain.values import (
     FALSE,
     NONE,
     TRUE,
+    ZERO,
     Const,
     External,
     Relevance,
@@ -22,7 +24,7 @@ from ddpfix.flow.domain.values import (
     is_none,
     possible,
 )
-from ddpfix.flow.domain.worlds import ALWAYS, NEVER, Cond
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, Cond
 from ddpfix.flow.interp import operators
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
@@ -36,6 +38,7 @@ KINDS = {
     Role.DISTRIBUTED_SAMPLER: Kind.DISTRIBUTED_SAMPLER,
 }
 SAMPLERS = (Kind.PLAIN_SAMPLER, Kind.BATCH_SAMPLER, Kind.DISTRIBUTED_SAMPLER)
+_PARTS = dict(zip(SAMPLERS, ("SequentialSampler", "BatchSampler", "DistributedSampler"), strict=True))
 
 
 def install(hooks: Hooks) -> None:
@@ -62,12 +65,37 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
             bar.site, bar.maker = state.site(arguments.node), dotted
             if items := arguments.get(0, "iterable"):
                 bar.inner_items, bar.relevance, bar.taints = (items,), items.relevance, items.taints
+            if is_off := arguments.keywords.get("disable"):  # then it does not count either
+                bar.fields["n"] = state.pick(operators.truth(state, is_off), ZERO, unknown("n"))
             return bar
+        case Role.LOADER_PER_LAUNCH | Role.SAMPLER_PER_LAUNCH:
+            return _loader_per_launch(state, meaning, dotted, arguments)
         case Role() if meaning in KINDS:
             made = Object(dotted.rpartition(".")[2])
             made.maker, made.created_under = dotted, state.path
             return _construct(state, meaning, made, arguments)
     return None
+
+
+def _loader_per_launch(state: RootState, role: Role, dotted: str, arguments: Arguments) -> Value | None:
+    """A loader that has a distributed sampler if there are several processes, unless it was given some sampler."""
+    given, shuffle = arguments.get(0, "data_loader"), arguments.keywords.get("shuffle", TRUE)
+    if role is Role.SAMPLER_PER_LAUNCH:
+        made_with = given.made_with if isinstance(given, Object) and is_kind(given, Kind.LOADER) else None
+        if made_with is None or len(list(arguments)) > 1:
+            return None
+        arguments, shuffle = replace(made_with, node=arguments.node), made_with.get(2, "shuffle") or FALSE
+    if arguments.is_open or arguments.get(3, "sampler", "batch_sampler"):
+        return None
+    made = Object("DataLoader")
+    made.maker, made.created_under, made.site = dotted, state.path, state.site(arguments.node)
+    made.kind, made.relevance = Kind.LOADER, Relevance.TRACKED
+    with state.assume(DDP):
+        shard = _part(state, Kind.DISTRIBUTED_SAMPLER, made)
+    shard.relevance, shard.made_in = Relevance.TRACKED, state.loops[-1] if state.loops else None
+    shard.fields.update(shuffle=shuffle, seed=NONE)
+    _give_samplers(state, made, state.pick(DDP, shard, NONE), NONE)
+    return made
 
 
 def _init_base(state: RootState, made: Object, arguments: Arguments) -> Value | None:
@@ -114,7 +142,7 @@ def _construct(state: RootState, role: Role, made: Object, arguments: Arguments)
         made.made_in = state.loops[-1] if state.loops else None
         made.fields["shuffle"] = arguments.get(3, "shuffle") or (unknown() if arguments.is_open else TRUE)
         made.fields["seed"] = arguments.get(4, "seed") or NONE
-        if not (arguments.is_open or arguments.get(1, "num_replicas")):
+        if not (arguments.is_open or (arguments.get(1, "num_replicas") and arguments.get(2, "rank"))):
             state.record(GroupCall(state.point(arguments.node), role, "DistributedSampler", on_subgroup=False))
     elif role is Role.BATCH_SAMPLER:
         made.fields["sampler"] = arguments.get(0, "sampler") or unknown()
@@ -132,14 +160,16 @@ def _construct_loader(state: RootState, made: Object, arguments: Arguments) -> N
                 state.point(arguments.node), sampler, shuffle, state.where(sampler, lambda s: shuffles(state, s))
             )
         )
-    if arguments.is_open and not sampler:
-        return
+    made.made_with = arguments
+    if sampler or not arguments.is_open:
+        _give_samplers(state, made, sampler or NONE, batches or NONE)
+
+
+def _give_samplers(state: RootState, made: Object, sampler: Value, batches: Value) -> None:
     default = _part(state, Kind.PLAIN_SAMPLER, made)
-    sampler = sampler or NONE
     sampler = made.fields["sampler"] = state.pick(_where_none(state, sampler), default, sampler)
     default_batches = _part(state, Kind.BATCH_SAMPLER, made)
     default_batches.fields["sampler"] = sampler
-    batches = batches or NONE
     made.fields["batch_sampler"] = state.pick(_where_none(state, batches), default_batches, batches)
 
 
@@ -148,7 +178,7 @@ def _where_none(state: RootState, value: Value) -> Cond:
 
 
 def _part(state: RootState, kind: Kind, loader: Object) -> Object:
-    made = Object("SequentialSampler" if kind is Kind.PLAIN_SAMPLER else "BatchSampler")
+    made = Object(_PARTS[kind])
     made.kind, made.site, made.created_under = kind, loader.site, state.path
     return made
 

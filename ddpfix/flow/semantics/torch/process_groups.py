@@ -12,12 +12,13 @@ from ddpfix.flow.domain.facts import GroupCall, Spawn
 from ddpfix.flow.domain.library_objects import Process
 from ddpfix.flow.domain.objects import Object, unknown
 from ddpfix.flow.domain.values import FALSE, TRUE, ZERO, Const, RankScope, Value, is_none, possible, text_of
-from ddpfix.flow.domain.worlds import ALWAYS, DDP, DP, ONE_PROCESS, SINGLE, Cond
-from ddpfix.flow.interp import calls, containers, scopes
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, DP, NEVER, ONE_PROCESS, SINGLE, Cond
+from ddpfix.flow.interp import calls, containers, operators, scopes
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
+from ddpfix.flow.semantics import library_calls
 from ddpfix.flow.semantics.torch import launch
-from ddpfix.libraries.schema import Role
+from ddpfix.libraries.schema import GROUP_KEYWORDS, Collective, Role, Trait
 
 _LARGEST_START = 40
 _GROUP_ROLES = (Role.GROUP_RANK, Role.GROUP_SIZE, Role.COLLECTIVE, Role.OPTIONAL_COLLECTIVE, Role.NEEDS_GROUP)
@@ -43,11 +44,13 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
     name = dotted.rpartition(".")[2]
     match meaning := libraries.meaning_of(dotted):
         case None if guesses.starts_a_group(name) and state.logic.worlds[state.path] == DDP:
-            return _start(state, DDP, arguments)
+            return start(state, DDP, arguments)
         case Role.START_GROUP | Role.JOIN_LAUNCH:
-            return _start(state, ALWAYS if meaning is Role.START_GROUP else DDP, arguments)
+            return start(state, ALWAYS if meaning is Role.START_GROUP else DDP, arguments)
         case Role.SPAWN if worker := arguments.get(0, "fn"):
-            if text_of(arguments.get(5, "start_method")) != "fork":
+            if not (
+                libraries.has_trait(dotted, Trait.MAY_FORK) and text_of(arguments.get(5, "start_method")) == "fork"
+            ):
                 state.record(Spawn(state.point(arguments.node)))
             count = arguments.get(2, "nprocs")
             is_alone = count is None or (isinstance(count, Const) and count.value == 1)
@@ -60,18 +63,45 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
         case Role.PROCESS:
             return _process(text_of(state.environment.fields.get("start method")) or "", arguments)
         case Role() if meaning in _GROUP_ROLES:
-            _note_group_call(state, meaning, name, arguments)
+            collective = libraries.collective_of(dotted)
+            with state.assume(_where_it_waits(state, collective, arguments) if collective else ALWAYS):
+                if state.path != NEVER:
+                    _note_group_call(state, meaning, name, arguments, collective)
     return None
 
 
-def _note_group_call(state: RootState, role: Role, name: str, arguments: Arguments) -> None:
-    group = arguments.get(None, "group", "process_group", "no_dist")
-    if group is None and name in ("barrier", "get_rank", "get_world_size"):
-        group = arguments.get(0)
-    given = (value for value in arguments.positional[1:] if isinstance(value, Object))
-    group = group or next((value for value in given if guesses.is_a_group(value.label)), None)
-    is_world = group is None or is_none(group) or (isinstance(group, Object) and group.maker.endswith("WORLD"))
-    state.record(GroupCall(state.point(arguments.node), role, name, on_subgroup=not is_world or arguments.is_open))
+def _where_it_waits(state: RootState, collective: Collective, arguments: Arguments) -> Cond:
+    logic, when = state.logic, NEVER if collective.only_with else ALWAYS
+    for given in filter(None, (library_calls.setting(arguments, keyword) for keyword in collective.only_with)):
+        when = logic.either(when, operators.truth(state, given))
+    if collective.is_cached and isinstance(receiver := arguments.receiver, Object):
+        when = logic.without(when, operators.truth(state, receiver.fields.get(collective, FALSE)))
+        state.write(receiver, collective, TRUE, lambda: FALSE)
+    return when
+
+
+def _may_be_for_some_ranks(name: str, arguments: Arguments, collective: Collective | None) -> bool:
+    for keyword, turned_off in collective.unless.items() if collective else ():
+        given = library_calls.setting(arguments, keyword)
+        if given and not (isinstance(given, Const) and bool(given.value) != turned_off):
+            return True
+        if isinstance(made := arguments.receiver, Object) and made.made_with and made.made_with.is_open:
+            return True
+    groups = [library_calls.setting(arguments, keyword) for keyword in GROUP_KEYWORDS]
+    groups += [one for one in arguments.positional[1:] if isinstance(one, Object) and guesses.is_a_group(one.label)]
+    if name in ("barrier", "get_rank", "get_world_size") and arguments.receiver is None:
+        groups.append(arguments.get(0))
+    return arguments.is_open or not all(
+        is_none(group) or (isinstance(group, Object) and group.maker.endswith("WORLD"))
+        for group in filter(None, groups)
+    )
+
+
+def _note_group_call(
+    state: RootState, role: Role, name: str, arguments: Arguments, collective: Collective | None
+) -> None:
+    is_world = not _may_be_for_some_ranks(name, arguments, collective)
+    state.record(GroupCall(state.point(arguments.node), role, name, not is_world, collective, arguments.taints))
     if name == "destroy_process_group" and is_world and not arguments.positional and not state.loops:
         state.write(state.environment, launch.GROUP_ENDED, TRUE, lambda: FALSE)
     if name.endswith("_object_list") and (shared := arguments.get(0, "object_list")):
@@ -85,7 +115,7 @@ def _note_group_call(state: RootState, role: Role, name: str, arguments: Argumen
         any(state.fail(ONE_PROCESS, error) for error in ("RuntimeError", "ValueError", "AssertionError"))
 
 
-def _start(state: RootState, worlds: Cond, arguments: Arguments) -> Value:
+def start(state: RootState, worlds: Cond, arguments: Arguments) -> Value:
     logic, path, trace = state.logic, state.path, state.trace
     state.replace(state.environment, launch.GROUP_ENDED, FALSE)
     if not logic.worlds[path] & DDP:

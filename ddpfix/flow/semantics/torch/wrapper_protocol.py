@@ -73,7 +73,8 @@ def _call(state: RootState, method: ast.Attribute, wrapped: Object, arguments: A
         return methods.call_attribute(state, wrapped, method, arguments)
     if not wrapping.owns(wrapped, name):
         return state.each(wrapped.inner, lambda inner: methods.call_on(state, inner, method, arguments))
-    if name.endswith("_step"):
+    is_overridden = wrapped.cls is not None and wrapped.cls.defines(name)
+    if any(name in spec.forward_methods for spec in wrapped.spec.lineage) or (is_overridden and name.endswith("_step")):
         return autograd.forward(state, wrapped, arguments)
     if name == "__setattr__" or name.startswith(("register_", "add_module")):
         wrapped.takes_any_name |= text_of(arguments.get(0)) is None and "hook" not in name

@@ -30,7 +30,7 @@ from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
 from ddpfix.flow.semantics.torch import loaders
 from ddpfix.libraries.schema import Preparer, Role, Wrapper
-from ddpfix.libraries.torch import COMPILED, MODULE_NAMES
+from ddpfix.libraries.torch import BUFFER_SYNC_KEYWORDS, COMPILED, MODULE_NAMES
 
 _PROTOCOLS = ("__getitem__", "__len__", "__iter__")
 
@@ -80,7 +80,7 @@ def construct(state: RootState, wrapper: Wrapper, arguments: Arguments, cls: Cla
     made = wrap(state, wrapper, model, arguments.node, state.path)
     made.cls = cls
     made.takes_any_name = _is_patched(state) or (cls is not None and _answers_unseen_names(cls))
-    if (broadcasts := arguments.keywords.get("broadcast_buffers")) or arguments.is_open:
+    if (broadcasts := arguments.get(None, *BUFFER_SYNC_KEYWORDS)) or arguments.is_open:
         made.broadcasts_buffers = isinstance(broadcasts, Const) and bool(broadcasts.value)
     return state.choose([Case(ALWAYS, made)])
 
