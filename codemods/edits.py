@@ -80,6 +80,8 @@ class AddImport:
     """Add an import statement to those at the top of the file."""
 
     code: str
+    beside: str = ""
+    """A package whose imports it joins, if the file has none of its own package."""
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,12 @@ from codemods.style import Statement
 _LONGEST_JOINED_LINE = 88
 
 
-def add_import(top: list[Statement], new: Statement) -> None:
+def add_import(top: list[Statement], new: Statement, beside: str = "") -> None:
     """Put an import into its section, as isort would; one that has none starts a paragraph."""
     if any(_first_part(new).deep_equals(_first_part(other)) for other in top):
         return
     section = [index for index, statement in enumerate(top) if _section(statement) == _section(new)]
+    section = section or [index for index, statement in enumerate(top) if beside and _section(statement) == beside]
     for index in section:
         if joined := _joined(top[index], new):
             top[index] = joined

@@ -17,7 +17,7 @@ _MOST_STATEMENTS_BETWEEN_IMPORTS = 8
 def add_to_preamble(module: cst.Module, edits: Iterable[Edit], style: Style, first_use: int) -> cst.Module:
     """Add imports and helpers. `first_use` is the index of the first statement that may need them."""
     edits = list(edits)
-    imports = [node for edit in edits if isinstance(edit, AddImport) for node in style.statements(edit.code)]
+    imports = [edit for edit in edits if isinstance(edit, AddImport)]
     helpers = [style.statements(edit.code) for edit in edits if isinstance(edit, AddHelper)]
     if not imports and not helpers:
         return module
@@ -29,8 +29,9 @@ def add_to_preamble(module: cst.Module, edits: Iterable[Edit], style: Style, fir
     end = _end_of_imports(body[:first_use])
     top, rest = body[:end], body[end:]
     had_imports = any(map(imported_by, top))
-    for statement in imports:
-        add_import(top, statement)
+    for edit in imports:
+        for statement in style.statements(edit.code):
+            add_import(top, statement, edit.beside)
     trailing: Lines = []
     if rest and top and helpers:
         trailing, leading_lines = _split_off_trailing_comments(rest[0].leading_lines)

@@ -15,8 +15,10 @@ from ddpfix.driver.pool import Pool
 from ddpfix.driver.schedule import Schedule
 from ddpfix.findings import Finding
 from ddpfix.flow.domain.limits import Limits
+from ddpfix.flow.index.codebase import Codebase
 from ddpfix.project import Project
 from ddpfix.query import merging
+from ddpfix.refactor import planning
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,16 @@ def analyse(
         project.errors |= {path: cause for path, cause in zip(unread, pool.check_syntax(unread), strict=True) if cause}
     project.errors |= dict(pair for result in results for pair in result.refused)
     failures = dict(sorted(pair for result in results for pair in result.failures))
-    return Analysis(_merge(results), _limits_hit(project, results), failures)
+    return Analysis(_merge(project, results), _limits_hit(project, results), failures)
 
 
-def _merge(results: list[RootResult]) -> list[Finding]:
+def _merge(project: Project, results: list[RootResult]) -> list[Finding]:
     by_rule: dict[str, list[object]] = defaultdict(list)
     for rule, outputs in (pair for result in results for pair in result.outputs):
         by_rule[rule] += outputs
     merges = {rule: getattr(all_rules.load(rule), "merge", merging.merge) for rule in by_rule}
     findings = [finding for rule, outputs in by_rule.items() for finding in merges[rule](outputs)]
+    findings = planning.plan(Codebase(project), findings, [one for outputs in by_rule.values() for one in outputs])
     return sorted(findings, key=lambda finding: (finding.path, finding.span, finding.rule))
 
 

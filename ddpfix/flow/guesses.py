@@ -320,3 +320,45 @@ def is_foreign_checkpoint(path: str) -> bool:
 def checkpoint_name(path: str) -> str:
     match = re.search(r"([\w*{}%.-]+)\.(pth|pt|ckpt|bin|tar|safetensors|pkl)$", path)
     return match[0] if match else ""
+
+
+def changes_the_model(method: str) -> bool:
+    """Whether a method trains the model, or changes which parameters it has or their values."""
+    verbs = "backward fit freeze fuse init lora peft prune quantize reinit replace resize tie unfreeze"
+    is_a_step = _has_word(method, "train training optimize") and _has_word(method, "batch iter parameters step")
+    return is_a_step or (_has_word(method, verbs) and not _has_word(method, "get has is"))
+
+
+def computes_a_loss(method: str) -> bool:
+    return _has_word(method, "forward loss losses step") and not _has_word(method, "eval test val valid validation")
+
+
+def may_be_collective(method: str) -> bool:
+    return _has_word(method, "allgather allreduce barrier broadcast everyone") or method.startswith(("all_", "gather_"))
+
+
+def is_module_of_utilities(name: str) -> bool:
+    is_general = pieces(name) <= set(_UTILITY_WORDS.split())
+    return is_general and _has_word(name, "common helper helpers misc util utilities utils")
+
+
+_UTILITY_WORDS = """common ddp dist distributed general helper helpers misc model nn parallel torch train training util
+    utilities utils"""
+
+
+def tells_wrappers_apart(attribute: str) -> bool:
+    """Whether a probe for this name is there to tell a wrapper, or an engine such as DeepSpeed's, from a model."""
+    return attribute in _WRAPPER_SIGNS.split()
+
+
+_WRAPPER_SIGNS = """_forward_module _fsdp_wrapped_module _is_accelerate_prepared _module _orig_mod _original_forward
+    _set_static_graph backward clip_grad_norm_ device device_ids join load_checkpoint module no_sync
+    require_backward_grad_sync save_checkpoint set_requires_gradient_sync step"""
+
+
+def is_wrapper_class(name: str) -> bool:
+    return _has_word(name, "ddp ema engine fsdp optimized parallel wrap wrapped wrapper")
+
+
+def is_about_the_cpu(option: str) -> bool:
+    return _has_word(option, "cpu cuda")

@@ -30,6 +30,28 @@ MODULE_NAMES = words("""
 """)
 RETURNS_SELF = words("bfloat16 cpu cuda double eval float half requires_grad_ share_memory to to_empty train xpu")
 
+# What the methods of tensors and modules, and the functions of the same names, do beyond what `purity` says.
+METADATA = words("""
+    device dim dtype element_size embedding_dim empty_like full_like hasattr in_channels in_features is_cuda isinstance
+    len ndim nelement new_empty new_full new_ones new_tensor new_zeros num_embeddings numel ones_like out_channels
+    out_features requires_grad shape size training type zeros_like
+""")
+"""Their results depend on neither the values nor the graph."""
+VIEWS = words("chunk expand expand_as narrow t type_as unbind view_as")
+REDUCTIONS = words("max mean min norm std sum var")
+ARITHMETIC = REDUCTIONS | words("clip div log_softmax matmul mm mul neg repeat sigmoid softmax square sub tanh")
+DRAWS = words("""
+    apply bernoulli bernoulli_ exponential_ kaiming_normal_ kaiming_uniform_ multinomial normal normal_ orthogonal_
+    rand rand_like randint randint_like randn randn_like random_ randperm reset_parameters sparse_ trunc_normal_
+    uniform_ xavier_normal_ xavier_uniform_
+""")
+"""They use random numbers. `apply` is among them, as it is there to initialise weights."""
+REBUILDS = words("""
+    add_module register_module register_parameter register_parametrization remove_parametrizations
+    remove_spectral_norm remove_weight_norm requires_grad_ set_submodule spectral_norm weight_norm
+""")
+"""They change which parameters a model trains."""
+
 WORLD_GROUP = ("distributed.group.WORLD", "distributed.GroupMember.WORLD")
 """The ends of the names of the default group, which is None until that is started."""
 

@@ -12,6 +12,7 @@ from ddpfix.libraries.schema import (
     each,
     hooks,
     keys,
+    words,
 )
 from ddpfix.libraries.torch import DDP, DP
 
@@ -56,6 +57,14 @@ _PROPERTIES = {
     f"{ARGUMENTS.name}:world_size": Role.WORLD_SIZE,
     **each(STATE.name, "is_local_process_zero is_world_process_zero", Role.IS_MAIN),
 }
+
+PRETRAINED = ("diffusers.", "peft.", "transformers.")
+"""The packages whose models have the names below."""
+OBSERVING = words("""
+    config device dtype generate generation_config get_memory_footprint name_or_path num_parameters push_to_hub
+    save_pretrained
+""")
+"""They build no graph, and leave the model as it is."""
 
 LIBRARY = Library(
     {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
+from pathlib import Path
 
 from ddpfix import findings
 from ddpfix.findings import Finding, Fix, Manual, Step
@@ -15,6 +16,7 @@ from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import span_of
 from ddpfix.query.results import launches_in
 
+_WRAPPED = "wrapped in "
 _LONGEST_QUOTE = 48
 _MOST_STEPS = 8
 
@@ -49,7 +51,12 @@ def wrap_step(wrapped: Wrapped, when: str = "") -> Step:
     name = wrapped.cls.label if wrapped.cls else wrapped.spec.name
     maker = wrapped.prepared_by.rpartition(".")[2]
     by = f" by {maker}{'' if maker[0].isupper() else '()'}" if maker else ""
-    return step(wrapped.site, f"wrapped in {name}{by}{when}")
+    return step(wrapped.site, f"{_WRAPPED}{name}{by}{when}")
+
+
+def wraps_in(finding: Finding) -> set[tuple[Path, int]]:
+    """The lines that made the wrappers which a finding is about."""
+    return {(one.path, one.line) for one in finding.trace if one.note.startswith(_WRAPPED)}
 
 
 def provenance_steps(provenance: Provenance | None) -> list[Step]:

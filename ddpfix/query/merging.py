@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ddpfix.findings import LAUNCHES, Finding
+from codemods.edits import Rewrite
+from ddpfix.findings import LAUNCHES, Finding, Fix
 from ddpfix.flow.index.modules import Location
 
 _DISAGREE = "Scripts that get here would need different fixes. "
@@ -58,8 +59,17 @@ def _join(findings: list[Finding]) -> Finding:
     if advised := next((finding for finding in findings if finding.fix is None), None):
         return replace(first, fix=None, advice=advised.advice)
     fixes = [(finding.fix, finding.advice) for finding in findings if finding.fix]
-    widest, advice = max(fixes, key=lambda pair: (len(pair[0].edits), pair[0].safety == "unsafe"))
-    if not all(set(fix.edits) <= set(widest.edits) for fix, _ in fixes):
+    widest, advice = max(fixes, key=lambda pair: (len(_places(pair[0])), pair[0].safety == "unsafe"))
+    if not all(_places(fix) <= _places(widest) for fix, _ in fixes):
         return replace(first, fix=None, advice=_DISAGREE + advice)
     unsafe = next((advice for fix, advice in fixes if fix.safety == "unsafe"), None)
-    return replace(first, fix=replace(widest, safety="unsafe" if unsafe else "safe"), advice=unsafe or advice)
+    edits = tuple(dict.fromkeys(edit for fix in (widest, *(fix for fix, _ in fixes)) for edit in fix.edits))
+    return replace(first, fix=Fix("unsafe" if unsafe else "safe", edits), advice=unsafe or advice)
+
+
+def _places(fix: Fix) -> set[object]:
+    """Its edits, without what each root adds to a rewrite that is yet to be spelt."""
+    return {
+        (path, edit.target, edit.template, edit.kept) if isinstance(edit, Rewrite) else (path, edit)
+        for path, edit in fix.edits
+    }

@@ -11,12 +11,13 @@ from ddpfix.findings import LAUNCHES, Launch
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Atom, AtomKind
 from ddpfix.flow.domain.facts import F, Fact, ProgramPoint, RootTrace
-from ddpfix.flow.domain.objects import Wrapped
-from ddpfix.flow.domain.values import Case
+from ddpfix.flow.domain.objects import Function, Wrapped
+from ddpfix.flow.domain.values import Case, Value
 from ddpfix.flow.domain.worlds import ALWAYS, DP, NEVER, ONE_PROCESS, SINGLE, WORLDS_OF, Cond
 from ddpfix.flow.index.modules import Location
 from ddpfix.flow.index.program import Program
 from ddpfix.flow.interp.state import RootState
+from ddpfix.flow.semantics.torch import wrapping
 
 T = TypeVar("T")
 _MOST_ASSUMPTIONS = 40
@@ -52,6 +53,14 @@ class Query:
         if derive not in self._derived:
             self._derived[derive] = derive(self)
         return cast("T", self._derived[derive])
+
+    def has_skipped(self, function: Function) -> bool:
+        """Whether a budget kept us from following a call of this function."""
+        return function.node in self.state.unfollowed
+
+    def where_missing(self, model: Value, name: str) -> Cond:
+        """Where a model certainly lacks one of a wrapper's names, such as `module`."""
+        return wrapping.missing_on_model(self.state, model, name)
 
     def any_of(self, conditions: Iterable[Cond]) -> Cond:
         found = NEVER

@@ -58,13 +58,13 @@ def imported(module: Module, source: str, name: str) -> tuple[str, list[FileEdit
             dotted = f"{line.module}.{alias.name}" if isinstance(line, ast.ImportFrom) else alias.name
             spelling = alias.asname or alias.name
             leads_there = f"{source}.{name}.".startswith(f"{dotted}.") and dotted.count(".") >= source.count(".")
-            if leads_there and not _is_rebound(module, spelling):
+            if leads_there and not is_rebound(module, spelling):
                 return spelling + f"{source}.{name}".removeprefix(dotted), []
     free = free_name([module], name, f"{source.rpartition('.')[2]}_{name}")
     return free, edits_in(module, AddImport(f"from {source} import {name}" + (f" as {free}" if free != name else "")))
 
 
-def _is_rebound(module: Module, name: str) -> bool:
+def is_rebound(module: Module, name: str) -> bool:
     return any(
         (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store))
         or (isinstance(node, ast.arg) and node.arg == name)

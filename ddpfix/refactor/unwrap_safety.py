@@ -3,136 +3,101 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from ddpfix.flow.domain.facts import Access, Effect, ProgramPoint, Sink, Use
-from ddpfix.flow.domain.objects import Class, Object, inner_models
-from ddpfix.flow.domain.values import Taint, TaintKind
+from ddpfix.flow import guesses
+from ddpfix.flow.domain.facts import Access, Effect, Forward, ProgramPoint, Sink, Use
+from ddpfix.flow.domain.objects import Object, Wrapped, inner_models
+from ddpfix.flow.domain.values import Taint, TaintKind, Value
 from ddpfix.flow.domain.worlds import DDP
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.index.syntax import last_name
-from ddpfix.flow.interp import dispatch
-from ddpfix.flow.semantics.torch import method_effects
-from ddpfix.flow.semantics.torch.method_effects import AttributeKind
-from ddpfix.libraries.schema import words
-from ddpfix.query import state_dicts
+from ddpfix.flow.index.syntax import is_self, last_name, value_of
+from ddpfix.flow.semantics.torch.model_classes import AttributeKind, ModelClass, kind_of
+from ddpfix.libraries import torch, transformers
+from ddpfix.query import method_effects, state_dicts
+from ddpfix.query.method_effects import Does, Effects, Holds
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing
 
-# What the methods and attributes of a class that we cannot see are taken to do, by their names.
-_CHANGES_THE_MODEL = re.compile(
-    r"train|step|backward|fit|update|optim|learn|freeze|enable|disable|init|reset|resize|replace|load|merge|apply|fuse"
-    r"|prune|quant|grow|expand|(^|_)(set|add|remove|tie|attach|build|switch)(_|$)"
-)
-_ONLY_LOOKS = re.compile(r"_?(get|is|has|num|count|describe|summar|save|export|print|log|plot|show|display|push_to)")
-_SETTINGS = words("""
-    args cfg class_names classes config configs device dtype generation_config hparams hyp image_size img_size labels
-    name names nc num_classes num_features num_labels opt params stride version vocab_size
-""")
 
-SKIPS_AVERAGING = (
-    "Its result is trained on. On the inner model it would skip DDP's forward, so the gradients would not be averaged "
-    "and the ranks would drift apart without an error. Move this work into the model's forward(), and call the wrapper."
-)
-MOVE_ABOVE = "DDP counts its parameters when it wraps, so changing them later leaves the ranks out of step. "
-_FREEZES = MOVE_ABOVE + "Freeze or unfreeze above the wrap."
-_CHANGES = MOVE_ABOVE + "This may add, replace or train some: if so, move it above the wrap or into forward()."
-_ONE_RANK = "It may set the weights differently on each rank. Do it above the wrap, which copies the first rank's."
-_PREFIXED_NAMES = (
-    "It is matched against names from the wrapper, which start with `module.`, so nothing would match. Take the names "
-    "from the inner model too."
-)
-_STALE = "It uses `{0}` of the inner model, while the program sets `{0}` on the wrapper. Keep that in one place first."
-_UNSEEN = (
-    "The result goes where ddpfix cannot follow. If no gradient flows through it, read it from the inner model; "
-    "if one does, move the work into the model's forward(), or the ranks will drift apart."
-)
+class Safe(NamedTuple):
+    pass
 
 
-def obstacle(query: Query, uses: Sequence[Use]) -> str | None:
-    """Why it is not safe to send these visits of one place to the inner model; None if it is."""
-    use = uses[0]
-    sinks = query.once(_sinks_by_node).get(use.point.node, [])
-    effects = {sink.effect for sink in sinks}
-    if Effect.MATCH in effects:
-        return _PREFIXED_NAMES
-    if stale := _name_kept_on_the_wrapper(query, uses):
-        return _STALE.format(stale)
-    if use.access is Access.LENGTH or all(wrapper.spec.replicates for visit in uses for _, wrapper in visit.blocked):
-        return None  # DataParallel copies the model afresh in each step, and has no ranks to keep in step
-    if _is_only_looked_at(use):
-        return None
-    classes = _classes(query, uses)
-    attribute_kind = max(
-        (method_effects.attribute_kind(cls, use.name) for cls in classes), default=AttributeKind.ABSENT
+class Unsafe(NamedTuple):
+    reason: str
+    """What to check."""
+
+
+class Harmful(NamedTuple):
+    reason: str
+    is_guess: bool = False
+    """It rests on a name, or on a class that the model only may be of."""
+    backward: Sink | None = None
+    """The backward pass that would go past DDP."""
+
+
+Verdict = Safe | Unsafe | Harmful
+
+ABOVE_THE_WRAP = "DDP only keeps the parameters in step that it found when it wrapped. Do this above the wrap."
+_COPIED_AT_THE_WRAP = "The ranks would end with different weights. Do it above the wrap, which copies the first rank's."
+_ON_EVERY_RANK = "Only some ranks get here: do it on every rank."
+_NO_GRADIENT = "Check that no gradient flows through it: on the inner model it would not be averaged."
+_NO_CHANGE = "Check that it trains nothing, and changes the model alike on every rank."
+
+
+def judge(query: Query, uses: Sequence[Use]) -> Verdict:
+    """What would come of sending these visits of one place to the inner model."""
+    found = list(_Judge(query, uses).objections())
+    harms = sorted((one for one in found if isinstance(one, Harmful)), key=lambda harm: harm.is_guess)
+    return next(iter([*harms, *found]), Safe())
+
+
+def classes_of(query: Query, models: Sequence[Value], name: str) -> tuple[list[ModelClass], bool]:
+    """The classes in which to look a name up, and whether they are known.
+
+    For a model from a factory they are those of the project that have such a method, which is a guess.
+    """
+    found = [bare for model in models for bare in inner_models(model) if isinstance(bare, Object)]
+    known = list(dict.fromkeys(ModelClass.of(bare.cls) for bare in found if bare.cls))
+    if all(bare.cls for bare in found):
+        return (known, True) if all(cls.kind(name) for cls in known) else ([], False)
+    if any(bare.maker for bare in found) or name.startswith("__"):
+        return [], False
+    return method_effects.classes_defining(query, name), False
+
+
+def is_on_some_ranks(query: Query, point: ProgramPoint) -> bool:
+    return 0 < query.logic.worlds[point.path] & DDP < DDP
+
+
+def finds_unused(query: Query, wrapper: Wrapped) -> bool | None:
+    """The wrapper's `find_unused_parameters`; None if it is not a constant."""
+    call = wrapper.site.node
+    given = query.program.find("find_unused_parameters") if wrapper.prepared_by else []
+    nodes = [node for _, node in given] + (call.keywords if isinstance(call, ast.Call) else [])
+    values = [
+        node.value for node in nodes if isinstance(node, ast.keyword) and node.arg in ("find_unused_parameters", None)
+    ]
+    found = {bool(value.value) if isinstance(value, ast.Constant) else None for value in values} or {False}
+    return found.pop() if len(found) == 1 else None
+
+
+def has_forward(sink: Sink, models: Sequence[Value]) -> bool:
+    """Whether a forward pass through these wrappers may feed a backward pass."""
+    return any(
+        Taint(TaintKind.FORWARD, None, bare) in sink.taints
+        for m in models
+        for bare in inner_models(m)
+        if isinstance(bare, Object)
     )
-    is_call = use.access is Access.METHOD or (use.access is Access.READ and attribute_kind is AttributeKind.METHOD)
-    if attribute_kind in (AttributeKind.DATA, AttributeKind.BUFFER):
-        return None
-    touches = attribute_kind is not AttributeKind.METHOD or any(
-        method_effects.may_touch_parameters(cls, use.name) for cls in classes
-    )
-    if Effect.FREEZE in effects and touches:
-        return _FREEZES
-    if attribute_kind is AttributeKind.METHOD:
-        if harm := next(filter(None, (_harm_of_method(query, uses, cls) for cls in classes)), None):
-            return harm
-        if all(_builds_no_graph(cls, use.name) for cls in classes):
-            return None
-        keeps = any(method_effects.stores_state(cls, use.name) for cls in classes) or _is_for_its_effect(use)
-        if keeps and any(visit.point.grad for visit in uses):
-            return _UNSEEN
-    elif is_call and attribute_kind is not AttributeKind.LAYER and _may_change_the_model(use):
-        return _CHANGES
-    if Effect.CHANGE in effects and use.name.strip("_") not in _SETTINGS:
-        return _CHANGES
-    if any(sink.effect is Effect.OVERWRITE and _differs_between_ranks(query, sink.point) for sink in sinks):
-        return _ONE_RANK
-    if is_call and _ONLY_LOOKS.match(use.name) and _is_a_statement(use):
-        return None
-    if not is_call and use.name.strip("_") in _SETTINGS:
-        return None
-    if any(sink.effect is Effect.BACKWARD and _trains_past_the_wrapper(sink, use.point.node) for sink in sinks):
-        return SKIPS_AVERAGING
-    if any(visit.point.grad and _trains_without_the_wrapper(visit) for visit in uses):
-        return _UNSEEN
-    function = use.point.frame.function
-    has_unseen_callers = is_call and function is not None and function.node in query.state.unfollowed
-    is_lost = has_unseen_callers or Effect.ESCAPE in effects or not all(visit.point.trace.is_complete for visit in uses)
-    return _UNSEEN if is_lost else None
 
 
-def _harm_of_method(query: Query, uses: Sequence[Use], cls: Class) -> str | None:
-    """How running a method could leave the ranks with different models, apart from any graph that it builds."""
-    name, call = uses[0].name, editing.call_around(uses[0].point.site)
-    if method_effects.may_rebuild(cls, name):
-        return _CHANGES
-    differs = any(_differs_between_ranks(query, visit.point) for visit in uses)
-    if differs and method_effects.meets_other_ranks(cls, name):
-        return "It makes a collective call, and only some ranks get here. Call it on every rank."
-    given = [*call.args, *(keyword.value for keyword in call.keywords)] if call else []
-    may_get_data = not all(isinstance(argument, ast.Constant) for argument in given)
-    for line in method_effects.weight_writes(cls, name):
-        if differs or method_effects.RANDOM.search(line) or ".apply(" in line or (may_get_data and "load_" not in line):
-            return _ONE_RANK
-    settings = method_effects.names_used(cls, name, ast.Store) - method_effects.names_used(cls, "forward", ast.Store)
-    if differs and _is_a_statement(uses[0]) and settings & method_effects.names_used(cls, "forward", ast.Load):
-        return "It changes what forward() reads, and only some ranks get here. Call it on every rank."
-    return None
-
-
-def _name_kept_on_the_wrapper(query: Query, uses: Sequence[Use]) -> str | None:
-    """A name that a method uses on the inner model, while the program keeps its value on the wrapper."""
-    name, sites = uses[0].name, {wrapper.site for use in uses for _, wrapper in use.blocked}
-    for write in query.once(state_dicts.writes_on_wrappers):
-        if any(wrapper.site in sites for _, wrapper in write.blocked):
-            is_copied_up = last_name(vars(write.point.module.statement_of(write.point.node)).get("value")) == write.name
-            context = ast.Store if is_copied_up else ast.expr_context
-            if any(write.name in method_effects.names_used(cls, name, context) for cls in _classes(query, uses)):
-                return write.name
-    return None
+def sinks_of(query: Query, node: ast.AST) -> list[Sink]:
+    """Where the value of a read would go."""
+    return query.once(_sinks_by_node).get(node, [])
 
 
 def _sinks_by_node(query: Query) -> dict[ast.AST | None, list[Sink]]:
@@ -145,35 +110,197 @@ def _sinks_by_node(query: Query) -> dict[ast.AST | None, list[Sink]]:
     return found
 
 
-def _classes(query: Query, uses: Sequence[Use]) -> list[Class]:
-    """The classes that the model may be of; for one from a factory, those of the project that have the method."""
-    found = [
-        bare for use in uses for _, wrapper in use.blocked for bare in inner_models(wrapper) if isinstance(bare, Object)
-    ]
-    known = [bare.cls for bare in found if bare.cls]
-    if len(known) == len(found):
-        return known if all(method_effects.attribute_kind(cls, uses[0].name) for cls in known) else []
-    if any(bare.maker for bare in found) or uses[0].name.startswith("__"):
-        return []
-    guessed = [cls for cls in dispatch.classes_defining(query.state, uses[0].name) or () if cls.is_module]
-    return [*known, *guessed] if guessed else []
+class _Judge:
+    def __init__(self, query: Query, uses: Sequence[Use]) -> None:
+        self.query, self.uses, self.use, self.name = query, uses, uses[0], uses[0].name
+        self.wrappers = list(dict.fromkeys(wrapper for use in uses for _, wrapper in use.blocked))
+        self.classes, self.is_known = classes_of(query, self.wrappers, self.name)
+        self.kind = max((cls.kind(self.name) for cls in self.classes), default=AttributeKind.ABSENT)
+        self.call = editing.call_around(self.use.point.site)
+        self.is_statement = self.call is not None and editing.is_discarded(Site(self.use.point.module, self.call))
+        self.grad = any(use.point.grad for use in uses)
+        self.effects = [
+            method_effects.effects_of(query, cls, self.name, self.call, self.grad)
+            for cls in self.classes
+            if cls.kind(self.name) is AttributeKind.METHOD
+        ]
 
+    def at(self, site: Site) -> str:
+        return f"line {site.line}" if site.module is self.use.point.module else f"{site.module.path.name}:{site.line}"
 
-def _builds_no_graph(cls: Class, name: str) -> bool:
-    return method_effects.runs_without_gradients(cls, name) or not method_effects.may_touch_parameters(cls, name)
+    def objections(self) -> Iterator[Unsafe | Harmful]:
+        sinks = sinks_of(self.query, self.use.point.node)
+        for sink in sinks:
+            if sink.effect is Effect.MATCH:
+                yield Harmful(
+                    f"At {self.at(sink.point.site)} it is matched against names from the wrapper, which start with "
+                    "`module.`, so nothing would match. Take the names from the inner model too."
+                )
+        yield from self._stale_names()
+        if self.use.access is Access.LENGTH or all(wrapper.spec.replicates for wrapper in self.wrappers):
+            return  # DataParallel copies the model afresh in each step, and has no ranks to keep in step
+        if (self.is_known and self.kind in (AttributeKind.DATA, AttributeKind.BUFFER)) or self._is_documented():
+            return
+        for effects in self.effects:
+            yield from self._of_method(effects)
+        if (self.call or self.effects) and not self.is_known:
+            if guesses.changes_the_model(self.name) and not self.effects:
+                reason = (
+                    f"By its name, `{self.name}` trains the model or changes its parameters; its source is not seen. "
+                )
+                yield Harmful(f"{reason}If so, move it above the wrap or into forward().", is_guess=True)
+            yield Unsafe(f"ddpfix cannot tell the model's class, and so what `{self.name}` does. {_NO_CHANGE}")
+        elif self.is_statement and self.kind is AttributeKind.UNSURE:
+            yield Unsafe(f"ddpfix cannot see what `{self.name}` does. {_NO_CHANGE}")
+        gives_parts = not self.effects or any(one.result & ~(Holds.ARGUMENT | Holds.UNEVEN) for one in self.effects)
+        if gives_parts and not _is_only_looked_at(self.use):
+            for sink in sinks:
+                yield from self._of_change(sink)
+            if not self.effects or any(effects.result & (Holds.GRAPH | Holds.MODEL) for effects in self.effects):
+                yield from self._of_graph(sinks)
 
+    def _is_documented(self) -> bool:
+        found = [bare for wrapper in self.wrappers for bare in inner_models(wrapper) if isinstance(bare, Object)]
+        makers = [[bare.maker, *(bare.cls.foreign_bases if bare.cls else ())] for bare in found]
+        is_pretrained = all(any(one.startswith(transformers.PRETRAINED) for one in names) for names in makers)
+        return is_pretrained and not self.effects and self.name in transformers.OBSERVING
 
-def _may_change_the_model(use: Use) -> bool:
-    return not _ONLY_LOOKS.match(use.name) and (bool(_CHANGES_THE_MODEL.search(use.name)) or _is_for_its_effect(use))
+    def _stale_names(self) -> Iterator[Harmful]:
+        """The names that a method uses on the inner model, while the program keeps their values on the wrapper."""
+        sites = {wrapper.site for wrapper in self.wrappers}
+        for write in self.query.once(state_dicts.writes_on_wrappers) if self.effects else ():
+            is_copied_up = last_name(value_of(write.point.module.statement_of(write.point.node))) == write.name
+            used = (effects.stores | (set() if is_copied_up else effects.reads) for effects in self.effects)
+            if any(wrapper.site in sites for _, wrapper in write.blocked) and any(write.name in one for one in used):
+                yield Harmful(
+                    f"It uses `{write.name}` of the inner model, while {self.at(write.point.site)} sets that on the "
+                    "wrapper. Keep it in one place first."
+                )
 
+    def _of_method(self, effects: Effects) -> Iterator[Unsafe | Harmful]:
+        is_alone = any(is_on_some_ranks(self.query, use.point) for use in self.uses)
+        is_uneven = is_alone or _draws(Site(self.use.point.module, self.call or self.use.point.node))
+        uneven = _ON_EVERY_RANK if is_alone else "Its arguments are drawn anew on each rank: draw them once."
+        read = {name for cls in self.classes for name in method_effects.effects_of(self.query, cls, "forward").reads}
+        written = {n for cls in self.classes for n in method_effects.effects_of(self.query, cls, "forward").stores}
+        harms = {
+            Does.TRAIN: "DDP would not average its gradients. Return the loss from forward() instead.",
+            Does.REBUILD: ABOVE_THE_WRAP,
+            Does.WRITE_UNEVENLY: _COPIED_AT_THE_WRAP,
+            Does.WRITE: uneven if is_uneven else "",
+            Does.COLLECTIVE: _ON_EVERY_RANK if is_alone else "",
+            Does.SET_CHILD: uneven if is_uneven and self.is_statement else "",
+            Does.KEEP_GRAPH: "Compute that in forward(), or DDP will not average its gradients." * self._runs_layers,
+        }
+        doubts = {
+            Does.WRITE_ARGUMENT: "Check that those are the same on every rank.",
+            Does.KEEP_GRAPH: _NO_GRADIENT,
+            Does.UNKNOWN: _NO_CHANGE,
+        }
+        for does, site in effects.does.items():
+            seen = f"`{self.name}` {does.value}, at {self.at(site)}."
+            if harms.get(does):
+                yield Harmful(f"{seen} {harms[does]}", is_guess=not self.is_known)
+            elif does in doubts:
+                yield Unsafe(f"{seen} {doubts[does]}")
+        if is_uneven and (settings := sorted(effects.stores & read - written)):
+            reason = f"`{self.name}` sets `{settings[0]}`, which forward() reads. {uneven}"
+            yield Harmful(reason, is_guess=not self.is_known) if self.is_statement else Unsafe(reason)
 
-def _is_for_its_effect(use: Use) -> bool:
-    return not _ONLY_LOOKS.match(use.name) and _is_a_statement(use)
+    @property
+    def _runs_layers(self) -> bool:
+        is_child = self.is_known and any(method_effects.is_layer(self.query, cls, self.name) for cls in self.classes)
+        return is_child or any(Does.RUN_LAYER in effects.does for effects in self.effects)
 
+    def _of_change(self, sink: Sink) -> Iterator[Unsafe | Harmful]:
+        """Judge what is done to a child or a parameter further on."""
+        module, node = site = sink.point.site
+        if isinstance(node, ast.Attribute) and is_self(node.value):
+            return  # an object that was given the value sets a field of its own
+        where, name = self.at(site), module.name_of(node)
+        is_uneven = is_on_some_ranks(self.query, sink.point) or _draws(Site(module, module.statement_of(node)))
+        if sink.effect is Effect.FREEZE:
+            yield Harmful(f"Its parameters are frozen or unfrozen at {where}. {ABOVE_THE_WRAP}")
+        elif sink.effect is Effect.OVERWRITE and is_uneven:
+            yield Harmful(f"It is overwritten at {where}, and not alike on every rank. {_COPIED_AT_THE_WRAP}")
+        elif sink.effect is Effect.CHANGE and isinstance(node, ast.Attribute):
+            value = value_of(module.statement_of(node))
+            kinds = {kind_of(Site(module, value or node)), *(child.kind(name) for child in self._children())}
+            if AttributeKind.LAYER in kinds or name in ("weight", "bias"):
+                yield Harmful(f"Its `{name}` is replaced at {where}. {ABOVE_THE_WRAP}")
+            elif is_uneven:
+                yield Harmful(f"Its `{name}` is set at {where}, and not alike on every rank. Set one value on all.")
+            elif AttributeKind.DATA not in kinds:
+                yield Unsafe(f"Check that `{name}`, which {where} sets, is no layer or parameter.")
+        elif sink.effect is Effect.CHANGE:
+            if name in torch.DRAWS:
+                yield Harmful(f"`{name}` at {where} may draw its weights anew. {_COPIED_AT_THE_WRAP}")
+            elif name in torch.REBUILDS or (name in ("append", "extend", "insert") and self._runs_layers):
+                yield Harmful(f"`{name}` at {where} changes which parameters it has. {ABOVE_THE_WRAP}")
+            elif guesses.changes_the_model(name):
+                reason = f"By its name, `{name}` at {where} changes which parameters it has. {ABOVE_THE_WRAP}"
+                yield Harmful(reason, is_guess=True)
+            else:
+                yield Unsafe(f"ddpfix cannot see what `{name}` at {where} does to it. {_NO_CHANGE}")
 
-def _is_a_statement(use: Use) -> bool:
-    call = editing.call_around(use.point.site)
-    return call is not None and editing.is_discarded(Site(use.point.module, call))
+    def _children(self) -> Iterator[ModelClass]:
+        return filter(None, (method_effects.made_by(self.query, cls.assigned(self.name)) for cls in self.classes))
+
+    def _of_graph(self, sinks: list[Sink]) -> Iterator[Unsafe | Harmful]:
+        """Judge where a graph that starts at this place goes."""
+        node, is_called = self.use.point.node, self.call is not None or bool(self.effects)
+        may_train = is_called and (self._runs_layers or guesses.computes_a_loss(self.name))
+        for sink in sinks:
+            where = self.at(sink.point.site)
+            if sink.effect is Effect.BACKWARD:
+                yield from self._of_backward(sink, Taint(TaintKind.CALLED, node) in sink.taints)
+            elif sink.effect is Effect.ESCAPE and (is_called or not has_forward(sink, self.wrappers)):
+                reason = f"At {where} it goes into code that ddpfix does not follow. {_NO_GRADIENT}"
+                yield Harmful(reason, is_guess=True) if may_train and self.grad else Unsafe(reason)
+        if not self.grad or any(sink.effect is Effect.BACKWARD for sink in sinks):
+            return
+        if step := next(filter(None, (_step_without_forward(use) for use in self.uses if use.point.grad)), None):
+            reason = f"The step at {self.at(step.point.site)} trains without a call of the wrapper. {_NO_GRADIENT}"
+            yield Harmful(reason, is_guess=True) if may_train else Unsafe(reason)
+        function = self.use.point.frame.function
+        if not self.query.trace.is_complete or (is_called and function and self.query.has_skipped(function)):
+            yield Unsafe(f"ddpfix did not follow every run that gets here. {_NO_GRADIENT}")
+
+    def _of_backward(self, sink: Sink, is_called: bool) -> Iterator[Unsafe | Harmful]:
+        where = self.at(sink.point.site)
+        skips = (
+            f"It is trained on, at {where}. On the inner model it would skip DDP's forward, so the gradients would not "
+            "be averaged, and the ranks would drift apart without an error."
+        )
+        read = self.use.point.module.parent(self.use.point.node)
+        is_parameter = self._runs_layers or self.effects or {self.name, last_name(read)} & {"weight", "bias"}
+        if not is_called:
+            # What only joins the wrapper's own output in a loss is averaged with the rest.
+            if not any(taint.kind is TaintKind.FORWARD for taint in sink.taints):
+                unsure = Unsafe(f"It is part of the loss at {where}. Check that it is no parameter.")
+                yield Harmful(skips, backward=sink) if is_parameter else unsure
+        elif not (has_forward(sink, self.wrappers) and all(self._follows_a_forward(use, sink) for use in self.uses)):
+            yield Harmful(skips, backward=sink)
+        elif self._runs_layers and any(finds_unused(self.query, wrapper) is not False for wrapper in self.wrappers):
+            yield Harmful(
+                f"It is trained on at {where}, beside a forward. With `find_unused_parameters`, DDP raises "
+                "for a layer that only this call uses. Move the call into the model's forward()."
+            )
+        else:
+            yield Unsafe(
+                f"It is trained on, at {where}. Its gradients are averaged only because that pass also has the "
+                "wrapper's forward: check that it always does."
+            )
+
+    def _follows_a_forward(self, use: Use, sink: Sink) -> bool:
+        """Whether each step that trains on this visit also runs the wrapper."""
+        logic = self.query.logic
+        reached = logic.both(logic.both(use.point.path, sink.point.path), DDP)
+        return not use.point.grad or any(
+            reached and call.through_wrapper and call.point.grad and call.point.loops[-1:] == sink.point.loops[-1:]
+            for call in self.query.facts(Forward)
+            if call.wrapper in self.wrappers and not logic.without(reached, call.point.path)
+        )
 
 
 def _is_only_looked_at(use: Use) -> bool:
@@ -184,13 +311,16 @@ def _is_only_looked_at(use: Use) -> bool:
     return isinstance(above, ast.Compare | ast.FormattedValue | ast.If | ast.Assert) and use.access is Access.READ
 
 
-def _differs_between_ranks(query: Query, point: ProgramPoint) -> bool:
-    statement = point.module.lines_of(point.module.statement_of(point.node))
-    return 0 < query.logic.worlds[point.path] & DDP < DDP or bool(method_effects.RANDOM.search(statement))
+def _draws(site: Site) -> bool:
+    calls = [node for node in ast.walk(site.node) if isinstance(node, ast.Call)]
+    return any(
+        site.module.name_of(call) in torch.DRAWS or "random" in site.module.dotted(call.func).split(".")
+        for call in calls
+    )
 
 
-def _trains_without_the_wrapper(use: Use) -> bool:
-    """Whether the code around trains, but not on the wrapper's forward. Then we may have lost our mark."""
+def _step_without_forward(use: Use) -> Sink | None:
+    """A step of the code around, if that trains but not on the wrapper's forward. Then we may have lost a taint."""
     point = use.point
     steps = [
         sink
@@ -199,11 +329,5 @@ def _trains_without_the_wrapper(use: Use) -> bool:
         if (point.loops and point.loops[-1] in sink.point.loops)
         or any(frame is point.frame for frame, _ in sink.point.stack())
     ]
-    return bool(steps) and not any(taint.kind is TaintKind.FORWARD for sink in steps for taint in sink.taints)
-
-
-def _trains_past_the_wrapper(sink: Sink, node: ast.AST) -> bool:
-    """A parameter that only joins the wrapper's own output in a loss is averaged with the rest."""
-    return Taint(TaintKind.CALLED, node) in sink.taints or not any(
-        taint.kind is TaintKind.FORWARD for taint in sink.taints
-    )
+    has_any = any(taint.kind is TaintKind.FORWARD for sink in steps for taint in sink.taints)
+    return None if has_any else next(iter(steps), None)

@@ -1,185 +1,222 @@
-"""How a file should get at the model inside a wrapper: the configured helper, its own idiom, or a new helper."""
+"""An edit that gets at the model inside a wrapper. One root says what gets there; `planning` then spells it."""
 
 from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from codemods.edits import HOLE, AddHelper
+from codemods.edits import HOLE, Rewrite
 from ddpfix.findings import FileEdit
-from ddpfix.flow import guesses
-from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.facts import Use
-from ddpfix.flow.domain.objects import Frame, Function, Object, Wrapped, wrappers_of
-from ddpfix.flow.domain.values import Case, Imported, Value, possible
-from ddpfix.flow.domain.worlds import ALWAYS
-from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import DEFS, holds, last_name, parameters_of
-from ddpfix.flow.interp import calls, scopes
-from ddpfix.libraries import accelerate
+from ddpfix.flow.domain.facts import ProgramPoint, Use
+from ddpfix.flow.domain.objects import Kind, Object, Wrapped, wrappers_of
+from ddpfix.flow.domain.values import Value, cases_of, possible
+from ddpfix.flow.domain.worlds import ALWAYS, Cond
+from ddpfix.flow.index.codebase import Codebase
+from ddpfix.flow.index.modules import Location, Module, Site
+from ddpfix.flow.index.syntax import DEFS, chain_of, holds, parameters_of, span_of
+from ddpfix.flow.semantics import spellings
+from ddpfix.libraries import accelerate, torch
+from ddpfix.query import definitions
 from ddpfix.query.results import Query, by_node
 from ddpfix.refactor import editing
 
-_HELPER = '''\
-def {name}(model):
-    """Return the model inside a (Distributed)DataParallel wrapper, else `model` itself."""
-    inner = model._orig_mod if type(model).__name__ == "OptimizedModule" else model
-    for cls in type(inner).__mro__:
-        if cls.__name__ in ({classes}):
-            return inner.module
-    return model
-'''
-_KNOWN_CLASSES = ("DataParallel", "DistributedDataParallel")
-_CONFIG_DEPTH = 3
+UNWRAP, THROUGH = "__unwrap__", "__through__"
+"""They stand for the helpers, in templates and in advice."""
 
 
-class Unwrap(NamedTuple):
-    """A callable that unwraps, and the edits that bring it into scope."""
+class Shell(NamedTuple):
+    """One wrapper, as a helper's tests see it."""
 
-    name: str
-    support: list[FileEdit]
+    classes: tuple[str, ...]
+    """The names of its class and of that one's bases, up to the first that wraps."""
+    inner: str = "module"
+    is_parallel: bool = False
+    is_torchs: bool = False
+    forwards: bool = False
+
+
+Shape = tuple[Shell, ...]
+"""The wrappers around a model, outermost first."""
+OWN_MODULE = Shell(("?",))
+"""An EMA, FSDP or a model with a child of that name: its `.module` is no unwrap."""
+
+
+@dataclass(frozen=True)
+class Unwrap(Rewrite):
+    """A rewrite whose template calls `UNWRAP` or `THROUGH`."""
+
+    subject: str = ""
+    shapes: frozenset[Shape] = frozenset()
+    spellings: tuple[str, ...] = ()
+    """The templates that the function already has the means for, best first."""
+    is_exact: bool = True
+    """It must give just what `.module` gives. A read of an attribute may go past `torch.compile` too."""
+    callers: frozenset[Location] = frozenset()
+    """Those that could pass anything, unless some root has seen them."""
+    seen_callers: frozenset[Location] = frozenset()
+
+
+class Unwrapper(NamedTuple):
+    edit: Unwrap
 
     def around(self, module: Module, expression: ast.AST, replacing: ast.AST | None = None) -> list[FileEdit]:
-        target = Site(module, replacing or expression)
-        return [*editing.rewrite(target, f"{self.name}({HOLE})", expression), *self.support]
+        target, kept = span_of(replacing or expression), span_of(expression)
+        return [FileEdit(module.path, replace(self.edit, target=target, kept=kept, subject=ast.unparse(expression)))]
 
     def of(self, expression: ast.AST) -> str:
-        return f"{self.name}({ast.unparse(expression)})"
+        return f"{UNWRAP}({ast.unparse(expression)})"
 
 
-def choose(query: Query, site: Site, models: Sequence[Value], accelerator: str | None = None) -> Unwrap:
-    """The best way to unwrap any of these values at this place."""
-    module = site.module
-    if configured := query.codebase.project.config.unwrap:
-        source, _, name = configured.partition(":")
-        is_home = query.codebase.resolver.key_of(module.path).endswith("/" + source.replace(".", "/"))
-        helper = Unwrap(name, []) if is_home else Unwrap(*editing.imported(module, source, name))
-        if not helper.support or module.path not in query.codebase.loaded_with(module.path, source):
-            return helper  # else the new import would close a circle
-    wrappers = [wrapper for model in models for wrapper in wrappers_of(model)]
-    if accelerator and all(wrapper.prepared_by for wrapper in wrappers) and not query.once(uses_other_backends):
-        return Unwrap(f"{accelerator}.unwrap_model", [])
-    for name, function in _helpers_in_scope(query, site):
-        if all(_unwraps(query, function, option) for model in models for option in possible(model)):
-            return Unwrap(name, [])
-    # A star import would carry the helper into other files, so its name must be free there too.
-    importers = query.codebase.modules_containing(f"{module.path.stem} import *")
-    name = editing.free_name([module, *importers], "unwrap", "unwrap_model", "unwrap_parallel")
-    classes = ", ".join(f'"{cls}"' for cls in query.once(_wrapper_classes))
-    return Unwrap(name, editing.edits_in(module, AddHelper(_HELPER.format(name=name, classes=classes))))
+def choose(query: Query, site: Site, models: Sequence[Value], spelt: Sequence[str] = ()) -> Unwrapper:
+    """Unwrap any of these values at this place."""
+    shapes = frozenset(shape for model in models for shape in shapes_of(query, model))
+    return Unwrapper(Unwrap(span_of(site.node), f"{UNWRAP}({HOLE})", None, "", shapes, tuple(spelt)))
 
 
-def for_uses(query: Query, uses: Sequence[Use]) -> Unwrap:
-    spellings = {use.accelerator for use in uses}
-    accelerator = spellings.pop() if len(spellings) == 1 else None
-    everything = query.once(_uses_by_node)[uses[0].point.node]
-    return choose(query, uses[0].point.site, list({use.subject: None for use in everything}), accelerator)
+def edits_for(query: Query, use: Use) -> list[FileEdit]:
+    """Unwrap the subject of a use, rightly for all the visits to its place."""
+    return Unwrapper(_for_visits(query, use)).around(use.point.module, use.expression)
+
+
+def instead_of_module(query: Query, use: Use, callers: Iterable[Site], is_understood: bool) -> list[FileEdit]:
+    """Replace `subject.module`. Unless all that gets there is understood, some of it may have its own."""
+    edit = _for_visits(query, use)
+    others = set[Shape]() if is_understood else {(OWN_MODULE,)}
+    edit = replace(edit, shapes=edit.shapes | others, callers=frozenset(call.location for call in callers))
+    return Unwrapper(edit).around(use.point.module, use.expression, replacing=use.point.node)
+
+
+def _for_visits(query: Query, use: Use) -> Unwrap:
+    visits = query.once(_uses_by_node)[use.point.node]
+    offers = [list(_spellings(query, visit)) for visit in visits]
+    shared = [spelling for spelling in offers[0] if all(spelling in other for other in offers)]
+    edit = choose(query, use.point.site, [visit.subject for visit in visits], shared).edit
+    calls = (Site(frame.caller.module, frame.call) for v in visits if (frame := v.point.frame).caller and frame.call)
+    return replace(
+        edit,
+        is_exact=use.name in ("module", "state_dict"),
+        seen_callers=frozenset(call.location for call in calls if isinstance(call.node, ast.Call)),
+    )
+
+
+def placeholder(use: Use) -> str:
+    """How advice names the unwrapped subject."""
+    return f"`{UNWRAP}({ast.unparse(use.expression)})`"
 
 
 def _uses_by_node(query: Query) -> dict[ast.AST, list[Use]]:
     return {visits[0].point.node: visits for visits in by_node(query.facts(Use))}
 
 
-def _wrapper_classes(query: Query) -> list[str]:
-    """The helper goes by class names, so it must be told those of the project's own wrappers."""
-    wrappers = {wrapper.spec for use in query.facts(Use) for wrapper in wrappers_of(use.subject)}
-    own = {wrapper.lineage[-1].name for wrapper in wrappers if wrapper.is_parallel}
-    return [*_KNOWN_CLASSES, *sorted(own.difference(_KNOWN_CLASSES))]
+def shapes_of(query: Query, model: Value, when: Cond = ALWAYS) -> Iterator[Shape]:
+    for option in (case.value for case in cases_of(model) if query.logic.meet(case.when, when)):
+        if isinstance(option, Wrapped):
+            spec, own = option.spec, [cls.label for cls in option.cls.lineage] if option.cls else []
+            shell = Shell(
+                tuple(dict.fromkeys([*own, *(wrapper.name for wrapper in spec.lineage)])),
+                spec.inner,
+                spec.is_parallel,
+                spec.lineage[-1] in (torch.DP, torch.DDP, torch.COMPILED),
+                spec.is_transparent or bool(option.cls and option.cls.defines("__getattr__")),
+            )
+            yield from ((shell, *inner) for inner in shapes_of(query, option.inner, option.created_under))
+        elif isinstance(option, Object):
+            has_own = option.kind is Kind.OPAQUE_WRAPPER or "module" in option.tracked_fields
+            yield (OWN_MODULE,) if has_own or (option.cls and option.cls.has("module")) else ()
 
 
-def _helpers_in_scope(query: Query, site: Site) -> Iterator[tuple[str, Function]]:
-    state, module = query.state, site.module
-    scope = scopes.scope_of(state, module)
-    functions = [above for above in module.ancestors(site.node) if isinstance(above, DEFS)]
-    for name, held in [(str(key), value) for key, value in scope.fields.items()]:
-        if not (isinstance(held, Function) or (isinstance(held, Imported) and _may_be_a_helper(query, held))):
-            continue
-        helper = scopes.resolve(state, held)
-        if not (isinstance(helper, Function) and _takes_one_argument(helper) and _is_short_and_apt(helper)):
-            continue
-        is_local = helper.module is module
-        if is_local and (holds(helper.node, site.node) or (not functions and helper.node.lineno > site.line)):
-            continue
-        if not any(_binds(module, function, name) for function in functions) and _is_unconditional(module, name):
-            yield name, helper
+def _spellings(query: Query, use: Use) -> Iterator[str]:
+    for name, value in names_beside(use.point, use.expression):
+        if holds_inner_model(query, use.point, use.subject, value):
+            yield name
+    is_prepared = all(wrapper.prepared_by for wrapper in wrappers_of(use.subject))
+    if use.accelerator and is_prepared and not _may_be_none(use.point.site, use.accelerator):
+        is_habit = any(use.point.module.find("unwrap_model", use.point.frame.scope_node))
+        if is_habit or not query.once(uses_other_backends):
+            yield f"{use.accelerator}.unwrap_model({HOLE})"
 
 
-def _may_be_a_helper(query: Query, imported: Imported) -> bool:
-    path = query.codebase.resolver.file_at(imported.key)
-    is_package = path is not None and path.stem == "__init__"
-    if is_package and ("wrap" in imported.name or guesses.is_launch_like(imported.name) or "model" in imported.name):
-        return True
-    return path is not None and b"module" in query.codebase.project.raw(path)
+def _may_be_none(site: Site, name: str) -> bool:
+    function = site.module.scope_of(site.node)
+    defaults = parameters_of(function.args) if isinstance(function, DEFS) else []
+    return any(parameter.arg == name and default for parameter, default in defaults)
 
 
-def _takes_one_argument(function: Function) -> bool:
-    return [default for _, default in parameters_of(function.node.args)].count(None) == 1
+def holds_inner_model(query: Query, point: ProgramPoint, model: Value, other: Value) -> bool:
+    """Whether `other` is what `model.module` gives wherever that is wrapped, and `model` itself elsewhere."""
+    logic = query.logic
+    for case in cases_of(model):
+        is_parallel = isinstance(case.value, Wrapped) and case.value.spec.is_parallel
+        for inner in cases_of(case.value.inner if isinstance(case.value, Wrapped) and is_parallel else case.value):
+            if not is_parallel and any(wrapper.spec.is_parallel for wrapper in wrappers_of(inner.value)):
+                return False
+            same = query.any_of(one.when for one in cases_of(other) if one.value is inner.value)
+            if logic.without(logic.both(logic.both(case.when, inner.when), point.path), same):
+                return False
+    return True
 
 
-def _is_short_and_apt(function: Function) -> bool:
-    """A helper that does anything but look at its argument is no helper for us."""
-    for node in ast.walk(function.node):
-        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            return False
-        if isinstance(node, ast.Expr) and not isinstance(node.value, ast.Constant):
-            return False
-        if isinstance(node, ast.Call) and (
-            last_name(node) in ("copy", "deepcopy") or isinstance(node.func, ast.Attribute)
-        ):
-            return False
-    return "module" in function.module.words(function.node)
+def names_beside(point: ProgramPoint, subject: ast.expr) -> Iterator[tuple[str, Value]]:
+    """The variables and fields of `self` that hold a model, if neither they nor `subject` change from here on.
+
+    The run is over by now, so only those still hold what they held at this place.
+    """
+    if _is_settled(point, chain_of(subject)):
+        for name, value in within_reach(point):
+            if name != ast.unparse(subject) and _is_settled(point, tuple(name.split("."))):
+                yield name, value
 
 
-def _binds(module: Module, function: ast.AST, name: str) -> bool:
-    return any(
-        holds(function, node)
-        for node in module.nodes_near(name)
-        if (isinstance(node, ast.arg) and node.arg == name)
-        or (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store))
-    )
+def within_reach(point: ProgramPoint) -> Iterator[tuple[str, Value]]:
+    return spellings.within_reach(point.frame, _holds_a_model)
 
 
-def _is_unconditional(module: Module, name: str) -> bool:
-    plain = (line for line in module.tree.body if isinstance(line, (*DEFS, ast.ImportFrom)))
-    return any(name in (editing.names_in(line) if isinstance(line, ast.ImportFrom) else {line.name}) for line in plain)
+def _holds_a_model(value: Value) -> bool:
+    return any(isinstance(one, Wrapped) or (isinstance(one, Object) and one.is_model) for one in possible(value))
 
 
-def _unwraps(query: Query, helper: Function, model: Value) -> bool:
-    """Judge a helper by its body: it must give just what `.module` gives, and anything else back."""
-    if not isinstance(model, Object):
-        return True
-    state = query.state
-    with state.elsewhere(Frame(helper.module)):
-        given = state.choose([Case(ALWAYS, model)])
-        result = calls.enter(state, helper, Arguments(helper.node, [given]), None)
-    return set(possible(result)) == set(_one_layer_off(model))
-
-
-def _one_layer_off(model: Value) -> Iterator[Value]:
-    if not isinstance(model, Wrapped):
-        yield model
-    elif model.spec.is_parallel:
-        yield from possible(model.inner)
+def _is_settled(point: ProgramPoint, chain: tuple[str, ...]) -> bool:
+    """Whether a variable is this function's own, or a field is set by one method, and all stores are behind us."""
+    module, scope, function = point.module, point.frame.scope_node, point.frame.function
+    if chain[:-1] == ("self",) and function and function.owner:
+        sites = [
+            Site(cls.module, node) for cls in function.owner.lineage for node in cls.module.find(chain[1], cls.node)
+        ]
     else:
-        for inner in possible(model.inner):
-            yield from possible(inner.inner) if isinstance(inner, Wrapped) else [model]
+        sites = [Site(module, node) for node in module.find(chain[0], scope)] if len(chain) == 1 else []
+    stores = [
+        site
+        for site in sites
+        if isinstance(site.node, ast.Name | ast.Attribute) and chain_of(site.node) == chain
+        if not isinstance(site.node.ctx, ast.Load)
+    ]
+    scopes = {site.module.scope_of(site.node) for site in stores}
+    if len(chain) == 2 and scope not in scopes:
+        return len(scopes) == 1
+    loops = [above for above in module.ancestors(point.node) if isinstance(above, ast.For | ast.While)]
+    return (scopes == {scope} or (not scopes and any(isinstance(site.node, ast.arg) for site in sites))) and all(
+        span_of(module.statement_of(node)).end_line < point.site.line and not any(holds(loop, node) for loop in loops)
+        for _, node in stores
+    )
 
 
 def uses_other_backends(query: Query) -> bool:
     """Whether the project shows that accelerate may give FSDP, DeepSpeed or a compiled model."""
-    if any(query.codebase.containing(sign) for sign in accelerate.OTHER_BACKENDS):
-        return True
-    root, pattern = query.codebase.project.root, re.compile(accelerate.OTHER_BACKENDS_IN_CONFIG)
-    for depth in range(_CONFIG_DEPTH):
-        for path in root.glob("[!.]*/" * depth + "*.y*ml"):
-            try:
-                if pattern.search(path.read_text(errors="replace")):
-                    return True
-            except OSError:
-                continue
-    return False
+    for sign in accelerate.OTHER_BACKENDS:
+        holder, _, name = sign.rpartition(".")
+        found = query.program.find(name)
+        if any(not holder or module.dotted(node).endswith(sign) for module, node in found):
+            return True
+    return query.codebase.memoised("accelerate's configuration", lambda: _configures_other_backends(query.codebase))
+
+
+def _configures_other_backends(codebase: Codebase) -> bool:
+    configs = [path for path in codebase.project.launch_files if path.suffix in (".yaml", ".yml")]
+    codebase.inputs.update(configs)
+    return any(re.search(accelerate.OTHER_BACKENDS_IN_CONFIG, codebase.project.launch_text(path)) for path in configs)
 
 
 def is_meant_for_an_engine(query: Query, use: Use) -> bool:
@@ -192,10 +229,13 @@ def is_scripted(query: Query, site: Site) -> bool:
     function = site.module.scope_of(site.node)
     if not isinstance(function, DEFS):
         return False
-    decorators = {last_name(decorator) for decorator in function.decorator_list}
+    decorators = set(map(site.module.name_of, function.decorator_list))
     if decorators & {"script", "script_method", "export"}:
         return True
-    in_reach = function.name == "forward" or "property" in decorators
     owner = site.module.parent(function)
-    is_module = isinstance(owner, ast.ClassDef) and bool(owner.bases)
-    return in_reach and is_module and bool(query.codebase.containing("jit.script("))
+    in_reach = (function.name == "forward" or "property" in decorators) and isinstance(owner, ast.ClassDef)
+    return (in_reach and isinstance(owner, ast.ClassDef) and bool(owner.bases)) and any(
+        definitions.resolve(query, found) == "torch.jit.script" and editing.call_around(found)
+        for module in query.program.modules_with("jit")
+        for found in (Site(module, node) for node in module.find("script"))
+    )

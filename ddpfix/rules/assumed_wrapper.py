@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from codemods.edits import HOLE
-from ddpfix.findings import Finding, Manual
+from ddpfix.findings import FileEdit, Finding, Manual
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Atom, AtomKind
 from ddpfix.flow.domain.facts import Access, Use
@@ -29,9 +29,11 @@ MANUAL = Manual(
 Only a wrapper has `.module`, and only DDP has `no_sync()` and `join()`. Code that was written on several GPUs uses
 them freely, and raises `AttributeError` in the launches that skip the wrap.""",
     fix="""\
-Safe. `model.module` becomes `unwrap(model)`, and `no_sync()` and `join()` fall back to a null context.
+Safe. `model.module` becomes `unwrap(model)`, and `no_sync()` and `join()` fall back to a null context. Where the line
+may also get FSDP or an EMA, whose `.module` must stay, it becomes `getattr(model, "module", model)`.
 
-There is no fix where the same line also gets FSDP, a DeepSpeed engine or an EMA, whose `.module` is something else.""",
+Unsafe if the crash came before a use that an `except` would swallow: the two are mended together. There is no fix
+where accelerate may give FSDP or a DeepSpeed engine.""",
     wrong="""\
 import os
 import torch
@@ -42,20 +44,28 @@ if "RANK" in os.environ:
     model = torch.nn.parallel.DistributedDataParallel(model)
 print(list(model.module.state_dict()))
 """,
-    right="""\
+    right='''\
 import os
 import torch
 
-model = bare = torch.nn.Linear(4, 2)
+
+def unwrap(model):
+    """Return the model inside a (Distributed)DataParallel wrapper, else `model` itself."""
+    if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
+        return model.module
+    return model
+
+
+model = torch.nn.Linear(4, 2)
 if "RANK" in os.environ:
     torch.distributed.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(model)
-print(list(bare.state_dict()))
-""",
+print(list(unwrap(model).state_dict()))
+''',
 )
 
 
-def check(query: Query) -> Iterator[Finding]:
+def check(query: Query) -> Iterator[object]:
     uses = (use for use in query.facts(Use) if use.name in WRAPPER_ONLY and use.access in (Access.READ, Access.METHOD))
     tested: set[ast.AST] = set()
     for visits in by_node(uses):
@@ -66,10 +76,12 @@ def check(query: Query) -> Iterator[Finding]:
             if _is_a_test(point.site):
                 tested.add(statement)
             yield _describe(query, visits, wrappers, *fault)
+        elif visits[0].name == "module":
+            yield from _unwrapped(query, visits)
 
 
 def _wrappers(query: Query, use: Use) -> list[Wrapped]:
-    """Those that the model may be in; or else those that it gets further down, under the test that this is under."""
+    """The wrappers that the model may be in; or else those that it gets further down, under the same test."""
     if around := state_dicts.parallel_wrappers(use.subject):
         return around
     point, logic = use.point, query.logic
@@ -92,15 +104,14 @@ def _wrappers(query: Query, use: Use) -> list[Wrapped]:
 def _lacking(query: Query, use: Use) -> list[Case]:
     both = query.logic.both
     cases = [
-        Case(both(a.when, wrapping.missing_on_model(query.state, a.value, use.name)), a.value, a.provenance)
-        for a in cases_of(use.subject)
+        Case(both(a.when, query.where_missing(a.value, use.name)), a.value, a.provenance) for a in cases_of(use.subject)
     ]
     return [case for case in cases if both(case.when, use.point.path)]
 
 
 def _fails(query: Query, use: Use) -> Cond:
     if exemptions.is_handled(use.point, "AttributeError", skipping_is_meant=use.name == "module"):
-        return NEVER
+        return query.exempt(use.point, "a handler takes care of a bare model")
     cause = query.any_of(case.when for case in _lacking(query, use))
     wraps = [wrapper.created_under for wrapper in _wrappers(query, use)]
     models, logic = set(inner_models(use.subject)), query.logic
@@ -118,11 +129,13 @@ def _fails(query: Query, use: Use) -> Cond:
     worlds = query.failing_worlds(
         use.point, cause, origins=wraps, strict_worlds=ALWAYS & ~SINGLE, untrusted=may_test_for_the_wrapper
     )
-    on_the_cpu = {index for index in logic.support(cause) if guesses.pieces(logic.atoms[index].label) & {"cpu", "cuda"}}
+    on_the_cpu = {index for index in logic.support(cause) if guesses.is_about_the_cpu(logic.atoms[index].label)}
     worlds &= SINGLE | logic.worlds[logic.without(use.point.path, logic.for_some(logic.negate(cause), on_the_cpu))]
     if not use.point.trace.is_script and logic.support(cause):
         worlds &= ~DDP  # an object that is bare in DDP has, most likely, been set up in an order that we guessed wrong
-    return worlds if worlds and not exemptions.may_be_guarded_by_caller(query, use.point) else NEVER
+    if worlds and exemptions.may_be_guarded_by_caller(query, use.point):
+        return query.exempt(use.point, "its callers may test the launch")
+    return worlds
 
 
 def _describe(query: Query, visits: Sequence[Use], wrappers: list[Wrapped], use: Use, worlds: Cond) -> Finding:
@@ -148,7 +161,8 @@ def _describe(query: Query, visits: Sequence[Use], wrappers: list[Wrapped], use:
 
 def _is_a_test(site: Site) -> bool:
     """As in `if getattr(model, "module"):`, where the default was forgotten."""
-    return isinstance(site.node, ast.Call) and vars(site.module.parent(site.node)).get("test") is site.node
+    above = site.module.parent(site.node)
+    return isinstance(site.node, ast.Call) and isinstance(above, ast.If | ast.IfExp) and above.test is site.node
 
 
 def _unwrap(query: Query, visits: Sequence[Use]) -> Suggestion:
@@ -165,40 +179,48 @@ def _unwrap(query: Query, visits: Sequence[Use]) -> Suggestion:
             "The project also uses FSDP, DeepSpeed or dynamo through accelerate, whose `.module` is something else. "
             "Decide what each needs here; `accelerator.unwrap_model()` takes all of them off."
         )
-    if not all(_is_understood(query, one) for one in met):
-        return None, "This line also gets something else with a `.module`, which unwrapping would miss. Test the type."
     if unwrapping.is_scripted(query, use.point.site):
         return None, "TorchScript may compile this, and cannot unwrap. Pass the inner model in."
-    if _has_unseen_callers(query, visits) and editing.is_plain_reference(use.expression):
-        edits = editing.rewrite(
-            use.point.site, f'getattr({HOLE}, "module", {ast.unparse(use.expression)})', use.expression
-        )
-        return editing.fix_of("safe", edits), "Fall back to the model itself where it has no `.module`."
-    unwrap = unwrapping.for_uses(query, visits)
-    edits = unwrap.around(use.point.module, use.expression, replacing=use.point.node)
-    return editing.fix_of("safe", edits), f"Use `{unwrap.of(use.expression)}`, which works with and without a wrapper."
+    if not editing.is_plain_reference(use.expression) and not all(_is_understood(query, one) for one in met):
+        return None, "This line also gets something else with a `.module`, which unwrapping would miss. Test the type."
+    edits = _unwrapped(query, visits, _callers(query, use))
+    advice = f"Use {unwrapping.placeholder(use)}, which works with and without a wrapper."
+    swallowed = by_node(other for other in query.facts(Use) if _is_swallowed_after(query, use, other))
+    if swallowed:
+        edits += [edit for others in swallowed for edit in _unwrapped(query, others)]
+        advice += f" So does line {swallowed[0][0].point.site.line}, whose error a handler would swallow: it will run."
+    return editing.fix_of("unsafe" if swallowed else "safe", edits), advice
+
+
+def _unwrapped(query: Query, visits: Sequence[Use], callers: Iterable[Site] = ()) -> list[FileEdit]:
+    met = [
+        case.value for use in visits for case in cases_of(use.subject) if query.logic.meet(case.when, use.point.path)
+    ]
+    return unwrapping.instead_of_module(query, visits[0], callers, all(_is_understood(query, one) for one in met))
 
 
 def _is_understood(query: Query, value: Value) -> bool:
+    return isinstance(value, Wrapped) or is_missing(value) or query.where_missing(value, "module") != NEVER
+
+
+def _callers(query: Query, use: Use) -> list[Site]:
+    """Those that pass the subject in. One that no root has run could pass an EMA or FSDP."""
+    function, subject = use.point.frame.function, use.expression
+    if function and isinstance(subject, ast.Name) and any(one.arg == subject.id for one in function.node.args.args):
+        return exemptions.calls_of(query, function)
+    return []
+
+
+def _is_swallowed_after(query: Query, crash: Use, other: Use) -> bool:
+    """Whether the crash is all that keeps a bare model from a `.module` whose error would pass unnoticed."""
+    is_later = other.point.frame is crash.point.frame and other.point.site.line > crash.point.site.line
     return (
-        isinstance(value, Wrapped)
-        or is_missing(value)
-        or wrapping.missing_on_model(query.state, value, "module") != NEVER
-    )
-
-
-def _has_unseen_callers(query: Query, visits: Sequence[Use]) -> bool:
-    """They could pass an EMA or FSDP, for which unwrapping is not the same as `.module`."""
-    use = visits[0]
-    function = use.point.frame.function
-    if not (function and isinstance(use.expression, ast.Name)):
-        return False
-    if all(parameter.arg != use.expression.id for parameter in function.node.args.args):
-        return False
-    seen = {visit.point.frame.call for visit in visits}
-    return any(
-        call not in seen and not query.state.index.is_entry_file(module)
-        for module, call in exemptions.calls_of(query, function)
+        is_later
+        and other.name == "module"
+        and ast.unparse(other.expression) == ast.unparse(crash.expression)
+        and exemptions.is_handled(other.point, "AttributeError", skipping_is_meant=True)
+        and not exemptions.is_handled(other.point, "AttributeError")
+        and not query.logic.without(other.point.path, crash.point.path)
     )
 
 

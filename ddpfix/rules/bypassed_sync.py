@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import re
+import ast
 from collections.abc import Iterator
 
 from ddpfix.findings import Finding, Manual
-from ddpfix.flow.domain.facts import Effect, Forward, GroupCall, Sink
-from ddpfix.flow.domain.objects import Object, wrappers_of
+from ddpfix.flow import guesses
+from ddpfix.flow.domain.facts import Effect, Forward, GroupCall, ProgramPoint, Sink
+from ddpfix.flow.domain.objects import Object, Wrapped, wrappers_of
 from ddpfix.flow.domain.values import Taint, TaintKind
-from ddpfix.flow.domain.worlds import DDP, NEVER, Cond
+from ddpfix.flow.domain.worlds import DDP, Cond
+from ddpfix.flow.index.syntax import last_name
 from ddpfix.query import diagnostics
 from ddpfix.query.results import Query, by_node, first_fault
+from ddpfix.refactor import unwrapping, via_forward
+from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
     name="bypassed-sync",
@@ -21,7 +25,11 @@ DDP averages the gradients of a backward pass only if the forward pass went thro
 `model.module(x)`, or of a name that still holds the bare model, trains a different model on each rank, and nothing
 fails. Gradients that the program reduces itself are right.""",
     fix="""\
-None. Call the wrapper; if the loss is computed in another method, move that into `forward`.""",
+Unsafe. The call goes to the wrapper, so the ranks begin to average their gradients. A method other than `forward`
+becomes the forward of a model that has none, or is sent through the wrapper by a small helper.
+
+There is no fix where the method runs the backward pass itself, where only some ranks call it, or where it may leave
+parameters unused that DDP would wait for.""",
     wrong="""\
 import torch
 
@@ -44,8 +52,6 @@ print(net.weight)
 """,
 )
 
-_REDUCES_BY_HAND = re.compile(r"\.grad\b|parameters\(\)|state_dict\(\)")
-
 
 def check(query: Query) -> Iterator[Finding]:
     for visits in by_node(call for call in query.facts(Forward) if not call.through_wrapper):
@@ -60,19 +66,19 @@ def check(query: Query) -> Iterator[Finding]:
                 message="this runs the model past its DDP wrapper, and the result is trained on",
                 symptom="no error: the gradients are not averaged, so each rank trains a model of its own",
                 trace=[diagnostics.wrap_step(call.wrapper), diagnostics.step(backward.point.site, "the backward pass")],
-                suggestion=(
-                    None,
-                    "Call the wrapper. If the loss is computed in another method, move that into forward().",
-                ),
+                suggestion=_suggest(query, call, backward),
+                effect="silent",
             )
 
 
 def _fails(query: Query, call: Forward) -> Cond:
     if not call.point.trace.is_script and any(wrappers_of(call.model)):
-        return NEVER  # which it holds depends on the order of calls that we only guessed
+        return query.exempt(call.point, "whether it is wrapped here depends on an order of calls that is only guessed")
     backward = _unsynced_backward(call)
-    if backward is None or _reduces_by_hand(call):
-        return NEVER
+    if backward is None:
+        return query.exempt(call.point, "no step is taken on its gradients before they are averaged")
+    if query.once(_reduces_by_hand):
+        return query.exempt(call.point, "the program reduces the gradients itself")
     cause = query.logic.both(call.case.when, backward.point.path)
     return query.failing_worlds(call.point, cause, origins=[call.wrapper.created_under]) & DDP
 
@@ -101,16 +107,49 @@ def _unsynced_backward(call: Forward) -> Sink | None:
     return None
 
 
-def _reduces_by_hand(call: Forward) -> bool:
-    for reduction in call.point.trace.of(GroupCall):
-        if "reduce" in reduction.name:
-            frame = reduction.point.frame
-            text = frame.module.lines_of(frame.function.node) if frame.function else frame.module.text
-            if re.search(r"\.grad\b", text) or _REDUCES_BY_HAND.search(_loop_around(reduction)):
-                return True
+def _reduces_by_hand(query: Query) -> bool:
+    for point in (reduction.point for reduction in query.facts(GroupCall) if "reduce" in reduction.name):
+        loops = [(loop.frame.module, loop.node.iter) for loop in point.loops[-1:] if isinstance(loop.node, ast.For)]
+        walked = {name for module, items in loops for name in module.references(items).names}
+        if walked & {"named_parameters", "parameters", "state_dict"} or any(
+            isinstance(node, ast.Attribute) for node in point.module.find("grad", point.frame.scope_node)
+        ):
+            return True
     return False
 
 
-def _loop_around(reduction: GroupCall) -> str:
-    loops = reduction.point.loops
-    return loops[-1].frame.module.lines[loops[-1].node.lineno - 1] if loops else ""
+def _suggest(query: Query, call: Forward, backward: Sink) -> Suggestion:
+    """Mend, as one, the calls past this wrapper that feed a backward pass."""
+    model = call.case.value
+    assert isinstance(model, Object)
+    feeding = (one for one in query.facts(Forward) if Taint(TaintKind.BYPASS, one.point.node, model) in backward.taints)
+    calls = []
+    for visits in by_node([call, *feeding]):
+        found = [_through_wrapper(query, one.point, call.wrapper, model) for one in visits]
+        if not found[0] or any(not one or one[1:] != found[0][1:] for one in found):
+            return None, "Pass the wrapper in, and call that. Compute the loss in the model's forward()."
+        calls.append(found[0])
+    wrappers = [wrapper for wrapper in model.wraps if not wrapper.is_undone]
+    return via_forward.suggest(query, calls, wrappers, backward)
+
+
+def _through_wrapper(query: Query, point: ProgramPoint, wrapper: Wrapped, model: Object) -> via_forward.Call | None:
+    """The call, with how it could spell the wrapper: by a part of its callee, or by another name."""
+    node = point.node
+    if not isinstance(node, ast.Call):
+        return None
+    receiver, method = node.func, "forward"
+    name = last_name(receiver)
+    if isinstance(receiver, ast.Attribute) and ((model.cls and model.cls.has(name)) or guesses.computes_a_loss(name)):
+        receiver, method = receiver.value, name
+    if isinstance(receiver, ast.Attribute) and receiver.attr == "module":
+        return via_forward.Call(point, node, method, receiver.value)
+    if isinstance(receiver, ast.Call) and len(receiver.args) == 1 and not receiver.keywords:
+        subject = receiver.args[0]
+        held = (value for name, value in unwrapping.within_reach(point) if name == ast.unparse(subject))
+        return via_forward.Call(point, node, method, subject) if any(wrapper in wrappers_of(v) for v in held) else None
+    beside = dict(unwrapping.within_reach(point)).get(ast.unparse(receiver))
+    for name, value in unwrapping.names_beside(point, receiver) if beside else ():
+        if beside and wrapper in wrappers_of(value) and unwrapping.holds_inner_model(query, point, value, beside):
+            return via_forward.Call(point, node, method, name)
+    return None

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from codemods.edits import HOLE
 from ddpfix.findings import Finding, Manual
-from ddpfix.flow.domain.facts import Access, Use
+from ddpfix.flow.domain.facts import Access, Sink, Use
 from ddpfix.flow.domain.objects import Object, Wrapped, inner_models, wrappers_of
-from ddpfix.flow.domain.worlds import NEVER, Cond
-from ddpfix.flow.index.modules import Module
+from ddpfix.flow.domain.values import Case, TaintKind, Value
+from ddpfix.flow.domain.worlds import Cond
 from ddpfix.flow.semantics.torch import wrapping
 from ddpfix.flow.semantics.torch.uses import WRAPPER_ONLY
-from ddpfix.query import diagnostics, exemptions, state_dicts
+from ddpfix.query import diagnostics, exemptions, state_dicts, wrapper_writes
 from ddpfix.query.diagnostics import quote
+from ddpfix.query.merging import Veto
 from ddpfix.query.results import Query, by_node, first_fault
-from ddpfix.refactor import editing, hoisting, unwrap_safety, unwrapping
+from ddpfix.refactor import editing, helper_mending, hoisting, unwrap_safety, unwrapping, via_forward
 from ddpfix.refactor.editing import Suggestion
+from ddpfix.refactor.unwrap_safety import Harmful, Unsafe, Verdict
 
 MANUAL = Manual(
     name="wrapped-attribute",
@@ -29,13 +31,16 @@ MANUAL = Manual(
 works on one GPU, and raises `AttributeError` once the model is wrapped. A name that the program wrote on the
 wrapper itself can be read back from it, and is left alone.""",
     fix="""\
-Safe. A statement that reads a plain setting moves above the wrap. Any other read becomes `unwrap(model).stride`,
-with the file's own helper if it has one that fits. A `state_dict()` that the crash always kept from being saved is
-unwrapped too.
+Safe, where ddpfix can show that nothing is trained or changed past the wrapper. A statement that reads a plain setting
+moves above the wrap. Any other read goes to the inner model. If the project's helper let the wrapper through, the
+helper is mended. A `state_dict()` that the crash always kept from being saved is unwrapped too.
 
-There is no fix where the result is trained on, or where parameters are frozen or replaced. Going through the inner
-model there skips DDP's gradient averaging, and the ranks would drift apart without an error. Nor is there one where
-the value meets the wrapper's prefixed parameter names, or a method uses a name that is kept on the wrapper.""",
+Unsafe where the method's source is out of sight, or the result goes where ddpfix cannot follow. Also unsafe for a
+method that is trained on: it is sent through the wrapper, as the model's `forward` or by a small helper, since on the
+inner model its gradients would not be averaged.
+
+There is no fix where parameters are frozen or replaced, where the ranks would end with different weights, where the
+value meets the wrapper's prefixed parameter names, or where a method uses a name that is kept on the wrapper.""",
     wrong="""\
 import os
 import torch
@@ -46,23 +51,27 @@ if "RANK" in os.environ:
     model = torch.nn.parallel.DistributedDataParallel(model)
 print(model.out_features)
 """,
-    right="""\
+    right='''\
 import os
 import torch
 
+
+def unwrap(model):
+    """Return the model inside a (Distributed)DataParallel wrapper, else `model` itself."""
+    if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
+        return model.module
+    return model
+
+
 model = torch.nn.Linear(4, 2)
-print(model.out_features)
 if "RANK" in os.environ:
     torch.distributed.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(model)
-""",
+print(unwrap(model).out_features)
+''',
 )
 
 _READS = (Access.READ, Access.METHOD, Access.UPDATE, Access.ITEM, Access.LENGTH, Access.LOOP)
-_TRAINED_ELSEWHERE = (
-    "This file also trains through this child, which only the model's forward() can do. Move that work first, and "
-    "this with it."
-)
 _PROTOCOL_ERRORS = {
     "__getitem__": ("cannot be indexed", "TypeError: '{}' object is not subscriptable"),
     "__len__": ("has no length", "TypeError: object of type '{}' has no len()"),
@@ -70,49 +79,52 @@ _PROTOCOL_ERRORS = {
 }
 
 
-def check(query: Query) -> Iterator[Finding]:
-    reads = (use for use in query.facts(Use) if use.blocked and use.access in _READS and use.name not in WRAPPER_ONLY)
-    found = [
-        (visits, fault) for visits in by_node(reads) if (fault := first_fault(visits, lambda use: _fails(query, use)))
-    ]
-    findings = [_describe(query, visits, *fault) for visits, fault in found]
-    trained = {
-        _child(visits[0])
-        for (visits, _), one in zip(found, findings, strict=True)
-        if one.advice == unwrap_safety.SKIPS_AVERAGING
-    }
+def check(query: Query) -> Iterator[object]:
     by_function = defaultdict(list)
-    for (visits, _), finding in zip(found, findings, strict=True):
-        if finding.fix and visits[0].access is Access.READ and _child(visits[0]) in trained and _is_kept(visits[0]):
-            finding = replace(finding, fix=None, advice=_TRAINED_ELSEWHERE)
-        by_function[visits[0].point.module.scope_of(visits[0].point.node)].append((visits, finding))
+    for visits in by_node(use for use in query.facts(Use) if use.access in _READS and use.name not in WRAPPER_ONLY):
+        blocked = [use for use in visits if use.blocked]
+        if fault := first_fault(blocked, lambda use: _fails(query, use)):
+            verdict = unwrap_safety.judge(query, blocked)
+            finding = _describe(query, blocked, *fault, verdict)
+            by_function[visits[0].point.frame.scope_node].append((blocked, finding))
+            cases = [case for use in blocked for case, _ in _reached(query, use)]
+            yield from helper_mending.mends(
+                query, blocked, cases, isinstance(verdict, Harmful) and not verdict.is_guess
+            )
+            yield wrapper_writes.read_at(query, blocked)
+        elif any(wrappers_of(visits[0].subject)) and visits[0].name in query.once(_writes):
+            yield Veto(visits[0].point.site.location, wrapper_writes.stale(visits[0].name), holds_back_fix=True)
+        elif blocked or not any(wrappers_of(visits[0].subject)):  # another root's fix must be right for this too
+            yield from unwrapping.edits_for(query, visits[0])
     for group in by_function.values():
         yield from _with_their_weights(query, group)
+    yield from wrapper_writes.written(query)
+    yield from helper_mending.trained_calls(query)
 
 
-def _child(use: Use) -> tuple[Module, str]:
-    return use.point.module, ast.unparse(use.point.node)
-
-
-def _is_kept(use: Use) -> bool:
-    return isinstance(use.point.module.parent(use.point.node), ast.Assign)
+merge = wrapper_writes.merge
 
 
 def _fails(query: Query, use: Use) -> Cond:
-    if exemptions.is_handled(use.point, "TypeError" if use.name in _PROTOCOL_ERRORS else "AttributeError"):
-        return NEVER
+    point = use.point
+    if exemptions.is_handled(point, _error_of(use)):
+        return query.exempt(point, "a handler does the same another way")
     if unwrapping.is_meant_for_an_engine(query, use):
-        return NEVER
+        return query.exempt(point, "it is a name of DeepSpeed's engine, which the project uses")
     blocked = [(case, wrapper) for case, wrapper in use.blocked if not _may_be_written_first(query, use, wrapper)]
     if use.name in _PROTOCOL_ERRORS and any(_spares_containers(query, wrapper) for _, wrapper in blocked):
-        return NEVER
-    is_an_inner_wrappers = any(
-        inner.spec.has(use.name) for _, wrapper in blocked for inner in wrappers_of(wrapper.inner)
-    )
+        return query.exempt(point, "lists and dicts are not wrapped")
+    worlds = query.wrapper_worlds(point, blocked)
+    inner_wrappers = (inner for _, wrapper in blocked for inner in wrappers_of(wrapper.inner))
     inside = (bare for _, wrapper in blocked for bare in inner_models(wrapper))
-    if not is_an_inner_wrappers and all(_lacks_it_too(query, bare, use.name) for bare in inside):
-        return NEVER
-    return query.wrapper_worlds(use.point, blocked)
+    is_elsewhere = not worlds or any(inner.spec.has(use.name) for inner in inner_wrappers)
+    if not is_elsewhere and all(_lacks_it_too(query, bare, use.name) for bare in inside):
+        return query.exempt(point, "the model lacks this name too")
+    return worlds
+
+
+def _error_of(use: Use) -> str:
+    return "TypeError" if use.name in _PROTOCOL_ERRORS else "AttributeError"
 
 
 def _spares_containers(query: Query, wrapper: Wrapped) -> bool:
@@ -124,7 +136,7 @@ def _spares_containers(query: Query, wrapper: Wrapped) -> bool:
 def _writes(query: Query) -> dict[str, list[Use]]:
     found = defaultdict(list)
     for use in query.facts(Use):
-        if use.access is Access.WRITE and query.logic.both(
+        if use.access is Access.WRITE and query.logic.meet(
             use.point.path, state_dicts.where_wrapped(query, use.subject)
         ):
             found[use.name].append(use)
@@ -133,36 +145,29 @@ def _writes(query: Query) -> dict[str, list[Use]]:
 
 def _may_be_written_first(query: Query, use: Use, wrapper: Wrapped) -> bool:
     """Whether the name is written on this wrapper by code that we ran later, but that may run earlier."""
-    trace, without = use.point.trace, query.logic.without
     return any(
-        not trace.is_script
-        or (write.point.trace is trace and use.point.loops and without(write.point.path, use.point.path))
+        not query.trace.is_script or (use.point.loops and query.logic.without(write.point.path, use.point.path))
         for write in query.once(_writes).get(use.name, ())
         if any(other.site == wrapper.site for other in wrappers_of(write.subject))
     )
 
 
-def _is_written_elsewhere(query: Query, visits: Sequence[Use]) -> bool:
-    """Whether a wrapper that has this name written on it may get to the same place."""
-    node = visits[0].point.node
-    traces = {use.point.trace for use in query.facts(Use) if use.point.node is node}
-    writes = query.once(_writes).get(visits[0].name, ())
-    return any(write.point.trace in traces or not write.point.trace.is_script for write in writes)
-
-
-def _lacks_it_too(query: Query, model: object, name: str) -> bool:
+def _lacks_it_too(query: Query, model: Value, name: str) -> bool:
     """Then the line fails without a wrapper too, or is meant for another kind of model."""
     if not (isinstance(model, Object) and model.cls and model.cls.is_fully_known) or model.cls.has(name):
         return False
     if any(base.endswith("Sequential") for base in model.cls.foreign_bases):
         return False
-    stored = re.compile(rf"\.{name}\b[\w., ]*=[^=]|['\"]{name}['\"]")
-    return not any(stored.search(query.codebase.project.text(path)) for path in query.codebase.containing(name))
+    named = (site for site in query.program.find(name) if isinstance(site.node, ast.Constant))
+    return not any(query.program.stores_of(name)) and not any(named)
 
 
-def _describe(query: Query, visits: Sequence[Use], use: Use, worlds: Cond) -> Finding:
-    reached = [pair for pair in use.blocked if query.logic.both(pair[0].when, use.point.path)]
-    reached.sort(key=lambda pair: not pair[1].spec.syncs_gradients)
+def _reached(query: Query, use: Use) -> list[tuple[Case, Wrapped]]:
+    return [pair for pair in use.blocked if query.logic.meet(pair[0].when, use.point.path)]
+
+
+def _describe(query: Query, visits: Sequence[Use], use: Use, worlds: Cond, verdict: Verdict) -> Finding:
+    reached = sorted(_reached(query, use), key=lambda pair: not pair[1].spec.syncs_gradients)
     case, wrapper = reached[0]
     name = wrapper.cls.label if wrapper.cls else wrapper.spec.name
     lacks, error = _PROTOCOL_ERRORS.get(
@@ -171,6 +176,7 @@ def _describe(query: Query, visits: Sequence[Use], use: Use, worlds: Cond) -> Fi
     wraps = sorted({diagnostics.wrap_step(wrapper) for _, wrapper in reached})
     if isinstance(case.value, Wrapped) and case.value is not wrapper:
         wraps.append(diagnostics.step(case.value.site, "compiled, which hides the wrapper from isinstance()"))
+    is_swallowed = exemptions.is_handled(use.point, _error_of(use), skipping_is_meant=True)
     return diagnostics.finding(
         MANUAL,
         use.point.site,
@@ -178,44 +184,69 @@ def _describe(query: Query, visits: Sequence[Use], use: Use, worlds: Cond) -> Fi
         message=f"{quote(use.expression)} is a {name} here, which {lacks}",
         symptom=error.format(name),
         trace=[*wraps, *diagnostics.provenance_steps(case.provenance)],
-        suggestion=_suggest(query, visits),
+        suggestion=_suggest(query, visits, verdict),
+        effect="silent" if is_swallowed else "crash",
     )
 
 
-def _suggest(query: Query, visits: Sequence[Use]) -> Suggestion:
-    use = visits[0]
-    if _is_written_elsewhere(query, visits):
-        return None, (
-            f"`{use.name}` is also written on a wrapper, so unwrapping this read alone could give a stale value. "
-            "Send every read and write of it to the inner model."
-        )
+def _suggest(query: Query, visits: Sequence[Use], verdict: Verdict) -> Suggestion:
+    use, logic = visits[0], query.logic
+    if use.name in query.once(_writes):
+        return None, wrapper_writes.stale(use.name)
     if any(wrapping.owns(wrapper, use.name) for visit in visits for wrapper in wrappers_of(visit.subject)):
-        return None, f"Another wrapper that gets here has a `{use.name}` of its own. Keep the value before the wrap."
-    inside = [
-        query.logic.both(wrapper.created_under, state_dicts.where_wrapped(query, wrapper.inner))
-        for _, wrapper in use.blocked
-    ]
-    if any(query.logic.both(twice, use.point.path) for twice in inside):
+        return _shared_name(visits)
+    twice = (logic.both(one.created_under, state_dicts.where_wrapped(query, one.inner)) for _, one in use.blocked)
+    if any(logic.meet(when, use.point.path) for when in twice):
         return None, "The model is wrapped twice here. Wrap it once: DDP needs no DataParallel inside it."
     if edits := hoisting.hoist(query, visits):
         return editing.fix_of("safe", edits), "Move the statement above the wrap: the value is the same there."
-    if obstacle := unwrap_safety.obstacle(query, visits):
-        return None, obstacle
+    if isinstance(verdict, Harmful):
+        fix, advice = _through_the_wrapper(query, visits, verdict.backward) if verdict.backward else (None, "")
+        return fix, f"{verdict.reason} {advice}".strip()
     if unwrapping.is_scripted(query, use.point.site):
         return None, "TorchScript may compile this, and cannot unwrap. Pass the inner model, or the value, in."
-    unwrap = unwrapping.for_uses(query, visits)
-    edits = unwrap.around(use.point.module, use.expression)
-    return editing.fix_of("safe", edits), f"Use `{unwrap.of(use.expression)}`, which works with and without a wrapper."
+    edits, advice = unwrapping.edits_for(query, use), f"Use {unwrapping.placeholder(use)}"
+    if isinstance(verdict, Unsafe):
+        return editing.fix_of("unsafe", edits), f"{advice}. {verdict.reason}"
+    return editing.fix_of("safe", edits), f"{advice}, which works with and without a wrapper."
+
+
+def _shared_name(visits: Sequence[Use]) -> Suggestion:
+    """DDP has a name that DataParallel lacks, so unwrapping would change the runs that work."""
+    use = visits[0]
+    if use.name != "device" or use.access is not Access.READ or not isinstance(use.point.node, ast.Attribute):
+        return None, f"Another wrapper that gets here has a `{use.name}` of its own. Keep the value before the wrap."
+    models = [bare for visit in visits for bare in inner_models(visit.subject)]
+    has_its_own = any(isinstance(bare, Object) and bare.cls and bare.cls.has(use.name) for bare in models)
+    edits = editing.rewrite(use.point.site, f"next({HOLE}.parameters()).device", use.expression)
+    check = " Check that the model's own `device` is that one too." * has_its_own
+    return editing.fix_of("unsafe" if check else "safe", edits), f"Ask a parameter for its device, as DDP does.{check}"
+
+
+def _through_the_wrapper(query: Query, visits: Sequence[Use], backward: Sink) -> Suggestion:
+    """Mend, as one, the calls on this wrapper that feed a backward pass."""
+    wrappers = list(dict.fromkeys(wrapper for use in visits for wrapper in wrappers_of(use.subject)))
+    trained = {taint.node for taint in backward.taints if taint.kind is TaintKind.CALLED}
+    others = (use for use in query.facts(Use) if use.point.node in trained and use.point.grad)
+    calls = []
+    for use, *_ in by_node([*visits, *(use for use in others if any(one in wrappers for _, one in use.blocked))]):
+        call = editing.call_around(use.point.site)
+        if call is None or use.access is not Access.METHOD:
+            return None, "Move this work into the model's forward(), and call the wrapper."
+        calls.append(via_forward.Call(use.point, call, use.name, use.expression))
+    return via_forward.suggest(query, calls, wrappers, backward)
 
 
 def _with_their_weights(query: Query, group: list[tuple[list[Use], Finding]]) -> list[Finding]:
     """Let a function that could never save a wrapper's weights save them with keys that load."""
-    crashes = [use for visits, finding in group if finding.fix for use in visits]
-    takings = state_dicts.never_saved(query, crashes) if all(finding.fix for _, finding in group) else []
+    findings = [finding for _, finding in group]
+    fixes = [finding.fix for finding in findings if finding.fix]
+    crashes = [use for visits, _ in group for use in visits] if len(fixes) == len(findings) else []
+    takings = state_dicts.never_saved(query, crashes)
     if not takings:
-        return [finding for _, finding in group]
-    edits = [edit for _, finding in group if finding.fix for edit in finding.fix.edits]
-    for visits in takings:
-        edits += unwrapping.for_uses(query, visits).around(visits[0].point.module, visits[0].expression)
-    fix, more = editing.fix_of("safe", edits), " Its `state_dict()` is unwrapped too, so that the checkpoint loads."
-    return [replace(finding, fix=fix, advice=finding.advice + more) for _, finding in group]
+        return findings
+    edits = [edit for fix in fixes for edit in fix.edits]
+    edits += [edit for visits in takings for edit in unwrapping.edits_for(query, visits[0])]
+    fix = editing.fix_of("safe" if all(fix.safety == "safe" for fix in fixes) else "unsafe", edits)
+    more = " Its `state_dict()` is unwrapped too, so that the checkpoint loads."
+    return [replace(finding, fix=fix, advice=finding.advice + more) for finding in findings]

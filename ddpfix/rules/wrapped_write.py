@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import ast
+from collections.abc import Iterator
 
-from ddpfix.findings import Finding, Manual, Step
+from ddpfix.findings import Manual, Step
 from ddpfix.flow.domain.facts import Access, InnerUse, Use
 from ddpfix.flow.domain.objects import Object, inner_models, wrappers_of
 from ddpfix.flow.domain.values import possible
-from ddpfix.flow.domain.worlds import NEVER, Cond
-from ddpfix.flow.index.modules import Site
-from ddpfix.flow.semantics.torch import method_effects
-from ddpfix.flow.semantics.torch.method_effects import AttributeKind
-from ddpfix.query import diagnostics
+from ddpfix.flow.domain.worlds import Cond
+from ddpfix.flow.index.syntax import FunctionNode, body_of, identifier_of, statements
+from ddpfix.flow.semantics.torch.model_classes import ModelClass
+from ddpfix.query import diagnostics, method_effects
 from ddpfix.query.results import Query, by_node, first_fault
-from ddpfix.refactor import editing, unwrap_safety, unwrapping
+from ddpfix.refactor import editing, helper_mending, unwrap_safety, unwrapping
 from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
@@ -42,8 +41,15 @@ model = torch.nn.DataParallel(Scale())
 model.gain = 0.5
 print(model(torch.ones(1)))
 """,
-    right="""\
+    right='''\
 import torch
+
+
+def unwrap(model):
+    """Return the model inside a (Distributed)DataParallel wrapper, else `model` itself."""
+    if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
+        return model.module
+    return model
 
 
 class Scale(torch.nn.Module):
@@ -54,46 +60,45 @@ class Scale(torch.nn.Module):
 
 
 model = torch.nn.DataParallel(Scale())
-model.module.gain = 0.5
+unwrap(model).gain = 0.5
 print(model(torch.ones(1)))
-""",
+''',
 )
 
 _NEIGHBOURS = 4
+_ACCESSES = (Access.WRITE, Access.READ, Access.METHOD, Access.UPDATE, Access.PROBE)
 
 
-def check(query: Query) -> Iterator[Finding]:
-    by_name = defaultdict(list)
-    for use in query.facts(Use):
-        if use.access in (Access.WRITE, Access.READ, Access.METHOD, Access.UPDATE, Access.PROBE) and any(
-            wrappers_of(use.subject)
-        ):
-            by_name[use.name].append(use)
-    for uses in by_name.values():
-        for visits in by_node(use for use in uses if use.access is Access.WRITE and use.blocked):
-            if fault := first_fault(visits, lambda use: _fails(query, use)):
-                write, worlds = fault
-                case, wrapper = write.blocked[0]
-                yield diagnostics.finding(
-                    MANUAL,
-                    write.point.site,
-                    worlds,
-                    message=f"`{write.name}` is set on the {wrapper.spec.name}, and the model inside never sees it",
-                    symptom="no error: the model goes on with the old value",
-                    trace=[
-                        diagnostics.wrap_step(wrapper),
-                        *diagnostics.provenance_steps(case.provenance),
-                        *_readers(write)[:1],
-                    ],
-                    suggestion=_suggest(query, write, uses),
-                )
+def check(query: Query) -> Iterator[object]:
+    for visits in by_node(use for use in query.facts(Use) if use.access is Access.WRITE and use.blocked):
+        if fault := first_fault(visits, lambda use: _fails(query, use)):
+            write, worlds = fault
+            case, wrapper = write.blocked[0]
+            fix, advice = _suggest(query, write)
+            yield diagnostics.finding(
+                MANUAL,
+                write.point.site,
+                worlds,
+                message=f"`{write.name}` is set on the {wrapper.spec.name}, and the model inside never sees it",
+                symptom="no error: the model goes on with the old value",
+                trace=[
+                    diagnostics.wrap_step(wrapper),
+                    *diagnostics.provenance_steps(case.provenance),
+                    _readers(write)[0],
+                ],
+                suggestion=(fix, advice),
+                effect="silent",
+            )
+            yield from helper_mending.mends(query, visits, [case for case, _ in write.blocked], does_harm=fix is None)
 
 
 def _fails(query: Query, write: Use) -> Cond:
-    if not _readers(write) or _is_also_set_inside(write):
-        return NEVER
-    if any(wrapper.cls and method_effects.reader_of(wrapper.cls, write.name) for _, wrapper in write.blocked):
-        return NEVER  # the project's own wrapper reads it
+    if not _readers(write):
+        return query.exempt(write.point, "nothing reads this name from the inner model")
+    if _is_also_set_inside(query, write):
+        return query.exempt(write.point, "the inner model has the same value")
+    if any(wrapper.cls and ModelClass.of(wrapper.cls).reader_of(write.name) for _, wrapper in write.blocked):
+        return query.exempt(write.point, "the project's own wrapper reads it")
     return query.wrapper_worlds(write.point, write.blocked)
 
 
@@ -101,16 +106,17 @@ def _models(write: Use) -> list[Object]:
     return [bare for _, wrapper in write.blocked for bare in inner_models(wrapper) if isinstance(bare, Object)]
 
 
+def _classes(write: Use) -> list[ModelClass]:
+    return [ModelClass.of(model.cls) for model in _models(write) if model.cls]
+
+
 def _readers(write: Use) -> list[Step]:
     """Where the model reads the name itself, or is asked for it after the write."""
-    found, inner = [], _models(write)
-    for model in inner:
-        if model.cls and (reader := method_effects.reader_of(model.cls, write.name)):
-            method, attribute = reader
-            found.append(
-                diagnostics.step(Site(method.module, attribute), f"{method.name}() reads the model's own value")
-            )
-    facts = write.point.trace.facts
+    found = [
+        diagnostics.step(site, f"{identifier_of(site.module.scope_of(site.node))}() reads the model's own value")
+        for site in filter(None, (cls.reader_of(write.name) for cls in _classes(write)))
+    ]
+    facts, inner = write.point.trace.facts, _models(write)
     written_at = facts.index(write)
     for use in facts[written_at:]:
         if isinstance(use, InnerUse) and use.name == write.name and use.access is not Access.WRITE:
@@ -121,31 +127,36 @@ def _readers(write: Use) -> list[Step]:
     return found
 
 
-def _is_also_set_inside(write: Use) -> bool:
+def _is_also_set_inside(query: Query, write: Use) -> bool:
     """Copying the model's value up to the wrapper is right, and so is setting both."""
-    line = write.point.site.line
+    module, scope = write.point.module, write.point.frame.scope_node
+    lines = list(statements(body_of(scope) if isinstance(scope, FunctionNode) else module.tree.body))
+
+    def position(node: ast.AST) -> int:
+        return lines.index(line) if (line := module.statement_of(node)) in lines else 0
+
     return any(
-        use.name == write.name
-        and use.model in _models(write)
-        and use.point.frame is write.point.frame
-        and use.point.node is not write.point.node
-        and abs(use.point.site.line - line) <= (_NEIGHBOURS if use.access is Access.WRITE else 0)
-        for use in write.point.trace.of(InnerUse)
+        abs(position(use.point.node) - position(write.point.node)) <= (_NEIGHBOURS if use.access is Access.WRITE else 0)
+        for use in query.facts(InnerUse)
+        if use.name == write.name and use.model in _models(write)
+        if use.point.frame is write.point.frame and use.point.node is not write.point.node
     )
 
 
-def _suggest(query: Query, write: Use, uses: Sequence[Use]) -> Suggestion:
+def _suggest(query: Query, write: Use) -> Suggestion:
     written = [option for option in possible(write.other) if isinstance(option, Object)] if write.other else []
     is_layer = any(one.maker.startswith("torch.nn.") or (one.cls and one.cls.is_module) for one in written)
-    if is_layer or any(
-        model.cls and method_effects.attribute_kind(model.cls, write.name) is AttributeKind.LAYER
-        for model in _models(write)
-    ):
-        return None, unwrap_safety.MOVE_ABOVE + "Set this above the wrap."
+    if is_layer or any(method_effects.is_layer(query, cls, write.name) for cls in _classes(write)):
+        return None, f"`{write.name}` is a layer or a parameter. {unwrap_safety.ABOVE_THE_WRAP}"
+    is_read = any(write.name in method_effects.effects_of(query, cls, "forward").reads for cls in _classes(write))
+    if is_read and unwrap_safety.is_on_some_ranks(query, write.point):
+        return (
+            None,
+            f"forward() reads `{write.name}`, and only some ranks get here. Set it on every rank's inner model.",
+        )
     sites = {wrapper.site for _, wrapper in write.blocked}
-    edits = []
-    for visits in by_node(use for use in uses if any(wrapper.site in sites for wrapper in wrappers_of(use.subject))):
-        edits += unwrapping.for_uses(query, visits).around(visits[0].point.module, visits[0].expression)
-    return editing.fix_of("unsafe", edits), (
+    named = (use for use in query.facts(Use) if use.name == write.name and use.access in _ACCESSES)
+    uses = by_node(use for use in named if any(wrapper.site in sites for wrapper in wrappers_of(use.subject)))
+    return editing.fix_of("unsafe", (edit for visits in uses for edit in unwrapping.edits_for(query, visits[0]))), (
         f"Write and read `{write.name}` on the inner model. The value will then take effect on several GPUs too."
     )

@@ -5,7 +5,7 @@ import pytest
 from cli.programs import ACROSS_FILES, PROBES, READ_LINE, READS, TWO_RULES, WRAP
 
 TIE_THE_FILES = """
-    edits = tuple(edit for finding in analysis.findings for edit in finding.fix.edits)
+    edits = tuple(FileEdit(finding.path, AddHelper("mended = True")) for finding in analysis.findings)
     analysis.findings[:] = [replace(finding, fix=Fix("safe", edits)) for finding in analysis.findings]
 """
 
@@ -49,7 +49,7 @@ def test_an_unsafe_fix_needs_the_flag(workspace):
 
 
 def test_what_is_left_is_listed_at_its_line_on_disk(workspace):
-    workspace.write({"train.py": PROBES + "print(model.names)\n"})
+    workspace.write({"train.py": PROBES + "print(nn.DataParallel(Net()).names)\n"})
     assert f"╭─▶ train.py:{READ_LINE}:" in workspace.run("apply", "--dry-run").stdout
     listed = workspace.run("apply").stdout
     (left,) = workspace.report()["findings"]

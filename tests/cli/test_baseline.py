@@ -39,7 +39,7 @@ def test_apply_fixes_only_the_new_finding_that_reads_like_the_old(workspace):
     workspace.write(PROJECT | {"src/show.py": SHOW + "        print(net.stride + 2)\n", NAME: VERSION_1})
     done = workspace.run("apply")
     assert done.returncode == 0
-    assert "Fixed 1 finding in 1 file. The baseline holds 4 known findings." in done.stdout
+    assert "Fixed 1 finding in 2 files. The baseline holds 4 known findings." in done.stdout
     assert SHOW + "        print(unwrap(net).stride + 2)\n" in workspace.read("src/show.py")
 
 

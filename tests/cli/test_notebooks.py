@@ -127,7 +127,7 @@ def test_a_written_module_can_be_imported_and_shares_no_names_with_the_notebook(
     )
     assert [(found["cell"], found["line"]) for found in workspace.report()["findings"]] == [(2, 3)]
     assert workspace.run("apply", "-i", input="y\n").returncode == 0
-    assert sources(workspace.read("a.ipynb"))[0].startswith("%%writefile show.py\ndef unwrap(")
+    assert sources(workspace.read("a.ipynb"))[0].startswith("%%writefile show.py\nimport torch\n\n\ndef unwrap(")
 
 
 def test_a_written_script_and_the_copy_on_the_disk_are_both_fixed(workspace):

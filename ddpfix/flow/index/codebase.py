@@ -134,14 +134,3 @@ class Codebase:
                 if not importer.is_relative_to(package := key.rpartition("/")[0]):  # else that is loaded already
                     pending.append(package)
         return found
-
-    # TRANSITION: these search unrelated files too. Use `Program`, and delete each with its last user.
-
-    def containing(self, text: str) -> list[Path]:
-        return self.search(text)
-
-    def modules_containing(self, text: str) -> list[Module]:
-        return [module for path in self.search(text) if (module := self.module(path))]
-
-    def defining(self, name: str) -> list[Path]:
-        return self.search(f"def {name}(")

@@ -39,21 +39,6 @@ class Module:
         self._references: dict[ast.AST, References] = {}
         self._bodies: dict[ast.ClassDef, ClassBody] = {}
 
-    # TRANSITION: meaning from source text. Delete each with its last user.
-
-    @cached_property
-    def lines(self) -> list[str]:
-        return self.text.split("\n")
-
-    def lines_of(self, node: ast.AST) -> str:
-        return "\n".join(self.lines[span_of(node).line - 1 : span_of(node).end_line])
-
-    def words(self, node: ast.AST) -> set[str]:
-        return self.references(node).names | self.references(node).strings
-
-    def nodes_near(self, text: str, within: ast.AST | None = None) -> Iterator[ast.AST]:
-        return self._nodes_near([text], within)
-
     # Names
 
     @cached_property

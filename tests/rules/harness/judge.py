@@ -95,4 +95,4 @@ def _told(finding: Finding) -> str:
 
 
 def _changed(before: dict[str, str], after: dict[str, str]) -> str:
-    return "\n".join(text for name, text in sorted(after.items()) if text != before[name])
+    return "\n".join(text for name, text in sorted(after.items()) if text != before.get(name))

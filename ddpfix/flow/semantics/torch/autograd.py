@@ -30,7 +30,7 @@ from ddpfix.flow.index.syntax import last_name
 from ddpfix.flow.interp import calls, methods
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import method_effects
+from ddpfix.flow.semantics.torch import model_classes
 from ddpfix.libraries.schema import Role, words
 from ddpfix.libraries.torch import MODULE_NAMES
 
@@ -145,9 +145,12 @@ def note_call(state: RootState, name: str, receiver: Value | None, arguments: Ar
     elif hint in (CallHint.OVERWRITES, CallHint.CHANGES_LAYERS) or name == "pop":
         effect = Effect.OVERWRITE if hint is CallHint.OVERWRITES else Effect.CHANGE
         sink(state, node, effect, receiver.taints if receiver else taints)
-    elif is_for_its_effect(state, name, arguments) and name not in _PLAIN_METHODS | {"append", "extend"}:
+    elif node is state.discarded and name not in _PLAIN_METHODS | {"append", "extend"}:
+        changed = receiver.taints if receiver else NO_TAINTS if guesses.keeps_a_record(name) else taints
+        sink(state, node, Effect.CHANGE, frozenset(taint for taint in changed if taint.kind is TaintKind.READ))
         called = {taint.node for taint in arguments.taints if taint.kind is TaintKind.CALLED}
-        sink(state, arguments.node, Effect.ESCAPE, frozenset(taint for taint in taints if taint.node in called))
+        if not guesses.keeps_a_record(name):
+            sink(state, node, Effect.ESCAPE, frozenset(taint for taint in taints if taint.node in called))
 
 
 def is_for_its_effect(state: RootState, name: str, arguments: Arguments) -> bool:
@@ -219,7 +222,7 @@ def bypass(state: RootState, model: Value, case: Case, node: ast.AST, method: st
         if not state.grad or any(frame.receiver is bare for frame, _ in state.point(node).stack()):
             continue
         if method != "forward" and not (
-            method_effects.runs_layers(bare.cls, method) if bare.cls else guesses.is_a_training_step(method)
+            model_classes.runs_layers(bare.cls, method) if bare.cls else guesses.is_a_training_step(method)
         ):
             continue
         for wrapper in bare.wraps:
