@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import ast
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ddpfix import rules as all_rules
+from ddpfix.driver import why
+from ddpfix.driver.cache import Cache
 from ddpfix.driver.entry_points import RootResult
 from ddpfix.driver.pool import Pool
-from ddpfix.driver.schedule import Schedule
+from ddpfix.driver.schedule import RunAll, Schedule, files_that_bear_on
 from ddpfix.findings import Finding
 from ddpfix.flow.domain.limits import Limits
 from ddpfix.flow.index.codebase import Codebase
+from ddpfix.flow.index.modules import Site
+from ddpfix.flow.index.syntax import span_of
 from ddpfix.project import Project
 from ddpfix.query import merging
 from ddpfix.refactor import planning
@@ -36,22 +43,56 @@ def analyse(
     rules: Collection[str],
     progress: Callable[[int, int], None] | None = None,
     *,
-    checks_syntax: bool = False,
+    uses_cache: bool = False,
+    is_trial: bool = False,
     limits: Limits = Limits(),  # noqa: B008
 ) -> Analysis:
-    """Find the faults that the named rules know. Files that are refused go into `project.errors`.
+    """Find the faults that the named rules know in the chosen files. Those that are refused go into `project.errors`.
 
-    `progress` hears how many tasks are done, and of how many. `checks_syntax` extends to the files that no root reads.
+    `progress` hears how many roots are done, and of how many. A trial is of edits that are only in memory: it checks
+    no syntax beyond what the roots read, and leaves the cache as it is.
     """
     rules = [name for name in all_rules.NAMES if name in rules]
-    with closing(Pool(project, rules, limits, progress)) as pool:
-        results = list(Schedule(project, project.files, pool.run_all, limits).explore().values())
-        parsed = frozenset().union(*(result.parsed for result in results))
-        unread = [path for path in project.files if checks_syntax and project.covers(path) and path not in parsed]
-        project.errors |= {path: cause for path, cause in zip(unread, pool.check_syntax(unread), strict=True) if cause}
-    project.errors |= dict(pair for result in results for pair in result.refused)
-    failures = dict(sorted(pair for result in results for pair in result.failures))
-    return Analysis(_merge(project, results), _limits_hit(project, results), failures)
+    cache = Cache(project, (rules, limits)) if uses_cache else None
+    answer: tuple[Any, ...] | None = cache.answer() if cache and not is_trial else None
+    if answer is None:
+        with closing(Pool(project, rules, limits, progress)) as pool:
+            schedule = _explore(project, partial(cache.map, pool.run_all) if cache else pool.run_all, limits)
+            if not is_trial:
+                schedule.check_syntax()
+        results = list(schedule.results.values())
+        failures = sorted({pair for result in results for pair in result.failures})
+        refused = sorted({pair for result in results for pair in result.refused})
+        answer = _merge(project, results), _limits_hit(project, results), failures, refused
+        if cache and not is_trial:
+            cache.save(None if failures else answer, is_whole=len(schedule.files) == len(project.files))
+    findings, limits_hit, failures, refused = answer
+    project.errors.update(refused)
+    return Analysis(findings, limits_hit, dict(failures))
+
+
+def explain_line(project: Project, path: Path, line: int) -> tuple[why.Explanation, list[Finding]] | None:
+    """What is known at the innermost statement on a line, with its findings. None if there is no statement."""
+    module = Codebase(project).module(path)
+    nodes = ast.walk(module.tree) if module else ()
+    around = [node for node in nodes if isinstance(node, ast.stmt) and node.lineno <= line <= span_of(node).end_line]
+    if module is None or not around:
+        return None
+    with closing(Pool(project, all_rules.NAMES, Limits(), None)) as pool:
+        results = _explore(project, pool.run_all, Limits()).results
+    statement = max(around, key=lambda node: node.lineno)
+    findings = [one for one in _merge(project, list(results.values())) if one.path == path and one.span.line == line]
+    return why.explain(project, results, all_rules.NAMES, Site(module, statement)), findings
+
+
+def _explore(project: Project, run_all: RunAll, limits: Limits) -> Schedule:
+    """Run the roots that can bear on the chosen files."""
+    schedule = Schedule(project, files_that_bear_on(project, project.chosen), run_all, limits)
+    schedule.explore()
+    if len(schedule.files) < len(project.files) and any(result.other_ends for result in schedule.results.values()):
+        schedule = Schedule(project, project.files, run_all, limits)  # a checkpoint may be read anywhere
+        schedule.explore()
+    return schedule
 
 
 def _merge(project: Project, results: list[RootResult]) -> list[Finding]:

@@ -36,7 +36,7 @@ class Workspace:
     def environment(self, **extra: str) -> dict[str, str]:
         inherited = {key: value for key, value in os.environ.items() if key not in TERMINAL_SETTINGS}
         inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # or each run would compile ddpfix again
-        return inherited | {"PYTHONUTF8": "1", "TERM": "xterm"} | extra
+        return inherited | {"PYTHONUTF8": "1", "TERM": "xterm", "DDPFIX_NO_CACHE": "1"} | extra
 
     def run(self, *words: str, env: dict | None = None, expect_bug=False, **options) -> subprocess.CompletedProcess:
         defaults = {"cwd": self.root, "input": "", "encoding": "utf-8", "stdout": subprocess.PIPE, "timeout": 120}

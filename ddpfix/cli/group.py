@@ -9,7 +9,7 @@ import click
 from ddpfix import __version__
 from ddpfix.project.config import unknown_name
 
-COMMANDS = ("check", "apply", "diagnose", "explain", "smoke")
+COMMANDS = ("check", "apply", "diagnose", "explain", "why", "smoke")
 """Each is defined under its own name, in the module of that name."""
 
 

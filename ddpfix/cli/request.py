@@ -31,7 +31,8 @@ def request_options(command: Command) -> Command:
     """The parameters that make up a `Request`."""
     rules, launches = _list_of("rule", NAMES), _list_of("launch", LAUNCHES)
     for decorate in (
-        click.option("--verbose", is_flag=True, help="Say where the analysis ran out of a budget."),
+        click.option("--verbose", is_flag=True, help="List the calls that were skipped, and the budgets that ran out."),
+        click.option("--no-cache", is_flag=True, envvar="DDPFIX_NO_CACHE", help="Neither read nor write the cache."),
         click.option("--no-baseline", is_flag=True, help="Also the findings that the baseline holds."),
         click.option(
             "--exclude",
@@ -94,6 +95,7 @@ class Request:
     launch: tuple[str, ...]
     exclude: tuple[str, ...]
     no_baseline: bool
+    no_cache: bool
     verbose: bool
 
     def check(self) -> list[CheckResult]:
@@ -123,7 +125,7 @@ class Request:
 
     def _check(self, project: Project, progress: ProgressBar) -> CheckResult:
         recorded = baseline.Baseline() if self.no_baseline else baseline.read(project.root)
-        check_result = CheckResult.run(project, self._rules(project.config), progress)
+        check_result = CheckResult.run(project, self._rules(project.config), progress, uses_cache=not self.no_cache)
         checked = {entry: count for entry, count in recorded.items() if self._has_checked(check_result, entry)}
         return replace(check_result, launches=self.launch or check_result.launches, baseline=baseline.Baseline(checked))
 

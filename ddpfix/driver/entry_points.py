@@ -24,6 +24,8 @@ class EntryPoint(NamedTuple):
     other_ends: frozenset[Role] = frozenset()
     """If any, it is run only for the saves or loads that it may hold."""
     sharing: Sharing = Sharing()
+    is_syntax_check: bool = False
+    """Nothing is run: the file is only parsed, to tell whether it is refused."""
 
 
 class Candidate(NamedTuple):

@@ -6,22 +6,18 @@ import gc
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from pathlib import Path
+from contextlib import suppress
 from threading import Thread
-from typing import TypeVar
 
 from ddpfix.driver import stack
 from ddpfix.driver.entry_points import EntryPoint, RootResult
 from ddpfix.driver.worker import Worker
 from ddpfix.flow.domain.limits import Limits
 from ddpfix.project import Project
-from ddpfix.project.parsing import surely_parses
 
-T = TypeVar("T")
-R = TypeVar("R")
 Progress = Callable[[int, int], None]
 
 _WORTH_A_POOL = 150_000
@@ -45,15 +41,10 @@ class _Runner:
             gc.collect(2 if is_full else 0)
         return result
 
-    def check_syntax(self, path: Path) -> str | None:
-        """Why a file is refused, if it is."""
-        project = self._worker.project
-        if not surely_parses(project.text(path)):
-            project.tree(path)
-        return project.errors.get(path)
-
 
 _inherited: list[_Runner] = []
+
+
 """How a forked process finds its runner."""
 
 
@@ -61,11 +52,8 @@ def _run(entry: EntryPoint) -> RootResult:
     return _inherited[-1].run(entry)
 
 
-def _check_syntax(path: Path) -> str | None:
-    return _inherited[-1].check_syntax(path)
-
-
-def _start_worker() -> None:
+def _start_worker(runner: _Runner) -> None:
+    _inherited.append(runner)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()
@@ -89,33 +77,24 @@ class Pool:
         self._may_fork = self._cores > 1 and "fork" in multiprocessing.get_all_start_methods()
 
     def run_all(self, entries: Sequence[EntryPoint]) -> list[RootResult]:
-        return self._map(_run, entries, [entry.path for entry in entries], chunk=1)
-
-    def check_syntax(self, paths: Sequence[Path]) -> list[str | None]:
-        return self._map(_check_syntax, paths, paths, chunk=16)
-
-    def _map(self, work: Callable[[T], R], tasks: Sequence[T], paths: Sequence[Path], chunk: int) -> list[R]:
-        results: list[R] = []
-        _inherited.append(self._runner)
-        try:
-            may_start = self._may_fork and not self._executor and len(tasks) > 1
-            if may_start and sum(len(self._project.raw(path)) for path in paths) > _WORTH_A_POOL:
-                workers, context = min(self._cores, _MOST_WORKERS), multiprocessing.get_context("fork")
-                self._executor = ProcessPoolExecutor(workers, context, _start_worker)
-            try:
-                for result in self._executor.map(work, tasks, chunksize=chunk) if self._executor else ():
-                    results.append(result)
-                    self._progress(len(results), len(tasks))
-            except (BrokenProcessPool, OSError):
-                self.close()
-            for task in tasks[len(results) :]:
-                results.append(work(task))
-                self._progress(len(results), len(tasks))
-        finally:
-            _inherited.pop()
+        results: list[RootResult] = []
+        with suppress(BrokenProcessPool, OSError):
+            for result in self._in_processes(entries):
+                results.append(result)
+                self._progress(len(results), len(entries))
+        for entry in entries[len(results) :]:
+            results.append(self._runner.run(entry))
+            self._progress(len(results), len(entries))
         return results
+
+    def _in_processes(self, entries: Sequence[EntryPoint]) -> Iterable[RootResult]:
+        may_start = self._may_fork and not self._executor and len(entries) > 1
+        if may_start and sum(len(self._project.raw(entry.path)) for entry in entries) > _WORTH_A_POOL:
+            workers, context = min(self._cores, _MOST_WORKERS), multiprocessing.get_context("fork")
+            self._executor = ProcessPoolExecutor(workers, context, _start_worker, (self._runner,))
+        chunk = 16 if all(entry.is_syntax_check for entry in entries) else 1
+        return self._executor.map(_run, entries, chunksize=chunk) if self._executor else ()
 
     def close(self) -> None:
         if self._executor:
             self._executor.shutdown(cancel_futures=True)
-        self._executor, self._may_fork = None, False

@@ -6,7 +6,7 @@ Each step depends only on the whole result of the steps before it, so the roots 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ddpfix.driver.entry_points import EntryPoint, RootResult
@@ -14,6 +14,7 @@ from ddpfix.flow.domain.limits import Limits
 from ddpfix.flow.index.codebase import Codebase
 from ddpfix.flow.index.importers import Importers
 from ddpfix.flow.index.modules import Location
+from ddpfix.flow.index.program import Program
 from ddpfix.flow.index.relevance import RelevanceIndex
 from ddpfix.flow.interp.shared_calls import CallKey, Sharing
 from ddpfix.libraries.schema import Role
@@ -22,38 +23,45 @@ from ddpfix.project import Project
 RunAll = Callable[[Sequence[EntryPoint]], list[RootResult]]
 Results = dict[EntryPoint, RootResult]
 _STEPS_OF_CALLERS = 4
+_FEW_FILES = 40
+"""So many possible importers are parsed to be sure. More are taken on trust, which only costs time."""
 
 
 class Schedule:
     def __init__(self, project: Project, files: Sequence[Path], run_all: RunAll, limits: Limits) -> None:
-        self._project, self._files, self._run_all, self._limits = project, files, run_all, limits
-        self._results: Results = {}
+        self._project, self.files, self._run_all, self._limits = project, files, run_all, limits
+        self.results: Results = {}
         self._visited: set[Location] = set()
         self._shared: frozenset[Location] = frozenset()
 
-    def explore(self) -> Results:
+    def explore(self) -> None:
         """Run every root in the files."""
         self._run_entry_files()
         self._follow_deferred_calls()
-        self._run_candidates(self._results, frozenset())
-        if ends := frozenset(role for result in self._results.values() for role in result.other_ends):
+        self._run_candidates(self.results, frozenset())
+        if ends := frozenset(role for result in self.results.values() for role in result.other_ends):
             needle = b"state_dict" if Role.SAVE in ends else b"load_state_dict"
-            paths = (path for path in self._files if needle in self._project.raw(path))
+            paths = (path for path in self.files if needle in self._project.raw(path))
             self._run_candidates(
                 self._run(EntryPoint(path, other_ends=ends, sharing=Sharing(self._shared)) for path in paths), ends
             )
-        return self._results
+
+    def check_syntax(self) -> None:
+        """Of the files that are reported on, and that no root has parsed."""
+        parsed = frozenset().union(*(result.parsed for result in self.results.values()))
+        unread = (path for path in self.files if self._project.covers(path) and path not in parsed)
+        self._run(EntryPoint(path, is_syntax_check=True) for path in unread)
 
     def _run(self, entries: Iterable[EntryPoint]) -> Results:
-        fresh = [entry for entry in entries if entry not in self._results]
+        fresh = [entry for entry in entries if entry not in self.results]
         done = dict(zip(fresh, self._run_all(fresh), strict=True))
-        self._results.update(done)
+        self.results.update(done)
         return done
 
     def _run_entry_files(self) -> None:
         project = self._project
-        importers, index = Importers(project, self._files), RelevanceIndex(Codebase(project))
-        paths = [path for path in self._files if index.may_be_marked(project.raw(path))]
+        importers, index = Importers(project, self.files), RelevanceIndex(Codebase(project))
+        paths = [path for path in self.files if index.may_be_marked(project.raw(path))]
         while done := self._run(EntryPoint(path, sharing=Sharing(None)) for path in paths):
             paths = sorted(
                 {path for entry, one in done.items() for path in importers.of_names(entry.path, one.exports)}
@@ -61,7 +69,7 @@ class Schedule:
 
     def _follow_deferred_calls(self) -> None:
         """Run scripts again with their long calls; of those that many scripts make, with one call for each key."""
-        called = {entry: {key.function for key, _ in result.deferred} for entry, result in self._results.items()}
+        called = {entry: {key.function for key, _ in result.deferred} for entry, result in self.results.items()}
         callers = Counter(function for functions in called.values() for function in functions)
         shared = frozenset(function for function, count in callers.items() if count >= self._limits.many_scripts)
         self._shared = shared
@@ -70,7 +78,7 @@ class Schedule:
         # By content, so that the scripts' names play no part.
         ranked = [
             (unknowns, self._project.digest(entry.path), key, entry)
-            for entry, result in self._results.items()
+            for entry, result in self.results.items()
             for key, unknowns in result.deferred
         ]
         follows: dict[EntryPoint, set[CallKey]] = defaultdict(set)
@@ -80,7 +88,7 @@ class Schedule:
 
     def _run_again(self, changes: Mapping[EntryPoint, Sharing]) -> None:
         for entry in changes:
-            del self._results[entry]
+            del self.results[entry]
         self._run(entry._replace(sharing=sharing) for entry, sharing in changes.items())
 
     def _run_candidates(self, files: Results, ends: frozenset[Role]) -> None:
@@ -97,3 +105,25 @@ class Schedule:
                 for one in first
             )
             visited.update(*(result.visited | entry.unseen for entry, result in done.items()))
+
+
+def files_that_bear_on(project: Project, chosen: Collection[Path]) -> list[Path]:
+    """The files whose roots may run code of the chosen ones: their packages, their importers, and theirs."""
+    codebase, importers = Codebase(project), Importers(project, project.files)
+    found: set[Path] = set()
+    fresh = set(chosen)
+    while fresh and len(found | fresh) < len(project.files):
+        fresh |= {
+            path
+            for package in {codebase.resolver.package_of(path) for path in fresh}
+            if package
+            for path in codebase.search("", (package,))
+        }
+        found |= fresh
+        candidates = importers.of_modules(fresh) - found
+        if len(candidates) > _FEW_FILES:
+            fresh = candidates
+            continue
+        programs = [Program(codebase, module) for module in map(codebase.module, candidates) if module]
+        fresh = {program.start.path for program in programs if any(map(program.covers, found))}
+    return sorted(found | fresh)

@@ -26,6 +26,7 @@ from ddpfix.flow.semantics import registry
 from ddpfix.flow.semantics.torch import checkpoints
 from ddpfix.libraries.schema import Role
 from ddpfix.project import Project
+from ddpfix.project.parsing import surely_parses
 from ddpfix.query.results import Query
 
 _DEFINITIONS = (*DEFS, ast.ClassDef, ast.Import, ast.ImportFrom)
@@ -47,7 +48,11 @@ class Worker:
         self.codebase.inputs = set()
         result = RootResult()
         try:
-            if module := self.codebase.module(entry.path):
+            if entry.is_syntax_check:
+                self.codebase.inputs.add(entry.path)
+                if not surely_parses(self.project.text(entry.path)):
+                    self.project.tree(entry.path)
+            elif module := self.codebase.module(entry.path):
                 result = self._run_definition(module, entry) if entry.definition else self._run_file(module, entry)
         except RecursionError:
             result = RootResult(limits_hit=((entry.path, "it is nested too deeply"),))

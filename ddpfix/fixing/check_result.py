@@ -23,15 +23,20 @@ class CheckResult:
     launches: Collection[str]
     baseline: Baseline = field(default_factory=Baseline)
     """The entries for the files and rules that were checked."""
+    uses_cache: bool = False
 
     @classmethod
-    def run(cls, project: Project, rules: Collection[str], progress: Progress | None = None) -> CheckResult:
-        """Analyse a project, and check the syntax of the files that the analysis had no need of."""
-        return cls(project, rules, analyse(project, rules, progress, checks_syntax=True), project.config.launches)
+    def run(
+        cls, project: Project, rules: Collection[str], progress: Progress | None = None, *, uses_cache: bool = False
+    ) -> CheckResult:
+        """Analyse what bears on the chosen files, and check the syntax of those that the analysis had no need of."""
+        analysis = analyse(project, rules, progress, uses_cache=uses_cache)
+        return cls(project, rules, analysis, project.config.launches, uses_cache=uses_cache)
 
     def of(self, edited: Project, progress: Progress | None = None) -> CheckResult:
         """The same check, of the project after some edits."""
-        return replace(self, project=edited, analysis=analyse(edited, self.rules, progress))
+        analysis = analyse(edited, self.rules, progress, uses_cache=self.uses_cache, is_trial=True)
+        return replace(self, project=edited, analysis=analysis)
 
     @cached_property
     def findings(self) -> list[Finding]:

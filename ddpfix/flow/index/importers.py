@@ -26,9 +26,17 @@ class Importers:
     def _by_word(self) -> dict[bytes, list[Path]]:
         index: dict[bytes, list[Path]] = defaultdict(list)
         for path in self._files:
-            for word in set(_WORD.findall(b" ".join(_IMPORT.findall(self._project.raw(path))))):
+            raw = self._project.raw(path)
+            for word in set(_WORD.findall(b" ".join(_IMPORT.findall(raw) + _FROM.findall(raw)))):
                 index[word].append(path)
         return index
+
+    def of_modules(self, paths: Iterable[Path]) -> set[Path]:
+        """The files that may import one of these, or a package that holds one, under any of their names."""
+        root, paths = self._project.root, set(paths)
+        names = paths | {link for link, path in self._project.links.items() if path in paths}
+        words = {part for name in names for part in Path(os.path.relpath(name, root)).with_suffix("").parts}
+        return {path for word in words for path in self._by_word.get(os.fsencode(word), ())}
 
     def of_names(self, path: Path, names: Iterable[str]) -> set[Path]:
         """The files that may import one of a module's names: directly, with a star, or through the module."""

@@ -6,7 +6,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 
 from ddpfix import libraries
@@ -39,6 +39,11 @@ class Resolver:
 
     def file_at(self, key: str) -> Path | None:
         return self._files.get(key)
+
+    def package_of(self, path: Path) -> Path | None:
+        """The outermost folder of an unbroken line with an `__init__.py` each."""
+        packages = takewhile(lambda folder: self.file_at(folder.as_posix()) == folder / "__init__.py", path.parents)
+        return next(reversed(list(packages)), None)
 
     def exists(self, key: str) -> bool:
         return key in self._files or key in self._folders
