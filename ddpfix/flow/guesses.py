@@ -269,6 +269,10 @@ def is_launch_test(name: str) -> bool:
     return name != "__name__" and (is_launch_like(name) or _has_word(name, "silent"))
 
 
+def is_made_for_several_gpus(cls: str) -> bool:
+    return is_launch_like(cls) or _has_word(cls, "gather reduce sync synchronized")
+
+
 def only_reports(function: str) -> bool:
     """Whether an error handler that calls this has done nothing about the error."""
     told = r"(print|log|warn)\w*|error|exception|info|debug|critical|write|format(_exc)?|str|repr|type"

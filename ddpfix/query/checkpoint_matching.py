@@ -85,9 +85,10 @@ def _saves_of(entry: Entry, load: Load, root: Root, related: list[Root]) -> list
     found = [(other, save) for other in related for save in other.saves if save.entry and save.entry.keys == entry.keys]
     same_file = [(other, save) for other, save in found if _is_same_file(entry, save.entry, other is root)]
     if not same_file:
-        found = [
-            (other, save) for other, save in found if _may_be_same_file(entry, save, root if other is root else None)
-        ]
+        found = [(other, save) for other, save in found if _may_be_same_file(entry, save)]
+        # A script that resumes into its wrapper takes what it loads into a bare model from somewhere else.
+        if not (entry.keys or load.unwrap) and any(other.unwrap and other.entries for other in root.loads):
+            return []
     is_likely = bool(same_file or entry.keys)
     fitting = [
         (other, save)
@@ -109,13 +110,9 @@ def _is_same_file(ours: Entry, theirs: Entry | None, in_one_root: bool) -> bool:
     return (in_one_root and ours.identity == theirs.identity) or (bool(ours.name) and ours.name == theirs.name)
 
 
-def _may_be_same_file(entry: Entry, save: Weights, shared_root: Root | None) -> bool:
+def _may_be_same_file(entry: Entry, save: Weights) -> bool:
     names = entry.name, save.entry.name if save.entry else ""
-    if entry.is_foreign or (all(names) and "*" not in "".join(names)):
-        return False
-    # A script that reads its own file back in one place reads something else in another.
-    others = (other for load in (shared_root.loads if shared_root else ()) for other in load.entries)
-    return not any(other.keys == entry.keys and _is_same_file(other, save.entry, True) for other in others)
+    return not entry.is_foreign and (not all(names) or "*" in "".join(names))
 
 
 def _is_same_model(ours: Model, theirs: Model, in_one_root: bool, is_likely: bool) -> bool:

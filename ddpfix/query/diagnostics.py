@@ -14,6 +14,7 @@ from ddpfix.flow.domain.values import Provenance
 from ddpfix.flow.domain.worlds import Cond
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import span_of
+from ddpfix.query.options import options_of
 from ddpfix.query.results import launches_in
 
 _WRAPPED = "wrapped in "
@@ -35,7 +36,19 @@ def finding(
     fix, advice = suggestion
     steps = tuple(dict.fromkeys(trace))
     path, span = site.module.path, span_of(site.node)
-    return Finding(manual.name, path, span, message, launches_in(worlds), symptom, steps, advice, fix, effect)
+    return Finding(
+        manual.name,
+        path,
+        span,
+        message,
+        launches_in(worlds),
+        symptom,
+        steps,
+        advice,
+        fix,
+        effect,
+        tuple(sorted(options_of(worlds))),
+    )
 
 
 def quote(node: ast.AST) -> str:

@@ -70,7 +70,7 @@ def may_be_guarded_by_caller(query: Query, point: ProgramPoint) -> bool:
     for frame, _ in point.stack():
         if frame.is_guessed and (function := frame.function) and function.name != "__init__":
             calls = calls_of(query, function)
-            if calls and all(_is_guarded(module, call) for module, call in calls):
+            if calls and all(is_guarded(module, call) for module, call in calls):
                 return True
             if not calls and (function.name.startswith("_") or function.scope.function):
                 return True
@@ -81,7 +81,7 @@ def calls_of(query: Query, function: Function) -> list[Site]:
     return query.program.calls_of(Site(function.module, function.node))
 
 
-def _is_guarded(module: Module, call: ast.AST) -> bool:
+def is_guarded(module: Module, call: ast.AST) -> bool:
     for above in module.ancestors(call):
         if isinstance(above, ast.If | ast.IfExp) and _tests_the_launch(module, above.test):
             return True

@@ -18,6 +18,8 @@ from ddpfix.flow.index.modules import Location
 from ddpfix.flow.index.program import Program
 from ddpfix.flow.interp.state import RootState
 from ddpfix.flow.semantics.torch import wrapping
+from ddpfix.query import options
+from ddpfix.query.options import Worlds
 
 T = TypeVar("T")
 _MOST_ASSUMPTIONS = 40
@@ -140,13 +142,16 @@ class Query:
         """The worlds in which a viable run has the fault, and so would any that differs only in doubtful atoms."""
         logic = self.logic
         failing, passing = logic.both(viable, fault), logic.without(viable, fault)
-        worlds = logic.worlds[logic.without(failing, logic.for_some(passing, doubtful))]
         if failing == NEVER:
             return self.exempt(point, "the program has ended by design wherever this would fail")
-        if worlds == NEVER:
+        failing = logic.without(failing, logic.for_some(passing, doubtful))
+        if failing == NEVER:
             labels = sorted({f"`{label}`" for index in doubtful if (label := logic.atoms[index].label.strip())})
             return self.exempt(point, f"a test of {', '.join(labels) or 'an unknown value'} may guard it")
-        return worlds
+        worlds, needed = logic.worlds[failing], options.needed_by(logic, failing)
+        if self.trace.launch_flag and not worlds & ONE_PROCESS:
+            needed |= {f"with `{self.trace.launch_flag}`"}
+        return Worlds.needing(worlds, needed)
 
     def viable(self, point: ProgramPoint, about: Cond) -> Cond:
         """Where the program is still running by design, as far as that bears on a condition."""

@@ -60,21 +60,25 @@ def lost_with(
     owner = point.frame.function.owner if point.frame.function else None
     scope = Scope(query, Site(owner.module, owner.node) if owner else None)
     if subject:
-        site = Site(point.module, subject[0])
-        scope = scope._replace(
-            subject=(site.node, tuple(one for held in subject[1] for one in _makers(scope, site, held)))
-        )
+        makers = [maker for value in subject[1] for maker in makers_of(query, value)]
+        found = makers if any(makers) else scope.makers(Site(point.module, subject[0]))
+        scope = scope._replace(subject=(subject[0], tuple(found)))
     reader, parts = _Reader(query), (part for part in ast.walk(statement) if part not in meant)
     losses = (Loss(part, loss.does_harm) for part in parts for loss in reader.of_node(scope, Site(point.module, part)))
     return max(losses, key=lambda loss: loss.does_harm, default=None)
 
 
-def _makers(scope: Scope, expression: Site, value: Value) -> list[Maker]:
+def makers_of(query: Query, value: Value) -> list[Maker]:
     if isinstance(value, Object) and value.cls:
         return [Site(value.cls.module, value.cls.node)]
     if isinstance(value, External | Container):
         return [value.dotted if isinstance(value, External) else "builtins.list"]
-    return Scope(scope.query).makers(value.site) if value.site else scope.makers(expression)
+    return Scope(query).makers(value.site) if value.site else [""]
+
+
+def is_observer(maker: str) -> bool:
+    made = purity.of_function(maker)
+    return made is Purity.OBSERVER or (made is None and guesses.is_observer(maker.rpartition(".")[2]))
 
 
 class _Reader:
@@ -127,7 +131,7 @@ class _Reader:
             maker = next((base for base in definitions.lineage(self.query, maker) if isinstance(base, str)), "")
         made, kind = purity.of_function(maker), purity.of_method(name)
         is_pure = kind in (Purity.PURE, Purity.COPIES)
-        if made is Purity.OBSERVER or (made is None and guesses.is_observer(maker.rpartition(".")[2])):
+        if is_observer(maker):
             return [Loss(site.node, does_harm=True)] if guesses.may_change_its_argument(name) else []
         if (made is Purity.STATEFUL and not is_pure) or (kind is Purity.OUTPUT and not scope.depth):
             return [Loss(site.node, does_harm=True)]

@@ -9,10 +9,13 @@ from itertools import takewhile
 from codemods.edits import Guard, Insert
 from ddpfix.findings import FileEdit
 from ddpfix.flow import guesses
+from ddpfix.flow.domain.builtin_objects import Container
 from ddpfix.flow.domain.facts import Use
+from ddpfix.flow.domain.objects import Kind, Object
 from ddpfix.flow.domain.values import Unbound, is_missing, possible
 from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.syntax import SCOPES, chain_of, holds, identifier_of, last_name, span_of, targets
+from ddpfix.query import definitions
 from ddpfix.query.diagnostics import quote
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing, effects
@@ -46,6 +49,32 @@ def guard(query: Query, uses: Sequence[Use]) -> Suggestion:
     edits = editing.edits_in(module, Guard(span_of(statement), f"{ast.unparse(use.expression)} is not None"))
     first = "Bind it to None first, and run" if bindings else "Run"
     return skipping(edits + bindings, loss, f"{first} the statement only where {name} is not None.")
+
+
+def pass_none(query: Query, uses: Sequence[Use]) -> Suggestion:
+    """Bind to None an object that is only passed on, stored or returned."""
+    node, name = uses[0].expression, quote(uses[0].expression)
+    objects = [option for use in uses for option in possible(use.subject) if not is_missing(option)]
+    makers = [maker for one in objects for maker in effects.makers_of(query, one)]
+    is_optional = all(isinstance(maker, Site) or effects.is_observer(maker) for maker in makers)
+    is_data = any(
+        not isinstance(one, Object) or one.kind is Kind.UNKNOWN or isinstance(one, Container) for one in objects
+    )
+    bindings = bindings_to_none(query, uses)
+    if not bindings or (is_data and not is_optional):
+        return None, f"Give {name} a value on the other path too, or put this under the test that creates it."
+    advice = f"Bind {name} to None first."
+    if is_optional and not guesses.is_needed_by_every_rank(last_name(node)) and _stays_in_sight(query, uses[0]):
+        return editing.fix_of("safe", bindings), advice
+    return editing.fix_of("unsafe", bindings), f"{advice} Check that the code which gets it can do without it."
+
+
+def _stays_in_sight(query: Query, use: Use) -> bool:
+    """Whether the value is given to no code but the project's own functions and classes."""
+    module, node = use.point.site
+    calls = (one.func for one in module.ancestors(node) if isinstance(one, ast.Call))
+    found = (definitions.resolve(query, Site(module, callee)) for callee in calls)
+    return all(sites and not isinstance(sites, str) for sites in found)
 
 
 def skipping(edits: list[FileEdit], loss: Loss | None, advice: str) -> Suggestion:

@@ -58,7 +58,7 @@ class Scope(NamedTuple):
     def _of_part(self, holder: Maker, name: str, is_field: bool, steps: int) -> list[Maker]:
         """The parts of a library's object count as that object."""
         if isinstance(holder, str):
-            return [holder if is_field or purity.of_function(holder) is Purity.OBSERVER else ""]
+            return [holder if is_field else ""]
         values = definitions.members(self.query, holder, name) if is_field else ()
         return [maker for value in values for maker in Scope(self.query, holder).makers(value, steps)] or [""]
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ddpfix.findings import FileEdit, Finding, Manual, Step
-from ddpfix.flow.domain.bdd import AtomKind
-from ddpfix.flow.domain.facts import Break, Effect, Forward, GroupCall, ProgramPoint, Sink
-from ddpfix.flow.domain.objects import Kind, inner_models, is_kind
+from ddpfix.flow.domain.bdd import Atom, AtomKind
+from ddpfix.flow.domain.facts import Break, Effect, Forward, GroupCall, PreparedLoop, ProgramPoint, Sink
+from ddpfix.flow.domain.objects import Kind, Object, inner_models, is_kind
+from ddpfix.flow.domain.values import ANOTHER_RANK, AtLeast
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, MAIN_RANK, NEVER, ONE_PROCESS, OTHER_RANK, Cond
-from ddpfix.flow.index.syntax import last_name
+from ddpfix.flow.index.syntax import holds, last_name
 from ddpfix.libraries.schema import Role
 from ddpfix.query import buffers, diagnostics, merging
 from ddpfix.query.merging import Veto
@@ -32,7 +33,7 @@ Unsafe for a collective that is the first or the last statement under a plain ra
 Elsewhere, make the call on every rank, and keep only the use of its result under the test.
 
 Unsafe for evaluation on one rank: it goes through the inner model, with that rank's own buffers. There is no
-fix where a sharded model may get there too.""",
+fix where a sharded model may get there too, or where the loader is one that accelerate has split.""",
     wrong="""\
 import torch
 import torch.distributed as dist
@@ -93,6 +94,7 @@ def check(query: Query) -> Iterator[_Lone | _Partner | Finding | Veto]:
     for exits in by_node(query.facts(Break)):
         if found := next(filter(None, (_stops_alone(query, leaving, syncs) for leaving in exits)), None):
             yield found
+    yield from _out_of_turn(query, syncs)
 
 
 def merge(results: Iterable[object]) -> Iterable[Finding]:
@@ -133,6 +135,26 @@ def _stops_alone(query: Query, leaving: Break, syncs: Sequence[SyncPoint]) -> Fi
     return None
 
 
+def _out_of_turn(query: Query, syncs: Sequence[SyncPoint]) -> Iterator[Finding]:
+    """A collective in a `with` block that the first rank runs before the others, who wait at a barrier meanwhile."""
+    barriers = (sync.point for sync in syncs if _family(sync) == "barrier")
+    for block in (point for point in barriers if isinstance(point.module.parent(point.node), ast.withitem)):
+        body = block.module.statement_of(block.node)
+        for call in (sync for sync in syncs if isinstance(sync, GroupCall) and _family(sync) != "barrier"):
+            is_inside = any(frame is block.frame and holds(body, node) for frame, node in call.point.stack())
+            if is_inside and not call.on_subgroup and (worlds := query.failing_worlds(call.point, DDP, origins=())):
+                yield diagnostics.finding(
+                    MANUAL,
+                    call.point.site,
+                    worlds,
+                    message=f"the first rank reaches `{call.name}()` while the others wait for their turn",
+                    symptom=_HANGS,
+                    trace=[diagnostics.step(block.site, "the other ranks wait here")],
+                    suggestion=(None, "Move the call below the `with` block."),
+                    effect="hang",
+                )
+
+
 def _sync_points(query: Query) -> list[SyncPoint]:
     return [
         fact
@@ -154,7 +176,7 @@ def _alone(query: Query, sync: SyncPoint, side: Cond) -> Cond:
         return NEVER
     ours, theirs = logic.in_world(reach, side), logic.in_world(reach, DDP ^ side)
     # What one rank computes, another may have been sent.
-    computed = {index for index in logic.support(theirs) if logic.atoms[index].kind is not AtomKind.OPTION}
+    computed = {index for index in logic.support(theirs) if not _is_an_option(logic.atoms[index])}
     if ours == theirs or (side == OTHER_RANK and theirs != NEVER):  # the first rank may well give up on an error
         return NEVER
     return logic.without(ours, logic.for_some(theirs, computed))
@@ -188,6 +210,8 @@ def _fails(query: Query, sync: SyncPoint, sides: dict[SyncPoint, Cond]) -> Cond:
         return query.exempt(point, "the other ranks crash before this, or their run was cut short")
     if _is_harmless(query, sync):
         return query.exempt(point, "it is on a sub-group, or nothing shows that the model has buffers to broadcast")
+    if _needs_training_mode(query, point) and _is_evaluating(point):
+        return query.exempt(point, "it stands under `training`, and the model is being evaluated")
     others = (other for other in query.once(_sync_points) if _family(other) == _family(sync))
     if any(_is_partner(query, sync, other, DDP ^ side) for other in others):
         return query.exempt(point, "the other ranks make a call that it may pair up with")
@@ -197,8 +221,37 @@ def _fails(query: Query, sync: SyncPoint, sides: dict[SyncPoint, Cond]) -> Cond:
     settled = logic.support(point.trace.started) | logic.support(
         sync.wrapper.created_under if isinstance(sync, Forward) else NEVER
     )
-    doubtful = {index for index in logic.support(alone) - settled if logic.atoms[index].kind is AtomKind.LAUNCH}
-    return side if query.certain(point, alone, viable, doubtful) else NEVER
+    doubtful = {index for index in logic.support(alone) - settled if _may_be_a_guard(logic.atoms[index])}
+    return query.certain(point, logic.both(alone, side), viable, doubtful)
+
+
+def _may_be_a_guard(atom: Atom) -> bool:
+    """A test that looks like one of the launch. But some rank has a given number, and a switch may well be off."""
+    match atom.question:
+        case (AtLeast() as rank, "==", int()) if rank is ANOTHER_RANK:
+            return False
+    return atom.kind is AtomKind.LAUNCH and not _is_an_option(atom)
+
+
+def _is_an_option(atom: Atom) -> bool:
+    option = atom.subject.option if isinstance(atom.subject, Object) else None
+    return atom.kind is AtomKind.OPTION or (option is not None and option.action == "store_true")
+
+
+def _needs_training_mode(query: Query, point: ProgramPoint) -> bool:
+    logic = query.logic
+    modes = (index for index in logic.support(point.path) if logic.atoms[index].label.strip() == "training")
+    return any(not logic.meet(point.path, logic.negate(logic.test(index))) for index in modes)
+
+
+def _is_evaluating(point: ProgramPoint) -> bool:
+    """Whether gradients are off, or `eval()` is called in a function that leads here from the rank test."""
+    for frame, _ in point.stack():
+        if "eval" in frame.module.references(frame.scope_node).called:
+            return True
+        if point.rank_branch and frame.scope_node is point.rank_branch.module.scope_of(point.rank_branch.node):
+            break
+    return not point.grad
 
 
 def _is_harmless(query: Query, sync: SyncPoint) -> bool:
@@ -221,7 +274,7 @@ def _is_trained_on(query: Query, forward: Forward) -> bool:
 
 
 def _describe(query: Query, visits: Sequence[SyncPoint], sync: SyncPoint, side: Cond) -> Finding:
-    point, who = sync.point, "the first rank" if side & MAIN_RANK else "the ranks after the first"
+    point, who = sync.point, "the first rank" if side & MAIN_RANK else "ranks after the first"
     trace, symptom = [*_branch_step(point), *diagnostics.call_steps(point, point.rank_branch)], _HANGS
     suggestion: Suggestion = (
         None,
@@ -277,6 +330,8 @@ def _evaluate_inside(query: Query, visits: Sequence[Forward]) -> Suggestion:
         return None, _SHARED_FORWARD
     if any(is_kind(option, Kind.OPAQUE_WRAPPER) for model in models for option in inner_models(model)):
         return None, "Run this on every rank. A sharded model gets here too, and its forward gathers the weights."
+    if any(query.logic.worlds[loop.point.path] & DDP != DDP for loop in query.facts(PreparedLoop)):
+        return None, "Evaluate on every rank, and gather the results. A prepared loader gives one rank only its share."
     callee = point.node.func
     if isinstance(callee, ast.Attribute) and (callee.attr == "forward" or callee.attr.endswith("_step")):
         callee = callee.value

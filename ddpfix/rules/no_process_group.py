@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 from codemods.edits import HOLE, Guard
 from ddpfix.findings import FileEdit, Finding, Manual, Step
+from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Atom, AtomKind
 from ddpfix.flow.domain.facts import Division, GroupCall
 from ddpfix.flow.domain.values import Const, cases_of
@@ -16,7 +19,7 @@ from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, ONE_PROCESS, Cond
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import holds, span_of
 from ddpfix.libraries.schema import Role
-from ddpfix.query import diagnostics, exemptions
+from ddpfix.query import diagnostics, exemptions, merging
 from ddpfix.query.results import Query, by_node, first_fault
 from ddpfix.refactor import editing, effects, guarding, single_process
 from ddpfix.refactor.editing import Suggestion
@@ -27,7 +30,8 @@ MANUAL = Manual(
     fault="""\
 The program starts a process group only when it runs on several GPUs, but calls `barrier()`, `get_rank()` or a
 collective in every launch. A program that always starts a group is distributed-only by design, and is not faulted.
-Nor is a function that leaves the start to its caller, unless it guards another such call. accelerate starts none
+Nor is a function that leaves the start to its caller, unless it guards another such call, or is the forward of a
+module in a project that also runs alone. accelerate starts none
 in a single process, and Horovod none at all. A call that comes before the start fails in every launch.""",
     fix="""\
 Safe. The call goes under `if dist.is_initialized():`; the rank falls back to 0 and the world size to 1. A gather or
@@ -57,20 +61,63 @@ print("ready")
 )
 
 _ERRORS = ("RuntimeError", "ValueError", "AssertionError")  # which one depends on torch's version
+_STARTED_ONLY_HERE = "the process group is started only here"
 _FALLBACKS = {Role.GROUP_RANK: 0, Role.GROUP_SIZE: 1}
 
 
-def check(query: Query) -> Iterator[Finding]:
+class _InAModule(NamedTuple):
+    """A call that a module's forward always makes. It is a fault if a script that may use the module runs alone."""
+
+    finding: Finding
+
+
+class _RunsAlone(NamedTuple):
+    parts: tuple[Path, ...]
+    cause: Step
+
+
+def check(query: Query) -> Iterator[Finding | _InAModule | _RunsAlone]:
+    trace = query.trace
+    if trace.is_script and trace.starts and query.logic.worlds[trace.launched(query.logic)] & ONE_PROCESS:
+        yield _RunsAlone(query.program.parts, diagnostics.step(trace.starts[0], _STARTED_ONLY_HERE))
     calls = (call for call in query.facts(GroupCall) if call.role is not Role.OPTIONAL_COLLECTIVE)
-    by_function: dict[ast.AST, list[Finding]] = defaultdict(list)
+    by_function: dict[ast.AST, list[tuple[Finding, bool]]] = defaultdict(list)
     for visits in by_node(calls):
         if fault := first_fault(visits, lambda call: _fails(query, call)):
-            by_function[fault[0].point.frame.scope_node].append(_describe(query, visits, *fault))
+            found = _describe(query, visits, *fault), _cause(query, fault[0]) is not None
+            by_function[fault[0].point.frame.scope_node].append(found)
     for findings in by_function.values():
         # With one crash left in it, a function is no nearer to running alone.
-        blocker = min((finding.span.line for finding in findings if not finding.fix), default=None)
+        blocker = min((finding.span.line for finding, _ in findings if not finding.fix), default=None)
         advice = f"Guard this together with line {blocker}, which has no fix and would still fail."
-        yield from (replace(one, fix=None, advice=advice) if one.fix and blocker else one for one in findings)
+        for one, is_shown in findings:
+            one = replace(one, fix=None, advice=advice) if one.fix and blocker else one
+            yield one if is_shown else _InAModule(one)
+
+
+def merge(results: Iterable[object]) -> Iterable[Finding]:
+    results = list(results)
+    scripts = [result for result in results if isinstance(result, _RunsAlone)]
+    found = (
+        replace(result.finding, trace=(script.cause, *result.finding.trace))
+        for result in results
+        if isinstance(result, _InAModule)
+        for script in scripts
+        if any(map(result.finding.path.is_relative_to, script.parts))
+    )
+    return merging.merge([*results, *found])
+
+
+def _is_always_made_by_a_module(query: Query, call: GroupCall) -> bool:
+    """Whether a module that no script was seen to build, and that is not meant for several GPUs, always gets here."""
+    *_, (frame, _) = call.point.stack()
+    method = frame.function
+    if not (frame.is_guessed and method and method.owner and method.owner.is_module and method.name == "forward"):
+        return False
+    if call.point.path != ALWAYS or guesses.is_made_for_several_gpus(method.owner.label):
+        return False
+    uses = (site for site in query.program.find(method.owner.label) if isinstance(site.node, ast.Name | ast.Attribute))
+    return not any(exemptions.is_guarded(*site) for site in uses)
 
 
 def _describe(query: Query, visits: Sequence[GroupCall], call: GroupCall, worlds: Cond) -> Finding:
@@ -122,7 +169,7 @@ def _cause(query: Query, call: GroupCall) -> Step | None:
     """What shows that the program is meant to run without a group too. Unless something does, it is not."""
     point, trace = call.point, call.point.trace
     if trace.starts:
-        return diagnostics.step(trace.starts[0], "the process group is started only here")
+        return diagnostics.step(trace.starts[0], _STARTED_ONLY_HERE)
     if trace.joined and call.role is not Role.DISTRIBUTED_SAMPLER:
         return diagnostics.step(trace.joined, "a process group is started here, but only in a distributed launch")
     others, worlds = trace.of(GroupCall), query.logic.worlds
@@ -142,7 +189,7 @@ def _fails(query: Query, call: GroupCall) -> Cond:
         return worlds and exemptions.unless_intended(query, point, worlds, *_ERRORS)
     if not query.logic.worlds[point.path] & ONE_PROCESS or call.on_subgroup:
         return NEVER
-    if not _cause(query, call):
+    if not (_cause(query, call) or _is_always_made_by_a_module(query, call)):
         return query.exempt(point, "nothing shows that this code is meant to run without a group")
     if any(start.module in point.trace.skipped_modules for start in point.trace.starts):
         return query.exempt(point, "a call that may start the group was not followed")
@@ -170,7 +217,7 @@ def _suggest(query: Query, visits: Sequence[GroupCall]) -> Suggestion:
         edits = editing.rewrite(call.point.site, f"{HOLE} if {test} else {_FALLBACKS[call.role]}", node)
         return editing.fix_of("safe", edits + imports), f"Fall back to {_FALLBACKS[call.role]} without a group."
     if call.role is Role.DISTRIBUTED_SAMPLER:
-        return None, "Use it only where there is a group, and a plain sampler that shuffles in the same way otherwise."
+        return None, "Give it both `num_replicas` and `rank`, or use a plain sampler where there is no group."
     alone = single_process.stand_in(query, call.point.site, call.name)
     if alone is None or not editing.is_discarded(call.point.site):
         return None, f"Skipping the call would leave its result unset. Unless `{test}`, use this process's own value."

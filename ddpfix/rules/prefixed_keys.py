@@ -11,14 +11,14 @@ from functools import reduce
 from ddpfix.findings import Effect, FileEdit, Finding, Manual, Step
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.builtin_objects import Container
-from ddpfix.flow.domain.facts import Loaded, ProgramPoint, Saved, Use
+from ddpfix.flow.domain.facts import Loaded, NamesListed, ProgramPoint, Saved, Use
 from ddpfix.flow.domain.library_objects import Checkpoint, StateDict
 from ddpfix.flow.domain.objects import Kind, Object, inner_models, template_of
 from ddpfix.flow.domain.values import Case, Value, cases_of, possible
 from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import last_name
-from ddpfix.query import checkpoint_matching, diagnostics, exemptions, merging, prefixes, state_dicts
+from ddpfix.query import checkpoint_matching, diagnostics, exemptions, key_flow, merging, prefixes, state_dicts
 from ddpfix.query.checkpoint_matching import Entry, Load, Match, Model, Root, Weights
 from ddpfix.query.diagnostics import quote
 from ddpfix.query.prefixes import Handling
@@ -31,14 +31,15 @@ MANUAL = Manual(
     summary="Keys with `module.` meet a bare model, or bare keys meet a wrapper",
     fault="""\
 A wrapper's `state_dict()` has `module.` before every key. Such keys do not load into a bare model, and bare keys do
-not load into a wrapper. With `strict=False` nothing is loaded, and nothing says so.
+not load into a wrapper. With `strict=False` nothing is loaded, and nothing says so. The same prefix keeps a
+wrapper's `named_parameters()` from matching an EMA's names, or a filter such as `name.startswith("head.")`.
 
 Saves and loads are matched by their file names, the keys of the checkpoint and the model's class, among scripts that
 share a folder or some code. A loader that strips the prefix is right unless it loads into a wrapper, and so are a save
 and a load that both go through one.""",
     fix="""\
 Unsafe. The save, and every load that goes with it, move to the inner model. Checkpoints already on disk keep the
-keys that they have.""",
+keys that they have. It is safe where a lookup of the names raises, and they go nowhere else.""",
     wrong="""\
 import torch
 
@@ -79,6 +80,7 @@ def check(query: Query) -> Iterator[Root | Finding]:
     for visits in by_node(query.facts(Loaded)):
         if fault := first_fault(visits, lambda load: _strips_for_a_wrapper(query, load)):
             yield _stripped_load(query, visits, *fault)
+    yield from _prefixed_names(query)
 
 
 def merge(results: Iterable[object]) -> Iterable[Finding]:
@@ -207,6 +209,67 @@ def _suggest_for_weights(query: Query, edits: Sequence[FileEdit], is_saved: bool
         if is_saved
         else "Take the weights from the inner model. They will then be loaded, where until now they were not."
     )
+
+
+def _prefixed_names(query: Query) -> Iterator[Finding]:
+    """A wrapper's names that meet a filter for bare ones, or those of a bare model, as an EMA's do."""
+    listings = query.facts(NamesListed)
+    if not any(state_dicts.parallel_wrappers(listing.model) for listing in listings):
+        return
+    links = query.once(key_flow.links)
+    fillers = {link.table: link.listing for link in reversed(links) if not link.lookup}
+    for listing in listings:
+        if state_dicts.parallel_wrappers(listing.model) and (test := key_flow.bare_filter(listing)):
+            yield from _names_finding(query, listing, Site(listing.point.module, test), "no name passes this test")
+    for listing, table, lookup in links:
+        if lookup and (filler := fillers.get(table)):
+            wrapped = [one for one in (listing, filler) if state_dicts.parallel_wrappers(one.model)]
+            if len(wrapped) == 1 and all(_is_seen_bare(one.model) for one in (listing, filler) if one not in wrapped):
+                yield from _names_finding(
+                    query, wrapped[0], Site(listing.point.module, lookup), "they meet a bare model's names here"
+                )
+
+
+def _is_seen_bare(model: Value) -> bool:
+    found = (bare.copy_of or bare if isinstance(bare, Object) else None for bare in inner_models(model))
+    return all(bare and (bare.is_model or (bare.cls and bare.cls.is_module)) for bare in found)
+
+
+def _names_finding(query: Query, listing: NamesListed, use: Site, note: str) -> Iterator[Finding]:
+    point = listing.point
+    if prefixes.handling_around(use) or prefixes.handling_around(point.site):
+        query.exempt(point, "the function deals with the prefix")
+    elif worlds := query.wrapper_worlds(point, state_dicts.wrapped_cases(listing.model)):
+        scope = use.module.references(use.module.scope_of(use.node))
+        is_tested = any(
+            isinstance(link.lookup, ast.Compare) and link.listing.point.frame is point.frame
+            for link in query.once(key_flow.links)
+        )
+        raises = isinstance(use.module.parent(use.node), ast.Assert) or (
+            isinstance(use.node, ast.Subscript) and not is_tested and not point.tries
+        )
+        tied = [one for one in key_flow.connected(query, listing) if state_dicts.parallel_wrappers(one.model)]
+        tied = list({one.point.node: one for one in tied}.values())
+        edits = [edit for one in tied for edit in _unwrap(query, one.point.site, one.expression, [one.model])]
+        advice = "Take the names from the inner model."
+        suggestion: Suggestion = (
+            editing.fix_of("unsafe", edits),
+            f"{advice} Check what then happens to those that match.",
+        )
+        if "requires_grad" in scope.stored or "requires_grad_" in scope.called:
+            suggestion = None, "Do this above the wrap: DDP does not follow parameters that are frozen after it."
+        elif raises and all(map(key_flow.stays_in_its_function, tied)):
+            suggestion = editing.fix_of("safe", edits), advice
+        yield diagnostics.finding(
+            MANUAL,
+            point.site,
+            worlds,
+            message=f"the names of {quote(listing.expression)} start with `module.`, and are matched with bare ones",
+            symptom="KeyError or AssertionError on the first name" if raises else "no error: no name matches",
+            trace=[*_wrap_steps(listing.model), diagnostics.step(use, note)],
+            suggestion=suggestion,
+            effect="crash" if raises else "silent",
+        )
 
 
 def _stripped(load: Loaded) -> list[tuple[Case, Container]]:

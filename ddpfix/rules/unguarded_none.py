@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,25 +13,27 @@ from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Atom, AtomKind
 from ddpfix.flow.domain.facts import Access, Use
 from ddpfix.flow.domain.objects import Class, is_an_ema
-from ddpfix.flow.domain.values import Case, Unbound, cases_of, is_missing, possible
-from ddpfix.flow.domain.worlds import MAIN_RANK, OTHER_RANK, Cond
+from ddpfix.flow.domain.values import Case, Unbound, cases_of, is_missing, is_none, possible
+from ddpfix.flow.domain.worlds import DDP, MAIN_RANK, NEVER, ONE_PROCESS, OTHER_RANK, Cond
 from ddpfix.flow.index.syntax import last_name
 from ddpfix.query import diagnostics, exemptions
 from ddpfix.query.diagnostics import quote
 from ddpfix.query.results import Query, by_node, first_fault
-from ddpfix.refactor import guarding
+from ddpfix.refactor import editing, guarding
+from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
     name="unguarded-none",
     summary="Use of an object that is None or unbound on some ranks, or of an EMA that an option turns off",
     fault="""\
 An EMA, a writer or a logger is often made on the first rank alone. One use outside the rank test is enough to crash
-every other rank. An EMA that an option turns off fails in the same way, in every launch. Other optional values are
-a type checker's business.""",
+every other rank. An EMA that an option turns off fails in the same way, in every launch, and so does a variable that
+only a distributed launch binds, in one process. Other optional values are a type checker's business.""",
     fix="""\
 The statement goes under `if writer is not None:`, and an unbound name is first bound to None. That is safe where all
 that the guard skips is known to change only the object itself, or to write output. A library's EMA, writer or logger
-counts as such. Where a call's code is out of sight, the fix is unsafe.
+counts as such. Where a call's code is out of sight, the fix is unsafe. An unbound object that is only passed on is
+bound to None, and its later uses are guarded.
 
 There is no fix where the guard would also skip a collective, a forward pass, a name that is read later, or a change
 to something else.""",
@@ -55,6 +58,7 @@ _ERRORS = {
     Access.CALL: "TypeError: 'NoneType' object is not callable",
     Access.ITEM: "TypeError: 'NoneType' object is not subscriptable",
     Access.LENGTH: "TypeError: object of type 'NoneType' has no len()",
+    Access.OPERAND: "TypeError: unsupported operand type: 'NoneType'",
     Access.LOOP: "TypeError: 'NoneType' object is not iterable",
     Access.CONTEXT: "TypeError: 'NoneType' object does not support the context manager protocol",
 }
@@ -62,20 +66,46 @@ _ERRORS = {
 
 def check(query: Query) -> Iterator[Finding]:
     uses = [use for use in query.facts(Use) if _is_candidate(use)]
-    found: dict[tuple[ast.AST, str], tuple[Use, Finding]] = {}
+    found: dict[tuple[ast.stmt, str], tuple[Use, Finding]] = {}
     for visits in by_node(uses):
         use = visits[0]
         fault = first_fault(visits, lambda use: _fails(query, use))
         if fault:  # one finding for each object in a statement
             key = use.point.module.statement_of(use.point.node), ast.unparse(use.expression)
             found.setdefault(key, (fault[0], _describe(query, visits, *fault)))
+    names = {use.expression for use in uses if use.access is Access.NAME}
+    # What only a None in place of an unbound name would reach is part of the fix that binds it.
+    later: dict[ast.AST, list[Finding]] = defaultdict(list)
+    for key, (use, _) in list(found.items()):
+        origins = [case.value.site.node for case in _missing(use) if case.value.site and is_none(case.value)]
+        if origins and names.issuperset(origins):
+            later[origins[0]].append(found.pop(key)[1])
+    faults = [(use, _with_later_uses(finding, later[use.expression])) for use, finding in found.values()]
     # Binding a name to None would turn its other uses from a crash into a None that travels on.
-    unmended = {site for use, finding in found.values() if not finding.fix for site in _unbound_at(use)}
-    for use, finding in found.values():
+    unmended = {site for use, finding in faults if not finding.fix for site in _unbound_at(use)}
+    for use, finding in faults:
         if finding.fix and not unmended.isdisjoint(_unbound_at(use)):
             advice = f"Put this under the test that creates {quote(use.expression)}, with its other uses."
             finding = replace(finding, fix=None, advice=advice)
         yield finding
+
+
+def _with_later_uses(finding: Finding, later: list[Finding]) -> Finding:
+    if not (finding.fix and later):
+        return finding
+    steps = tuple(Step(one.path, one.span.line, "and used here") for one in later)
+    if blocker := next((one for one in later if not one.fix), None):
+        advice = f"Bind it to None first, and see to its use on line {blocker.span.line}. {blocker.advice}"
+        return replace(finding, fix=None, advice=advice, trace=finding.trace + steps)
+    fixes = [one.fix for one in (finding, *later) if one.fix]
+    fix = editing.fix_of(max(one.safety for one in fixes), (edit for one in fixes for edit in one.edits))
+    doubts = (one.advice for one in later if one.fix and one.fix.safety == "unsafe")
+    return replace(
+        finding,
+        fix=fix,
+        advice=f"{finding.advice} {next(doubts, 'Guard its later uses.')}",
+        trace=finding.trace + steps,
+    )
 
 
 def _is_candidate(use: Use) -> bool:
@@ -109,6 +139,18 @@ def _left_to_rank_zero(query: Query, use: Use) -> Cond:
     return logic.without(logic.both(ours, logic.in_world(missing, OTHER_RANK)), theirs)
 
 
+def _left_to_a_launch(query: Query, use: Use) -> Cond:
+    """One process, if the program also runs as such, and binds a variable only where it starts its group."""
+    logic, trace, is_variable = query.logic, query.trace, isinstance(use.expression, ast.Name)
+    if (
+        not (trace.starts and trace.is_script and is_variable)
+        or last_name(use.point.module.parent(use.expression)) == "set_epoch"
+    ):
+        return NEVER
+    present, launched = _present(query, use), trace.launched(logic)
+    return ONE_PROCESS if logic.worlds[logic.both(launched, present)] == DDP else NEVER
+
+
 def _fails(query: Query, use: Use) -> Cond:
     logic, missing = query.logic, query.any_of(case.when for case in _missing(use))
     words = guesses.pieces(last_name(use.expression)) - {"model", "self"}
@@ -126,6 +168,8 @@ def _fails(query: Query, use: Use) -> Cond:
     if worlds and not worlds & OTHER_RANK and logic.in_world(_present(query, use), OTHER_RANK):
         # In one process only the plain case counts: `rank == 0`, where the rank is -1.
         worlds = query.exempt(use.point, "the other ranks may have the object too")
+    if not worlds and use.access is Access.NAME and (alone := _left_to_a_launch(query, use)):
+        worlds = query.failing_worlds(use.point, logic.both(missing, alone), origins=())
     if _is_ema(use) and not _is_under_an_ema_test(use):
         worlds |= failing_worlds(_turned_off(query, use, missing), untrusted=names_the_object)
     errors = ("AttributeError", "TypeError", "NameError", "UnboundLocalError")
@@ -184,8 +228,17 @@ def _describe(query: Query, visits: Sequence[Use], use: Use, worlds: Cond) -> Fi
         message=f"{quote(use.expression)} is {state} {where}",
         symptom=_error(use),
         trace=_trace(query, use, where),
-        suggestion=guarding.guard(query, visits),
+        suggestion=_suggest(query, visits),
     )
+
+
+def _suggest(query: Query, visits: Sequence[Use]) -> Suggestion:
+    use = visits[0]
+    if use.access is Access.NAME and use.point.module.is_passed_on(use.expression):
+        return guarding.pass_none(query, visits)
+    if not _left_to_rank_zero(query, use) and not _is_ema(use):
+        return None, f"Give {quote(use.expression)} a value for a single process too."
+    return guarding.guard(query, visits)
 
 
 def _error(use: Use) -> str:

@@ -37,6 +37,8 @@ class RootTrace:
     """A call that starts a group without being asked to, such as `Accelerator()`."""
     rank_tests: list[RankTest] = field(default_factory=list)
     """Apart from `facts`, since a call that only tests the rank has done nothing that matters."""
+    launch_flag: str = ""
+    """The switch, such as `--distributed`, that is taken to be on in a distributed launch and off in the others."""
     declined_to_start: bool = False
     """A branch that starts a group was seen, and could not be taken."""
     skipped_calls: dict[SkippedCall, None] = field(default_factory=dict)
@@ -116,6 +118,7 @@ class Access(Enum):
     LENGTH = auto()
     LOOP = auto()
     CONTEXT = auto()
+    OPERAND = auto()
     NAME = auto()  # the bare use of a name or field that may be unbound
     PROBE = auto()  # `hasattr`, or `getattr` with a default
     CLASS_TEST = auto()
@@ -248,6 +251,19 @@ class ParamsGiven(Fact):
     """A library's loader factory got a dict that it will leave its sampler in."""
 
     params: Object
+    expression: ast.expr
+
+
+@dataclass(eq=False)
+class PreparedLoop(Fact):
+    """A loop over a loader that a library has split among the ranks."""
+
+
+@dataclass(eq=False)
+class NamesListed(Fact):
+    """`state_dict()`, `named_parameters()` or one of their kin was called."""
+
+    model: Value
     expression: ast.expr
 
 

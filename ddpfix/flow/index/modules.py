@@ -155,6 +155,14 @@ class Module:
     def scope_of(self, node: ast.AST) -> ast.AST:
         return next((above for above in self.ancestors(node) if isinstance(above, SCOPES)), self.tree)
 
+    def is_passed_on(self, node: ast.AST) -> bool:
+        """Whether a value is only returned, assigned or given as an argument, perhaps within a display."""
+        while isinstance(parent := self.parent(node), ast.Tuple | ast.List | ast.Dict | ast.keyword):
+            node = parent
+        if isinstance(parent, ast.Call):
+            return node is not parent.func
+        return isinstance(parent, ast.Return | ast.Assign | ast.AnnAssign)
+
     def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
         """The list of statements that holds this one."""
         return next(block for block in blocks(self.parent(statement)) if statement in block)

@@ -108,6 +108,9 @@ def _unary(state: RootState, node: ast.UnaryOp) -> Value:
 
 def _binary(state: RootState, node: ast.BinOp) -> Value:
     left, right = evaluate(state, node.left), evaluate(state, node.right)
+    for operand, value in ((node.left, left), (node.right, right)):
+        if type(value) is Guarded and not isinstance(node.op, ast.Mod | ast.BitOr):  # those two take None
+            state.hooks.use(state, Access.OPERAND, "", operand, operand, value, None)
     if (
         isinstance(node.op, ast.Add)
         and isinstance(left, Seq)

@@ -37,6 +37,8 @@ def field_of(state: RootState, holder: Object, key: Hashable) -> Value:
     found = option.default if option and option.is_always_on else state.hooks.initial_field(state, holder, key)
     if found is None and holder.is_option and name:
         found = state.hooks.value_for_name(state, name, option.default if option else None)
+        if found and option and option.action == "store_true" and guesses.hint_of(name) is guesses.NameHint.DISTRIBUTED:
+            state.trace.launch_flag = max(option.flags, key=len)
     if found is None:
         found = tainted(Object(name or holder.label), holder.taints)
         found.is_option, found.option = holder.is_option, option

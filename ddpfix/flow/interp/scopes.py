@@ -8,7 +8,7 @@ import builtins
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.facts import Access, Use
 from ddpfix.flow.domain.objects import Deferred, Frame, unknown
-from ddpfix.flow.domain.values import Const, External, Guarded, Imported, Package, Relevance, Unbound, Value
+from ddpfix.flow.domain.values import Case, Const, External, Guarded, Imported, Package, Relevance, Unbound, Value
 from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.syntax import is_main_guard, last_name
 from ddpfix.flow.interp import attributes, expressions, inputs, statements
@@ -54,7 +54,11 @@ def bound(state: RootState, node: ast.expr, value: Guarded) -> Value:
         state.record(Use(state.point(node), Access.NAME, "", value, node))
         for case in unbound:
             state.fail(case.when, "NameError" if isinstance(node, ast.Name) else "AttributeError")
-    return state.narrow(state.choose(case for case in value.cases if type(case.value) is not Unbound))
+    cases = [case for case in value.cases if type(case.value) is not Unbound]
+    if value.relevance is Relevance.TRACKED and state.frame.module.is_passed_on(node):
+        # Go on as if it had been bound to None, to see what that would lead to.
+        cases += [Case(case.when, state.none(node)) for case in unbound]
+    return state.narrow(state.choose(cases))
 
 
 def bind(state: RootState, name: str, value: Value, node: ast.AST) -> None:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 
 from ddpfix import libraries
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.facts import Access, EpochSet, GroupCall, LoaderLoop, LoaderMade, ParamsGiven, Use
+from ddpfix.flow.domain.builtin_objects import Dict
+from ddpfix.flow.domain.facts import Access, EpochSet, GroupCall, LoaderLoop, LoaderMade, ParamsGiven, PreparedLoop, Use
 from ddpfix.flow.domain.objects import Class, Frame, Kind, Object, is_kind, unknown
 from ddpfix.flow.domain.values import (
     FALSE,
@@ -37,6 +39,7 @@ KINDS = {
     Role.BATCH_SAMPLER: Kind.BATCH_SAMPLER,
     Role.DISTRIBUTED_SAMPLER: Kind.DISTRIBUTED_SAMPLER,
 }
+_PREPARED = "accelerate.data_loader.DataLoaderShard"
 SAMPLERS = (Kind.PLAIN_SAMPLER, Kind.BATCH_SAMPLER, Kind.DISTRIBUTED_SAMPLER)
 _PARTS = dict(zip(SAMPLERS, ("SequentialSampler", "BatchSampler", "DistributedSampler"), strict=True))
 
@@ -197,7 +200,11 @@ def shuffles(state: RootState, sampler: Value) -> Cond:
 
 def prepared(value: Value) -> Value:
     """What accelerate returns for an argument that is no model. Its loaders set their own epochs."""
-    return Object("loader") if any(is_kind(option, Kind.LOADER) for option in possible(value)) else value
+    if not any(is_kind(option, Kind.LOADER) for option in possible(value)):
+        return value
+    made = Object("loader")
+    made.maker = _PREPARED
+    return made
 
 
 def _note_params(state: RootState, params: Value | None, arguments: Arguments) -> None:
@@ -208,6 +215,8 @@ def _note_params(state: RootState, params: Value | None, arguments: Arguments) -
 
 def _note_loop(state: RootState, node: ast.AST, iterable: Value) -> None:
     """Record a loop over a loader, if it runs again and again and its sampler is distributed."""
+    if _is_prepared(iterable):
+        state.record(PreparedLoop(state.point(node)))
     if iterable.relevance is not Relevance.TRACKED:
         return
     state.frame.looped_over = iterable
@@ -218,6 +227,11 @@ def _note_loop(state: RootState, node: ast.AST, iterable: Value) -> None:
             state.record(
                 LoaderLoop(state.point(node), sampler, state.logic.both(when, shuffles(state, sampler)), spelt)
             )
+
+
+def _is_prepared(value: Value) -> bool:
+    objects = (option for option in possible(value) if isinstance(option, Object))
+    return any(one.maker == _PREPARED or any(map(_is_prepared, one.inner_items)) for one in objects)
 
 
 def _distributed_samplers(state: RootState, value: Value, within: Cond) -> Iterator[tuple[Cond, Object]]:
@@ -246,12 +260,24 @@ _WAY_IN = {Kind.LOADER: "batch_sampler", Kind.BATCH_SAMPLER: "sampler"}
 
 def _spell(state: RootState, frame: Frame, sampler: Object) -> tuple[str, bool] | None:
     reach = list(spellings.within_reach(frame, lambda value: value.relevance is Relevance.TRACKED))
-    for route in ((), ("sampler",), ("batch_sampler", "sampler")):
-        for spelling, value in reach:
+    routes = ((), ("sampler",), ("batch_sampler", "sampler"))
+    for variables, route in product((reach, _fields_of(reach)), routes):
+        for spelling, value in variables:
             held = _follow(state, value, route, frame.created_under)
             if held and any(one is sampler for one in held):
                 return ".".join([spelling, *route]), all(is_kind(one, Kind.DISTRIBUTED_SAMPLER) for one in held)
     return None
+
+
+def _fields_of(variables: list[tuple[str, Value]]) -> list[tuple[str, Value]]:
+    """What the objects and dicts among some variables hold, as in `data.train_loader` and `loaders["train"]`."""
+    return [
+        (f'{spelling}["{name}"]' if isinstance(holder, Dict) else f"{spelling}.{name}", held)
+        for spelling, holder in variables
+        if isinstance(holder, Object) and holder.kind not in KINDS.values()
+        for name, held in holder.fields.items()
+        if isinstance(name, str) and name.isidentifier() and held.relevance is Relevance.TRACKED
+    ]
 
 
 def _follow(state: RootState, value: Value, route: tuple[str, ...], path: Cond) -> list[Value] | None:

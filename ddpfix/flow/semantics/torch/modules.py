@@ -6,7 +6,7 @@ import ast
 
 from ddpfix import libraries
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.facts import Access, Effect, InnerUse
+from ddpfix.flow.domain.facts import Access, Effect, InnerUse, NamesListed
 from ddpfix.flow.domain.library_objects import StateDict
 from ddpfix.flow.domain.objects import Class, Function, Object, inner_models, unknown, wrappers_of
 from ddpfix.flow.domain.values import Const, Value, is_none
@@ -54,6 +54,12 @@ def _is_module_call(receiver: Value, name: str) -> bool:
 
 def _call_method(state: RootState, method: ast.Attribute, model: Value, arguments: Arguments) -> Value | None:
     name = method.attr
+    if (
+        name in ("named_buffers", "named_parameters", "state_dict")
+        and not any(arguments)
+        and _is_module_call(model, name)
+    ):
+        state.record(NamesListed(state.point(method), model, method.value))
     if name not in _WHOLE or not _is_module_call(model, name):
         return None
     if name == "forward":

@@ -52,7 +52,12 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
         case Preparer():
             return prepare(state, meaning, dotted, arguments)
         case Role.UNWRAP | Role.BARE_WEIGHTS if model := arguments.get(0, "model", "module"):
-            bare = unwrap(state, model)
+            is_kept = (
+                meaning is Role.BARE_WEIGHTS
+                and isinstance(given := arguments.get(1, "unwrap"), Const)
+                and not given.value
+            )
+            bare = model if is_kept else unwrap(state, model)
             return bare if meaning is Role.UNWRAP else StateDict(bare, state.site(arguments.node))
     return None
 
