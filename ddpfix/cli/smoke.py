@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import click
+from click.core import ParameterSource
 
 from ddpfix.cli.output import Finished, tell, writing_to
 from ddpfix.findings import LAUNCHES, Finding, Launch
@@ -50,9 +51,10 @@ def _seconds(context: click.Context, option: click.Parameter, value: float) -> f
     multiple=True,
     default=[",".join(LAUNCHES)],
     callback=_launches,
-    help="The launches to run, in this order.",
+    help="The launches to run, in this order. Without it, those that the script is not written for are skipped.",
 )
 @click.option("--ranks", type=click.IntRange(min=2), default=2, metavar="N", help="The GPUs of dp and ddp.")
+@click.option("--nodes", type=click.IntRange(min=1), default=1, metavar="N", help="Of ddp, each with --ranks GPUs.")
 @click.option(
     "--batches", type=click.IntRange(min=1), default=3, metavar="N", help="The length of a DataLoader's pass."
 )
@@ -68,14 +70,15 @@ def smoke(python: str, output_format: str, **options: Any) -> None:
     This runs your code. What it writes with Python or torch is kept apart from your files, and thrown away.
     Everything after SCRIPT is the script's own.
 
-    Exits with 0 if every launch is ok, with 1 after a crash, a hang or drift, and with 2 otherwise.
+    Exits with 0 if every launch is ok or skipped, with 1 after a crash, a hang, drift or a fault, and else with 2.
     """
     if os.name != "posix":
         raise InputError("`ddpfix smoke` needs Linux or macOS; on Windows, use WSL")
     from ddpfix.report.rehearsal import as_json
     from ddpfix.smoke.outcome import exit_status
 
-    plan = Plan(**options)
+    is_default = click.get_current_context().get_parameter_source("launches") is ParameterSource.DEFAULT
+    plan = Plan(**options, may_skip=is_default)
     if not plan.is_module and not os.path.isfile(plan.script):
         cause = "is a folder; to run a package, use -m" if os.path.isdir(plan.script) else "no such file"
         raise InputError(f"{plan.script}: {cause}")
@@ -96,19 +99,20 @@ def _rehearse(plan: Plan, python: str) -> LaunchTable:
     from ddpfix.report.console import make_console
     from ddpfix.report.rehearsal import LaunchTable
     from ddpfix.smoke.interpreter import find_interpreter
-    from ddpfix.smoke.launch import rehearse
+    from ddpfix.smoke.launch import Rehearsal
 
     interpreter = find_interpreter(python, plan)
     logs = Path(os.path.realpath(tempfile.mkdtemp(prefix="ddpfix-smoke-")))
     for stop in (signal.SIGTERM, signal.SIGHUP):  # As after Ctrl-C, wait until the script's processes are gone.
         if signal.getsignal(stop) != signal.SIG_IGN:
             signal.signal(stop, signal.default_int_handler)
+    rehearsal = Rehearsal(plan, interpreter, logs)
     table, console = LaunchTable(plan.launches), make_console(stderr=True)
     with Live(table, console=console, transient=True) if console.is_interactive else nullcontext():
         for launch in plan.launches:
             if not console.is_interactive:
                 tell("rehearsing", launch)
-            table.add(rehearse(plan, launch, interpreter, logs, table.show_activity))
+            table.add(rehearsal.run(launch, table.show_activity))
     return table
 
 
@@ -132,15 +136,18 @@ def _findings(outcomes: list[Outcome]) -> list[Findings]:
 def _show(table: LaunchTable, findings: list[Findings]) -> None:
     from ddpfix.report.console import make_console
     from ddpfix.report.finding import FindingView
-    from ddpfix.report.rehearsal import FailureView
+    from ddpfix.report.rehearsal import FailureView, UnreachedView
     from ddpfix.report.terminal import show_block
+    from ddpfix.smoke.outcome import PASSES
 
     console, shown = make_console(), []
     for outcome, found in zip(table.outcomes, findings, strict=True):
-        if outcome.verdict.result != "ok":
+        if outcome.verdict.result not in PASSES:
             show_block(console, FailureView(outcome))
         for finding, project in found:
             if finding not in shown:
                 show_block(console, FindingView(finding, project))
                 shown.append(finding)
+    if (unreached := UnreachedView(table.outcomes)).entries:
+        show_block(console, unreached)
     console.print(table)

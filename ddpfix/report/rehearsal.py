@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -20,17 +21,19 @@ from ddpfix.findings import Finding, Launch
 from ddpfix.report.console import Canvas
 from ddpfix.report.listing import coloured, listed
 from ddpfix.report.results import relative
-from ddpfix.smoke.outcome import FAULTS, Outcome, Result
+from ddpfix.smoke.outcome import FAULTS, Outcome, Result, Unreached, Verdict
 from ddpfix.smoke.runtime.locations import Location
 
 _TAIL_LINES = 12
 _TAIL_BYTES = 16_000
 _LONGEST_LINE = 300
 _MESSAGE_LINES = 8
+_TRACEBACK_FRAMES = 8
+_UNREACHED_LINES = 12
 
 
 def _style(result: Result) -> str:
-    return "bold green" if result == "ok" else "bold red" if result in FAULTS else "bold yellow"
+    return "bold red" if result in FAULTS else {"ok": "bold green", "skipped": "dim"}.get(result, "bold yellow")
 
 
 def _path_and_line(location: Location) -> str:
@@ -88,6 +91,8 @@ class FailureView:
         headline, *more = verdict.message.splitlines() or [""]
         label = f"{verdict.result}[{self.outcome.launch}]"
         title = Text.assemble((label, _style(verdict.result)), " ", canvas.prose(headline, "bold"))
+        if verdict.rule:
+            title.append(f" ({verdict.rule})", "dim")
         yield from canvas.hanging(Text(), title)
         rail = canvas.drawn("      │ ")
         for line in more[:_MESSAGE_LINES]:
@@ -100,10 +105,11 @@ class FailureView:
             yield from canvas.hanging(canvas.drawn("      ├─▶ " if index else "      ╭─▶ "), canvas.text(who) + where)
             if location:
                 yield from _source_line(canvas, location, rail)
+        yield from _traceback(canvas, verdict, rail)
         if verdict.hint:
             lead = Text.assemble(canvas.drawn("      ├ "), ("hint  ", "bold blue"))
             yield from canvas.hanging(lead, canvas.prose(verdict.hint), rail)
-        tail = _tail(self.outcome.log)
+        tail = _tail(self.outcome.log, verdict.output_size)
         note = "the end of its output, from " if tail else "it printed nothing to "
         yield Text.assemble(canvas.drawn("      ╰ "), note, canvas.text(str(self.outcome.log), "blue"))
         for line in tail:
@@ -112,17 +118,55 @@ class FailureView:
             )
 
 
+class UnreachedView:
+    """A renderable for what no launch ran, of those that were ok."""
+
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+        lists = [outcome.unreached for outcome in outcomes if outcome.verdict.result == "ok"]
+        lines = [{entry.location for entry in entries} for entries in lists]
+        self.entries: list[Unreached] = [
+            entry for entry in (lists[-1] if lists else ()) if all(entry.location in each for each in lines)
+        ]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        canvas = Canvas(console, options)
+        yield Text.assemble(("not tried", "bold yellow"), " this code never ran")
+        for entry in self.entries[:_UNREACHED_LINES]:
+            line = Text.assemble(canvas.text(_path_and_line(entry.location), "blue"), " ", canvas.prose(entry.what))
+            yield from canvas.hanging(Text("  "), line, Text("    "))
+        if more := self.entries[_UNREACHED_LINES:]:
+            yield Text(f"  and {len(more)} more, which --format json lists", "dim")
+
+
+def _traceback(canvas: Canvas, verdict: Verdict, rail: Text) -> Iterator[Text]:
+    """The rank's own. A log may hold none, or the launcher's account of another rank's."""
+    frames = verdict.traceback
+    if len(frames) < 2:
+        return
+    yield Text.assemble(canvas.drawn("      ├ "), ("its traceback, most recent call last", "dim"))
+    kept = {*frames[-_TRACEBACK_FRAMES:], verdict.location}
+    for is_kept, run in groupby(frames, kept.__contains__):
+        if not is_kept:
+            yield rail + Text("...", "dim")
+            continue
+        for frame, _ in groupby(run):  # A recursion repeats its line.
+            where = _path_and_line(frame).rpartition("site-packages/")[2]
+            source = canvas.code(linecache.getline(frame.path, frame.line).strip())
+            yield from listed(canvas, rail, rail, Text.assemble(canvas.text(where, "blue"), "  ", (source, "dim")))
+
+
 def _source_line(canvas: Canvas, location: Location, rail: Text) -> Iterator[Text]:
     if source := linecache.getline(location.path, location.line).strip():
         (code,) = coloured(canvas, [canvas.code(source)])
         yield from listed(canvas, canvas.drawn(f"{location.line:>5} │ "), rail, code)
 
 
-def _tail(log: Path) -> list[str]:
+def _tail(log: Path, size: int | None) -> list[str]:
     """The last lines as a terminal would have left them: without colours, or a progress bar's earlier states."""
     with log.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        text = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", file.read().decode(errors="replace"))
+        end = file.seek(0, os.SEEK_END) if size is None else size
+        start = file.seek(max(0, end - _TAIL_BYTES))
+        text = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", file.read(end - start).decode(errors="replace"))
     lines = (line.rstrip().rpartition("\r")[2][:_LONGEST_LINE] for line in text.split("\n"))
     return [line for line in lines if line][-_TAIL_LINES:]
 
@@ -148,4 +192,9 @@ def _entry(outcome: Outcome, findings: Sequence[Finding]) -> dict[str, object]:
         "path": verdict.location and relative(Path(verdict.location.path)),
         "line": verdict.location and verdict.location.line,
         "message": "; ".join([verdict.message, *positions, *explained, *hints]),
+        "rule": verdict.rule or next((finding.rule for finding in findings), None),
+        "unreached": [
+            {"path": relative(Path(each.location.path)), "line": each.location.line, "what": each.what}
+            for each in outcome.unreached
+        ],
     }

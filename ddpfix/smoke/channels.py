@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ddpfix.smoke.process import Process, location_from
+from ddpfix.smoke.process import Collective, Event, Process, location_from
 from ddpfix.smoke.runtime.locations import Location
 
 
@@ -28,6 +28,8 @@ class Call(NamedTuple):
     name: str
     signature: str
     location: Location | None
+    gpu: str | None
+    """The GPU that NCCL would run it on, where that is known."""
 
     @property
     def absent(self) -> list[int]:
@@ -40,19 +42,25 @@ class Stall(NamedTuple):
     departed: Process | None = None
 
 
+class SharedGpu(NamedTuple):
+    calls: list[Call]
+
+
 class Channels:
     def __init__(self, processes: dict[int, Process]) -> None:
         self._processes = processes
         self._channels: dict[tuple[str, str], Channel] = {}
         self._members: dict[tuple[str, int], Process] = {}
         self._blocking: dict[Process, Call] = {}
+        self.callers: dict[Collective, dict[Process, int]] = defaultdict(dict)
+        """For each caller of a collective, how many calls it had made once it had made that one."""
         self.matches_messages = True
 
     @property
     def were_used(self) -> bool:
         return bool(self._channels)
 
-    def enter(self, process: Process, event: dict[str, Any]) -> Stall | None:
+    def enter(self, process: Process, event: Event) -> Stall | SharedGpu | None:
         """Add a call. If another rank has made a different one at this position in the sequence, that is a stall."""
         world, name, members, rank = event["channel"]
         if event["signature"] == "message" and not self.matches_messages:
@@ -61,13 +69,25 @@ class Channels:
         self._members[world, rank] = process
         sequence = channel.made[rank]
         channel.made[rank] += 1
-        call = Call(channel, sequence, process, event["name"], event["signature"], location_from(event["location"]))
+        call = Call(
+            channel,
+            sequence,
+            process,
+            event["name"],
+            event["signature"],
+            location_from(event["location"]),
+            event["gpu"],
+        )
+        process.collectives.append((world, name, sequence))
+        self.callers[world, name, sequence][process] = len(process.collectives)
         if event["blocks"]:
             self._blocking[process] = call
         together = channel.incomplete.setdefault(sequence, {})
         together[rank] = call
         if any(other.signature != call.signature for other in together.values()):
             return Stall("the ranks are in different collectives", list(together.values()))
+        if call.gpu and len(sharing := [other for other in together.values() if other.gpu == call.gpu]) > 1:
+            return SharedGpu(sharing)
         if not call.absent:
             del channel.incomplete[sequence]
         return None

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections import defaultdict
+from functools import cached_property
 
-from ddpfix.smoke.channels import Channels, Stall
+from ddpfix.smoke.channels import Channels, SharedGpu, Stall
 from ddpfix.smoke.drift import Comparison, Drift
-from ddpfix.smoke.process import Error, Process, location_from
+from ddpfix.smoke.process import Error, Event, Process, location_from
+from ddpfix.smoke.sources import Sources
+
+Failure = Process | Stall | SharedGpu | Drift
 
 
 class History:
@@ -15,7 +19,11 @@ class History:
         """The script's own processes. The launcher, workers and helpers are not among them."""
         self.channels = Channels(self.processes)
         self.comparison = Comparison()
-        self.fault: Process | Stall | Drift | None = None
+        self.failure: Failure | None = None
+        self.events: dict[str, list[Event]] = defaultdict(list)
+        """By kind, those that are judged once the launch is over."""
+        self.flags: dict[str, str] = {}
+        """The script's options, by the attribute that holds each."""
         self.status: int | None = None
         """Of the process that the launch started."""
         self.nonfatal_errors: list[tuple[Process | None, Error]] = []
@@ -26,7 +34,7 @@ class History:
         self.uneven_lengths: dict[int, int] = {}
         """By rank, the batches of the last loader that was longer on some of them."""
         self.data_parallel_gpus = 0
-        self._first_pid = 0
+        self.first_pid = 0
 
     @property
     def running(self) -> list[Process]:
@@ -34,12 +42,12 @@ class History:
 
     @property
     def is_over(self) -> bool:
-        if isinstance(self.fault, Process):  # Its traceback is printed as it ends, or by the process that spawned it.
-            return self.first_ancestor(self.fault).status is not None
-        if isinstance(self.fault, Stall):  # Wait for ranks that may still report an error.
-            called = {call.process for call in self.fault.calls}
+        if isinstance(self.failure, Process):  # Its traceback is printed as it ends, or by the process that spawned it.
+            return self.first_ancestor(self.failure).status is not None
+        if isinstance(self.failure, Stall):  # Wait for ranks that may still report an error.
+            called = {call.process for call in self.failure.calls}
             return all(each in called or self.channels.waiting_in(each) for each in self.ranks if each.status is None)
-        return isinstance(self.fault, Drift) or (self.status is not None and all(p.is_ending for p in self.running))
+        return self.failure is not None or (self.status is not None and all(p.is_ending for p in self.running))
 
     @property
     def ranks(self) -> list[Process]:
@@ -52,6 +60,16 @@ class History:
         ]
 
     @property
+    def spawns_ranks(self) -> bool:
+        return any(process.parent in self.processes for process in self.ranks)
+
+    @cached_property
+    def sources(self) -> Sources:
+        """To be read only once the launch is over."""
+        executed = (tuple(event["statement"]) for event in self.events["executed"])
+        return Sources((event["path"] for event in self.events["loaded"]), executed)
+
+    @property
     def activity(self) -> str:
         steps = self.comparison.steps_compared
         return f"{steps} optimizer steps" if steps > 1 else "" if self.processes else "starting"
@@ -60,23 +78,23 @@ class History:
         """The process that the launch started, into whose log this one writes."""
         return self.first_ancestor(self.processes[process.parent]) if process.parent in self.processes else process
 
-    def add(self, event: dict[str, Any]) -> None:
-        fault = self._apply(event, self.processes.get(event.get("process", event["pid"])))
-        if self.fault is None:
-            self.fault = fault or self.channels.stall()
+    def add(self, event: Event) -> None:
+        failure = self._apply(event, self.processes.get(event.get("process") or event["pid"]))
+        if self.failure is None:
+            self.failure = failure or self.channels.stall()
 
-    def _apply(self, event: dict[str, Any], process: Process | None) -> Process | Stall | Drift | None:
+    def _apply(self, event: Event, process: Process | None) -> Failure | None:
         error, location = Error.from_field(event.get("error")), location_from(event.get("location"))
-        if event["event"] == "ended" and event["process"] == self._first_pid:
+        if event["event"] == "ended" and event["process"] == self.first_pid:
             self.status = event["status"]
         match event["event"], process:
             case "launched", _:
-                self._first_pid = event["pid"]
+                self.first_pid = event["pid"]
             case "began", _:
                 process = self.processes.setdefault(event["pid"], Process(event["pid"], event["parent"]))
                 process.rank, process.has_left = event["rank"], False
             case "entered", Process():
-                process.unwinding, process.has_joined = error, True
+                process.unwinding = error
                 return self.channels.enter(process, event)
             case "weights", _:
                 return self.comparison.add(event)
@@ -104,4 +122,12 @@ class History:
                 self.data_parallel_gpus = event["gpus"]
             case "receives_from_anyone", _:
                 self.channels.matches_messages = False
+            case "options", _:
+                self.flags.update(event["flags"])
+            case "file", Process():
+                self.events["file"].append({**event, "collectives_before": len(process.collectives)})
+            case "scheduler", _ if self.failure:  # Once the weights differ, so will any metric.
+                pass
+            case kind, _:
+                self.events[kind].append(event)
         return None

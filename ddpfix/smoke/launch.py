@@ -1,4 +1,4 @@
-"""Run one launch, and watch it until there is a verdict."""
+"""Run each launch, and watch it until there is a verdict."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from ddpfix.findings import Launch
 from ddpfix.project import InputError
-from ddpfix.smoke import sandbox, triage, verdict
+from ddpfix.smoke import sandbox, suitability, triage, verdict
 from ddpfix.smoke.command import command, environment
 from ddpfix.smoke.history import History
 from ddpfix.smoke.interpreter import Interpreter
@@ -24,40 +24,63 @@ from ddpfix.smoke.plan import Plan
 from ddpfix.smoke.process import Process
 from ddpfix.smoke.runtime.settings import SYSTEM_FOLDERS, Settings
 from ddpfix.smoke.stacks import Stacks
+from ddpfix.smoke.unreached import unreached
 
 _POLL_S = 0.02
 _LONGEST_TEMPORARY = 45
+_CLOCK_SKEW_S = 61
 _GRACE_PERIOD_S = 2
-"""After a fault, the time that the ranks get to reach their next collective, or to print their traceback."""
+"""After a failure, the time that the ranks get to reach their next collective, or to print their traceback."""
 
 
-def rehearse(plan: Plan, launch: Launch, python: Interpreter, logs: Path, progress: Callable[[str], None]) -> Outcome:
-    """`progress` hears again and again what the launch is doing."""
-    started = time.monotonic()
-    scratch, history = _new_scratch(), History()
-    # The libraries' folders take their bytecode.
-    with sandbox.ruleset([scratch, str(logs), *SYSTEM_FOLDERS, *python.libraries]) as rules:
-        settings = Settings(
-            script=plan.script,
-            is_module=plan.is_module,
-            arguments=list(plan.arguments),
-            gpus=plan.gpus(launch),
-            batches=plan.batches,
-            start_folder=os.getcwd(),
-            scratch=scratch,
-            logs=str(logs / launch),
-            libraries=python.libraries,
-            own_code=python.own_code,
-            is_sandboxed=rules is not None,
-        )
-        with _supervised(command(python.executable, launch, plan.ranks), settings, rules) as supervisor:
-            _follow(history, supervisor, settings, started + plan.timeout, progress)
-            if history.torch_error:
-                raise InputError(f"torch cannot be used in {python.executable}: {history.torch_error}")
-            judged = verdict.judge(history, plan, launch, Stacks(settings))
-    if judged.result == "crash" and settings.is_sandboxed:
-        judged = triage.review_refused_writes(judged, sorted(logs.glob(f"{launch}*.log")))
-    return Outcome(launch, judged, time.monotonic() - started, _log_for(judged, history, settings))
+class Rehearsal:
+    """The launches of one plan. What one shows of the script decides whether the next is worth running."""
+
+    def __init__(self, plan: Plan, python: Interpreter, logs: Path) -> None:
+        self._plan, self._python, self._logs = plan, python, logs
+        self._earlier: list[suitability.Earlier] = []
+
+    def run(self, launch: Launch, progress: Callable[[str], None]) -> Outcome:
+        """`progress` hears again and again what the launch is doing."""
+        if self._plan.may_skip and (reason := suitability.reason_not_to_run(launch, self._earlier)):
+            return Outcome(launch, Verdict("skipped", reason), 0, self._logs / f"{launch}.log")
+        started, history = time.monotonic(), History()
+        judged, settings = self._watch(launch, history, started + self._plan.timeout, progress)
+        if judged.result == "crash" and settings.is_sandboxed:
+            judged = triage.review_refused_writes(judged, sorted(self._logs.glob(f"{launch}*.log")))
+        if self._plan.may_skip and (reason := suitability.reason_to_discard(launch, judged, history, self._earlier)):
+            judged = Verdict("skipped", reason)
+        self._earlier.append(suitability.Earlier(judged, history))
+        untried = tuple(unreached(history, settings.own_code)) if judged.result == "ok" else ()
+        return Outcome(launch, judged, time.monotonic() - started, _log_for(judged, history, settings), untried)
+
+    def _watch(
+        self, launch: Launch, history: History, deadline: float, progress: Callable[[str], None]
+    ) -> tuple[Verdict, Settings]:
+        plan, python, scratch = self._plan, self._python, _new_scratch()
+        # The libraries' folders take their bytecode.
+        with sandbox.ruleset([scratch, str(self._logs), *SYSTEM_FOLDERS, *python.libraries]) as rules:
+            settings = Settings(
+                script=plan.script,
+                is_module=plan.is_module,
+                arguments=list(plan.arguments),
+                gpus=plan.gpus(launch),
+                nodes=plan.nodes_in(launch),
+                batches=plan.batches,
+                # Towards the middle of the hour, so that the ranks agree on the hour and the date.
+                clock_skew_s=_CLOCK_SKEW_S if time.localtime().tm_min < 30 else -_CLOCK_SKEW_S,
+                start_folder=os.getcwd(),
+                scratch=scratch,
+                logs=str(self._logs / launch),
+                libraries=python.libraries,
+                own_code=python.own_code,
+                is_sandboxed=rules is not None,
+            )
+            with _supervised(command(python.executable, launch, plan.world_size), settings, rules) as supervisor:
+                _follow(history, supervisor, settings, deadline, progress)
+                if history.torch_error:
+                    raise InputError(f"torch cannot be used in {python.executable}: {history.torch_error}")
+                return verdict.judge(history, plan, launch, Stacks(settings)), settings
 
 
 def _new_scratch() -> str:
@@ -104,9 +127,9 @@ def _follow(
 ) -> None:
     with open(settings.journal, "rb") as journal:
         while True:
-            had_fault = history.fault is not None
+            had_failure = history.failure is not None
             _replay(journal, history)
-            if history.fault is not None and not had_fault:
+            if history.failure is not None and not had_failure:
                 deadline = time.monotonic() + _GRACE_PERIOD_S
             if history.is_over or history.torch_error or time.monotonic() > deadline:
                 return
@@ -125,6 +148,6 @@ def _replay(journal: BinaryIO, history: History) -> None:
 
 
 def _log_for(judged: Verdict, history: History, settings: Settings) -> Path:
-    rank = history.first_ancestor(history.fault).rank if isinstance(history.fault, Process) else judged.rank
+    rank = history.first_ancestor(history.failure).rank if isinstance(history.failure, Process) else judged.rank
     of_rank = Path(settings.log_file(rank or 0))
     return of_rank if of_rank.exists() else Path(settings.log_file())

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ddpfix.smoke.runtime.locations import Location
 
+Event = dict[str, Any]
+"""A line of the journal."""
+Collective = tuple[str, str, int]
+"""The world, the channel and the sequence number that all ranks' calls of one collective share."""
 
-def location_from(field: Any) -> Location | None:
-    return Location(*field) if field else None
+
+def location_from(value: Any) -> Location | None:
+    return Location(*value) if value else None
 
 
 class Error(NamedTuple):
@@ -19,10 +24,16 @@ class Error(NamedTuple):
     missing: str | None
     """What the rehearsal lacks, if that is the cause."""
     lost_peer: bool
+    traceback: tuple[Location, ...] = ()
+    output_size: int | None = None
+    """How much the process had printed by then."""
 
     @classmethod
-    def from_field(cls, field: Any) -> Error | None:
-        return cls(**{**field, "location": location_from(field["location"])}) if field else None
+    def from_field(cls, value: Any) -> Error | None:
+        if not value:
+            return None
+        traceback = tuple(Location(*frame) for frame in value["traceback"])
+        return cls(**{**value, "location": location_from(value["location"]), "traceback": traceback})
 
 
 @dataclass(eq=False)
@@ -34,12 +45,16 @@ class Process:
     """What ended it."""
     unwinding: Error | None = None
     """What was on its way out when the process last called `torch.distributed`."""
-    has_joined: bool = False
+    collectives: list[Collective] = field(default_factory=list)
     has_left: bool = False
     """It has destroyed its process group, or ended."""
     is_ending: bool = False
     last_location: Location | None = None
     status: int | None = None
+
+    @property
+    def has_joined(self) -> bool:
+        return bool(self.collectives)
 
     @property
     def own_error(self) -> Error | None:

@@ -1,4 +1,4 @@
-"""Look again at a crash that may come of the rehearsal: clear the script where that is evident, else give a hint."""
+"""Look again at a failure: clear the script where the rehearsal is to blame, else add what is known of the cause."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ddpfix.findings import Launch
+from ddpfix.smoke.drift import unused_parameters
 from ddpfix.smoke.history import History
 from ddpfix.smoke.outcome import Verdict, unsupported
 from ddpfix.smoke.plan import Plan
@@ -31,7 +32,7 @@ def review_crash(crash: Verdict, history: History, plan: Plan, launch: Launch) -
         )
     if launch != "ddp" and re.search(_NO_RANK, crash.message):
         return replace(crash, hint="If the script is written for torchrun alone, rehearse it with `--launch ddp`.")
-    if launch == "ddp" and any(process.parent in history.processes for process in history.ranks):
+    if launch == "ddp" and history.spawns_ranks:
         return replace(crash, hint="If the script starts its own ranks, rehearse it with `--launch single,dp`.")
     if history.shortened and re.match(_ERRORS_OF_A_SHORT_PASS, crash.message):
         hint = f"Passes over a DataLoader were cut to `--batches {plan.batches}`. The script may need more."
@@ -39,13 +40,32 @@ def review_crash(crash: Verdict, history: History, plan: Plan, launch: Launch) -
     return crash
 
 
+def explain(verdict: Verdict, history: History) -> Verdict:
+    if verdict.result == "crash" and "invalid device ordinal" in verdict.message:
+        verdict = replace(verdict, rule="wrong-device")
+    if (unused := history.events["unused_parameters"]) and (
+        verdict.result == "hang" or "Expected to have finished reduction" in verdict.message
+    ):
+        cause = unused_parameters(unused[0]["names"])
+        return replace(verdict, hint=f"{cause.text[0].upper()}{cause.text[1:]}. {cause.remedy}", rule=cause.rule)
+    if (withheld := history.events["rank_flag_withheld"]) and verdict.rule in ("launcher-mismatch", "wrong-device"):
+        note = f"The script also reads LOCAL_RANK, so it was started as by torchrun, without `{withheld[0]['flag']}`."
+        return replace(verdict, hint=f"{verdict.hint} {note}".strip())
+    return verdict
+
+
 def _counts_on_a_whole_pass(crash: Verdict, history: History, plan: Plan) -> bool:
     """Whether the error sets what a short pass gave against the size of its data set."""
     numbers = set(map(int, re.findall(r"\d+", _first_line(crash))))
+    if history.events["prediction_shortened"] and re.match(_ERRORS_OF_A_SHORT_PASS, crash.message):
+        return True
     for samples, batch_size in history.shortened:
-        seen = plan.batches * (batch_size or 0)
-        if seen and samples in numbers and numbers & {seen, seen * plan.ranks} - {samples}:
-            return True
+        if samples in numbers and samples and batch_size:
+            sizes = {plan.batches * batch_size * ranks for ranks in (1, plan.ranks, plan.world_size)}
+            # accelerate trims the last batch that it gathers to what would be left of the data set.
+            sizes |= {size - -samples % (size // plan.batches) for size in sizes}
+            if numbers & sizes - {samples}:
+                return True
     test = syntax.deciding_source(*crash.location) if crash.location and history.shortened else ""
     return bool(re.search(r"==|!=", test) and re.search(r"len\([\w.]*dataset\)", test))
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import signal
+from dataclasses import replace
 
 from ddpfix.findings import Launch
-from ddpfix.smoke import triage
-from ddpfix.smoke.channels import Call, Stall
+from ddpfix.smoke import races, suitability, training, triage
+from ddpfix.smoke.channels import Call, SharedGpu, Stall
 from ddpfix.smoke.drift import Drift
 from ddpfix.smoke.history import History
 from ddpfix.smoke.outcome import Position, Verdict, unsupported
@@ -14,32 +15,71 @@ from ddpfix.smoke.plan import Plan
 from ddpfix.smoke.process import Error, Process
 from ddpfix.smoke.stacks import Stacks
 
-_NOTHING_CHECKED = {
-    "single": "ran to its end",
-    "dp": "DataParallel was not used",
-    "ddp": "no process group was started",
-}
-
 
 def judge(history: History, plan: Plan, launch: Launch, stacks: Stacks) -> Verdict:
-    match history.fault:
+    ending = _how_it_ended(history, plan, launch, stacks)
+    if ending.result == "crash":
+        ending = triage.review_crash(ending, history, plan, launch)
+    return triage.explain(_quiet_fault(ending, history, launch) or ending, history)
+
+
+def _quiet_fault(ending: Verdict, history: History, launch: Launch) -> Verdict | None:
+    """A crash, a hang or drift stands, unless it comes of such a fault."""
+    match ending.result:
+        case "hang":
+            return None
+        case "drift":
+            return training.divergent_schedulers(history)
+        case "crash":  # The race that other runs win was lost.
+            return next((race for race in races.file_faults(history) if _is_party_to(ending, race)), None)
+    return (
+        (suitability.no_group(history) if launch == "ddp" and ending.result == "ok" else None)
+        or training.idle_optimizer(history)
+        or training.unsharded_data(history)
+        or training.divergent_schedulers(history)
+        or next(iter(races.file_faults(history)), None)
+    )
+
+
+def _is_party_to(crash: Verdict, race: Verdict) -> bool:
+    return any((each.rank, each.location) == (crash.rank, crash.location) for each in race.positions)
+
+
+def _how_it_ended(history: History, plan: Plan, launch: Launch, stacks: Stacks) -> Verdict:
+    match history.failure:
         case Process() as process:
-            verdict = _failure_of_a_child(process, history) or _failure(process, stacks)
+            return _failure_of_a_child(process, history) or _failure(process, stacks)
         case Stall() as stall:
-            verdict = _stalled(stall, history, stacks)
+            return _stalled(stall, history, stacks)
+        case SharedGpu(calls):
+            return _shared_gpu(calls)
         case Drift() as drift:
-            verdict = _drifted(drift)
+            return _drifted(drift)
         case None if history.is_over:
-            verdict = _ended(history, launch)
-        case None:
-            verdict = _out_of_time(history, plan, stacks)
-    return triage.review_crash(verdict, history, plan, launch) if verdict.result == "crash" else verdict
+            return _ended(history, launch)
+    return _out_of_time(history, plan, stacks)
 
 
 def _raised(error: Error, rank: int | None) -> Verdict:
-    if error.missing:
-        return unsupported(error.missing, rank, error.location)
-    return Verdict("crash", error.message, rank, error.location)
+    crash = Verdict("crash", error.message, rank, error.location)
+    verdict = unsupported(error.missing, rank, error.location) if error.missing else crash
+    return replace(verdict, traceback=error.traceback, output_size=error.output_size)
+
+
+def _shared_gpu(calls: list[Call]) -> Verdict:
+    first, second = sorted(
+        (Position(call.process.rank or 0, call.location, f"uses {call.gpu} in {call.name}") for call in calls),
+        key=lambda position: position.rank,
+    )
+    return Verdict(
+        "crash",
+        f"Duplicate GPU detected: NCCL cannot run ranks {first.rank} and {second.rank} both on {calls[0].gpu}",
+        second.rank,
+        second.location,
+        (first, second),
+        "Call `torch.cuda.set_device` with the local rank before anything is put on a GPU.",
+        "wrong-device",
+    )
 
 
 def _failure(process: Process, stacks: Stacks) -> Verdict:
@@ -107,7 +147,8 @@ def _position(process: Process, history: History, stacks: Stacks) -> Position:
 def _drifted(drift: Drift) -> Verdict:
     first, other = drift.ranks
     message = f"`{drift.parameter}` differs between ranks {first} and {other} {drift.when}"
-    return Verdict("drift", message + f": {drift.cause}" * bool(drift.cause), other, drift.location)
+    cause = drift.cause
+    return Verdict("drift", f"{message}: {cause.text}", other, drift.location, hint=cause.remedy, rule=cause.rule)
 
 
 def _ended(history: History, launch: Launch) -> Verdict:
@@ -130,14 +171,17 @@ def _ended(history: History, launch: Launch) -> Verdict:
 
 def _what_was_checked(history: History, launch: Launch) -> str:
     if steps := history.comparison.steps_compared:
-        return f"the ranks' parameters were equal after {steps} optimizer step{'s' * (steps > 1)}"
+        idle = "; the learning rate was 0 in each" * history.comparison.learning_rate_was_zero
+        return f"the ranks' parameters were equal after {steps} optimizer step{'s' * (steps > 1)}{idle}"
     if passes := history.comparison.backwards_compared:
         return f"the ranks' parameters were equal at {passes} backward pass{'es' * (passes > 1)}; no step was seen"
+    if history.events["batch"] and history.events["step"]:
+        return "the ranks' collectives matched, and the sharded model was trained"
     if history.channels.were_used:
         return "the ranks' collectives matched; no DDP model was trained"
     if history.data_parallel_gpus > 1:
         return f"DataParallel ran on {history.data_parallel_gpus} GPUs"
-    return _NOTHING_CHECKED[launch]
+    return "DataParallel was not used" if launch == "dp" else "ran to its end"
 
 
 def _out_of_time(history: History, plan: Plan, stacks: Stacks) -> Verdict:

@@ -1,4 +1,8 @@
-"""Rehearsals go through the real command line, in a project of their own."""
+"""Two ways to rehearse, each in a project of its own.
+
+`workspace` goes through the real command line, and pays seconds for each import of torch. `on_two_ranks` has the same
+runtime and the same judge, but forks its ranks from a process that has imported torch already.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +14,23 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
+
+from ddpfix.report.rehearsal import as_json
+from ddpfix.smoke import launch, verdict
+from ddpfix.smoke.command import environment
+from ddpfix.smoke.history import History
+from ddpfix.smoke.interpreter import find_interpreter
+from ddpfix.smoke.outcome import Outcome, exit_status
+from ddpfix.smoke.plan import Plan
+from ddpfix.smoke.runtime.settings import Settings
+from ddpfix.smoke.stacks import Stacks
+from ddpfix.smoke.unreached import unreached
 
 SCRIPTS = Path(__file__).with_name("scripts")
 PYTHON = os.environ.get("DDPFIX_TEST_PYTHON", sys.executable)
@@ -92,3 +108,79 @@ def workspace() -> Iterator[Workspace]:
     # Not under pytest's own folder, whose path is so long that ddpfix would put its scratch space elsewhere.
     with tempfile.TemporaryDirectory() as folder:
         yield Workspace(Path(folder).resolve())
+
+
+PLAN = Plan("train.py", False, (), ("ddp",), ranks=2, batches=3, timeout=120)
+PREAMBLE = """
+import os, sys, time
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.data import DataLoader
+
+rank = int(os.environ["RANK"])
+"""
+START = """
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+dist.init_process_group("nccl")
+"""
+
+
+class ForkServer:
+    def __init__(self, scratch: str) -> None:
+        libraries = [*find_interpreter(PYTHON, PLAN).libraries, str(SCRIPTS)]
+        self._settings = Settings("", False, [], 2, 1, 3, 61, scratch, scratch, scratch, libraries, scratch, False)
+        os.mkdir(self._settings.temporary)
+        self.process = subprocess.Popen(
+            [PYTHON, "-B", SCRIPTS / "fork_server.py"],
+            env=environment(self._settings) | {"OMP_NUM_THREADS": "1"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            bufsize=1,
+        )
+        assert self.process.stdout.readline() == "ready\n"
+
+    def rehearse(self, workspace: Workspace, plan: Plan) -> Run:
+        settings = self._settings._replace(
+            script=plan.script,
+            arguments=list(plan.arguments),
+            nodes=plan.nodes,
+            start_folder=str(workspace.root),
+            logs=str(workspace.temporary / "ddp"),
+            own_code=str(workspace.root / plan.script),
+        )
+        shutil.rmtree(settings.scratch)
+        os.makedirs(settings.temporary)
+        Path(settings.journal).touch()
+        history = History()
+        print(settings.encode(), file=self.process.stdin)
+        try:
+            launch._follow(history, self.process, settings, time.monotonic() + plan.timeout, lambda activity: None)
+            judged = verdict.judge(history, plan, "ddp", Stacks(settings))
+        finally:
+            print(file=self.process.stdin)
+            assert self.process.stdout.readline() == "ready\n"
+        outcome = Outcome("ddp", judged, 0, workspace.temporary, tuple(unreached(history, settings.own_code)))
+        return Run(exit_status([outcome]), as_json([outcome], [[]]), f"logs: {workspace.temporary}")
+
+
+@pytest.fixture(scope="session")
+def fork_server() -> Iterator[ForkServer]:
+    with tempfile.TemporaryDirectory() as scratch:
+        server = ForkServer(os.path.realpath(scratch))
+        with server.process:
+            yield server
+
+
+@pytest.fixture
+def on_two_ranks(workspace, fork_server, monkeypatch):
+    """Rehearse a script made of these parts in `ddp`. The keywords are fields of the plan."""
+    monkeypatch.chdir(workspace.root)
+
+    def run(*parts: str, start: str = START, **plan) -> Run:
+        workspace.write("train.py", "\n".join(map(textwrap.dedent, (PREAMBLE, start, *parts))))
+        return fork_server.rehearse(workspace, replace(PLAN, **plan))
+
+    return run

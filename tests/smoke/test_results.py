@@ -1,29 +1,6 @@
-"""Each of the six results, from whole rehearsals. torchrun costs seconds, so the rarer cases fork their ranks."""
-
-import textwrap
+"""Ok, crash, hang, drift, timeout and unsupported: whom each blames, and where."""
 
 import pytest
-
-PREAMBLE = """
-import os, sys, time
-import torch
-import torch.distributed as dist
-from torch import nn
-"""
-
-TORCHRUN = """
-dist.init_process_group("nccl")
-main(dist.get_rank())
-"""
-
-FORKED = """
-def start(rank):
-    dist.init_process_group("nccl", init_method="tcp://127.0.0.1:29500", rank=rank, world_size=2)
-    main(rank)
-
-if __name__ == "__main__":
-    torch.multiprocessing.start_processes(start, nprocs=2, start_method="fork")
-"""
 
 DDP = """
 bare = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)).cuda()
@@ -31,16 +8,6 @@ model = nn.parallel.DistributedDataParallel(bare, device_ids=[rank])
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 batch = torch.arange(8.0).view(4, 2).cuda() ** (rank + 1)
 """
-
-
-@pytest.fixture
-def on_two_ranks(workspace):
-    def run(*bodies, start=FORKED, options=()):
-        body = "".join(textwrap.indent(textwrap.dedent(each), "    ") for each in bodies)
-        workspace.write("train.py", f"{PREAMBLE}\ndef main(rank):{body}{start}")
-        return workspace.run("--launch", "ddp" if start == TORCHRUN else "dp", *options, "train.py")
-
-    return run
 
 
 def where(launch):
@@ -56,7 +23,7 @@ def test_ok_in_every_launch_and_last_pt_survives(workspace):
         ("dp", "ok"),
         ("ddp", "ok"),
     ]
-    assert list(run.launches[0]) == ["launch", "result", "rank", "path", "line", "message"]
+    assert list(run.launches[0]) == ["launch", "result", "rank", "path", "line", "message", "rule", "unreached"]
     assert "after 6 optimizer steps" in run.launches[2]["message"]
     assert run.status == 0
     assert (workspace.root / "last.pt").read_text() == "three weeks of training"
@@ -73,16 +40,36 @@ def test_crash_names_the_rank_that_failed_and_not_its_peer(workspace, on_two_ran
         finally:
             dist.destroy_process_group()
         """,
-        start=TORCHRUN,
     )
     assert where(run.only) == ("crash", 1, "train.py", workspace.line_of("train.py", "ema.add_"))
     assert run.only["message"].startswith("AttributeError: 'NoneType' object has no attribute 'add_'")
     assert run.status == 1
 
 
-def test_crash_in_a_spawned_child(workspace, on_two_ranks):
-    run = on_two_ranks("\n[0][rank]\ndist.barrier()\n", start=FORKED.replace('"fork"', '"spawn"'))
-    assert where(run.only) == ("crash", 1, "train.py", workspace.line_of("train.py", "[0][rank]"))
+def test_crash_in_a_spawned_child_shows_its_own_traceback_once(workspace):
+    workspace.write(
+        "train.py",
+        """
+        import torch
+
+        def fail(rank):
+            [0][rank]
+
+        def main(rank):
+            torch.distributed.init_process_group("gloo", "tcp://127.0.0.1:29500", rank=rank, world_size=2)
+            print("started")
+            fail(rank)
+            torch.distributed.barrier()
+
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(main, nprocs=2)
+        """,
+    )
+    run = workspace.show("--launch", "dp", "train.py")
+    assert "rank 1 at train.py:4" in run.stdout
+    assert "│ train.py:9  fail(rank)\n      │ train.py:4  [0][rank]\n" in run.stdout
+    assert run.stdout.count("IndexError") == 1 and "started" in run.stdout
+    assert run.status == 1
 
 
 @pytest.mark.parametrize("clause", ["finally: dist.barrier()", "except Exception: dist.barrier(); sys.exit(1)"])
@@ -90,7 +77,7 @@ def test_crash_behind_a_barrier_on_the_way_out(workspace, on_two_ranks, clause):
     run = on_two_ranks(
         f"""
         try:
-            dist.all_reduce(torch.tensor([1 / (1 - rank)]))
+            dist.all_reduce(torch.tensor([1 / (1 - rank)]).cuda())
         {clause}
         """
     )
@@ -160,8 +147,7 @@ def test_hang_in_different_collectives(workspace, on_two_ranks):
             dist.all_reduce(torch.ones(1).cuda())
         dist.barrier()
         """,
-        start=TORCHRUN,
-        options=("--timeout", "inf"),
+        timeout=float("inf"),
     )
     reduce, barrier = (workspace.line_of("train.py", name) for name in ("all_reduce", "barrier"))
     assert where(run.only) == ("hang", 0, "train.py", reduce)
@@ -171,13 +157,13 @@ def test_hang_in_different_collectives(workspace, on_two_ranks):
 
 
 def test_hang_when_a_rank_has_left(workspace, on_two_ranks):
-    run = on_two_ranks("\nif rank == 1:\n    dist.barrier()\n", start=TORCHRUN)
+    run = on_two_ranks("\nif rank == 1:\n    dist.barrier()\n")
     assert where(run.only) == ("hang", 1, "train.py", workspace.line_of("train.py", "barrier"))
     assert "rank 0 has finished" in run.only["message"]
 
 
 def test_hang_when_a_rank_never_joins(on_two_ranks):
-    run = on_two_ranks("\npass\n", start=FORKED.replace("    dist.init", "    rank == 1 or dist.init"))
+    run = on_two_ranks(start='rank == 1 or dist.init_process_group("nccl")')
     assert run.results == ["hang"]
     assert "rank 0 waits in init_process_group" in run.only["message"]
 
@@ -194,7 +180,7 @@ def test_hang_when_a_rank_never_joins(on_two_ranks):
     ],
 )
 def test_other_hangs(on_two_ranks, body, words):
-    run = on_two_ranks(f"\n{body}\n")
+    run = on_two_ranks(body, start='dist.init_process_group("gloo")')
     assert run.results == ["hang"]
     assert words in run.only["message"]
 
@@ -223,7 +209,7 @@ def test_hang_in_a_backward_that_one_rank_skips(workspace, on_two_ranks):
 def test_hang_in_the_backward_passes_of_different_models(on_two_ranks):
     run = on_two_ranks(
         """
-        models = [nn.parallel.DistributedDataParallel(nn.Linear(1, width)) for width in (1, 2)]
+        models = [nn.parallel.DistributedDataParallel(nn.Linear(1, width).cuda()) for width in (1, 2)]
         models[rank](torch.ones(1)).sum().backward()
         """
     )
@@ -249,9 +235,10 @@ def test_hang_of_loaders_that_differ_past_the_cut(workspace, on_two_ranks):
 
 
 def test_drift_names_the_first_parameter(workspace, on_two_ranks):
-    run = on_two_ranks(DDP, "\nbare[0](batch).sum().backward()\noptimizer.step()\n", start=TORCHRUN)
+    run = on_two_ranks(DDP, "\nbare[0](batch).sum().backward()\noptimizer.step()\n")
     assert where(run.only) == ("drift", 1, "train.py", workspace.line_of("train.py", "optimizer.step"))
     assert run.only["message"].startswith("`0.weight` differs between ranks 0 and 1 after optimizer step 1")
+    assert run.only["rule"] == "bypassed-sync"
     assert run.status == 1
 
 
@@ -278,7 +265,7 @@ def test_drift_without_an_optimizer(workspace, on_two_ranks):
         """,
     )
     assert where(run.only) == ("drift", 1, "train.py", workspace.line_of("train.py", "backward"))
-    assert run.only["message"] == "`0.bias` differs between ranks 0 and 1 at backward pass 2"
+    assert run.only["message"].startswith("`0.bias` differs between ranks 0 and 1 at backward pass 2: it was changed")
 
 
 def test_timeout_says_where_the_script_is(workspace):
@@ -289,7 +276,7 @@ def test_timeout_says_where_the_script_is(workspace):
 
 
 def test_waiting_for_a_rank_that_still_works_is_no_hang(workspace, on_two_ranks):
-    run = on_two_ranks("\ntime.sleep(600 * rank)\ndist.barrier()\n", options=("--timeout", "12"))
+    run = on_two_ranks("\ntime.sleep(600 * rank)\ndist.barrier()\n", timeout=3)
     assert where(run.only) == ("timeout", 1, "train.py", workspace.line_of("train.py", "sleep"))
     assert "rank 0 waits in barrier" in run.only["message"]
 
@@ -297,34 +284,87 @@ def test_waiting_for_a_rank_that_still_works_is_no_hang(workspace, on_two_ranks)
 @pytest.mark.parametrize(
     ("source", "named"),
     [
-        ("import torch\ntorch.cuda.CUDAGraph()", "torch.cuda.CUDAGraph"),
-        ("import torch\ntorch.cuda.current_blas_handle()", "torch.cuda.current_blas_handle"),
-        ("import torch\nassert not torch.ones(1).cuda().cpu().neg().is_cuda", "which device a tensor is on"),
-        ("import os\nimport flash_attn", "flash_attn"),
-        ("import os\ninput('Overwrite?')", "`input()`"),
+        ("torch.cuda.CUDAGraph()", "torch.cuda.CUDAGraph"),
+        ("torch.cuda.current_blas_handle()", "torch.cuda.current_blas_handle"),
+        ("assert not torch.ones(1).cuda().cpu().neg().is_cuda", "which device a tensor is on"),
+        ("import flash_attn", "flash_attn"),
+        ("input('Overwrite?')", "`input()`"),
         (
-            "import torch\nwith torch.autocast('cuda'): assert (torch.eye(1) @ torch.eye(1)).dtype == torch.half",
+            "with torch.autocast('cuda'): assert (torch.eye(1) @ torch.eye(1)).dtype == torch.half",
             "autocast",
         ),
     ],
 )
-def test_unsupported_names_what_is_missing(workspace, source, named):
-    workspace.write("train.py", source)
-    run = workspace.run("--launch", "single", "train.py")
-    assert where(run.only) == ("unsupported", 0, "train.py", 2)
+def test_unsupported_names_what_is_missing(workspace, on_two_ranks, source, named):
+    run = on_two_ranks(f"if rank == 0:\n    {source}", start="sys.stdin = open(os.devnull)")
+    assert where(run.only) == ("unsupported", 0, "train.py", workspace.line_of("train.py", source))
     assert named in run.only["message"]
     assert run.status == 2
 
 
-def test_unsupported_when_the_script_counts_on_a_whole_pass(workspace):
+def test_unsupported_when_the_script_counts_on_a_whole_pass(workspace, on_two_ranks):
+    run = on_two_ranks("labels = torch.arange(100)\ntorch.cat(list(DataLoader(labels, batch_size=4))) == labels")
+    assert (run.only["result"], run.only["line"]) == ("unsupported", workspace.line_of("train.py", "== labels"))
+    assert "a whole pass over a DataLoader" in run.only["message"]
+
+
+@pytest.mark.parametrize(("samples", "result"), [(100, "ok"), (1000, "unsupported")])
+def test_a_trainers_predictions_can_be_set_against_the_labels(workspace, on_two_ranks, samples, result):
     workspace.write(
-        "train.py",
-        """
-        import torch
-        labels = torch.arange(100)
-        torch.cat(list(torch.utils.data.DataLoader(labels, batch_size=4))) == labels
-        """,
+        "site-packages/trainer.py", "def predict(loader):\n    return [x for batch in loader for x in batch]"
     )
-    launch = workspace.run("--launch", "single", "train.py").only
-    assert where(launch) == ("unsupported", 0, "train.py", 3)
-    assert "a whole pass over a DataLoader" in launch["message"]
+    run = on_two_ranks(
+        f"""
+        sys.path.append("site-packages")
+        import trainer
+        assert len(trainer.predict(DataLoader(range({samples}), 4))) == {samples}
+        assert len(list(DataLoader(range({samples}), 4))) == 3
+        """
+    )
+    assert run.results == [result]
+
+
+@pytest.mark.parametrize(
+    ("before_step", "cause", "rule"),
+    [
+        ("optimizer.param_groups[0]['lr'] += rank", "learning rates differ: [0.1] and [1.1]", "divergent-ranks"),
+        ("bare[0].weight.grad += rank", "gradients were changed after DDP averaged them", None),
+        ("bare[0].weight.data += rank", "state or the weights before the step differ", None),
+    ],
+)
+def test_drift_names_its_likely_cause(on_two_ranks, before_step, cause, rule):
+    launch = on_two_ranks(DDP, "model(batch).sum().backward()", before_step, "optimizer.step()").only
+    assert (launch["result"], launch["rule"]) == ("drift", rule)
+    assert cause in launch["message"]
+
+
+def test_drift_of_a_parameter_that_is_unfrozen_after_the_wrap(on_two_ranks):
+    run = on_two_ranks(
+        """
+        net = nn.Linear(2, 1).cuda()
+        net.weight.requires_grad_(False)
+        model = DDP(net).requires_grad_()
+        model(torch.randn(4, 2).cuda()).sum().backward()
+        torch.optim.SGD(model.parameters(), 0.1).step()
+        """
+    )
+    assert run.results == ["drift"]
+    assert "frozen or missing when DDP wrapped the model" in run.only["message"]
+
+
+@pytest.mark.parametrize(
+    ("step", "result"), [("torch.optim.SGD(model.parameters(), 0.1).step()", "drift"), ("", "crash")]
+)
+def test_an_unused_parameter_is_named_with_the_remedy(on_two_ranks, step, result):
+    run = on_two_ranks(
+        f"""
+        net = nn.Linear(2, 1)
+        net.spare = nn.Parameter(torch.ones(1))
+        model = DDP(net.cuda())
+        for _ in range(2):
+            model(torch.randn(4, 2).cuda()).sum().backward()
+            {step}
+        """
+    )
+    assert (run.only["result"], run.only["rule"]) == (result, "unused-parameters")
+    assert "`spare`" in run.only["message"] and "`find_unused_parameters=True` to DDP" in run.only["message"]

@@ -15,6 +15,7 @@ PLAN = Plan("train.py", False, (), ("ddp",), ranks=2, batches=3, timeout=1)
     ("source", "message", "result", "has_hint"),
     [
         ("score(a, b)", "ValueError: inconsistent numbers of samples: [100, 24]", "unsupported", True),
+        ("a == b", "ValueError: could not be broadcast together with shapes (20,) (100,)", "unsupported", True),
         ("assert len(seen) == len(loader.dataset)", "AssertionError", "unsupported", True),
         ("assert len(loader.dataset) > 1000", "AssertionError", "crash", True),
         ("a + b", "RuntimeError: The size of tensor a (100) must match the size of tensor b (10)", "crash", True),

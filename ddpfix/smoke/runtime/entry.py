@@ -9,7 +9,7 @@ import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
-from . import failures, processes, settings
+from . import coverage, failures, launcher, processes, settings
 from .files import disk
 
 
@@ -18,7 +18,10 @@ def run_script() -> None:
     rank = int(os.environ.get("RANK", 0))
     if "RANK" in os.environ:
         _send_output_to(launch.log_file(rank))
-    processes.register(rank)
+        launcher.assign_to_node(rank)
+        processes.register_rank(rank)
+    else:
+        processes.register(rank)
     try:
         _run_as_main(launch)
     except SystemExit as stop:
@@ -50,4 +53,4 @@ def _run_as_main(launch: settings.Settings) -> None:
     sys.path[0] = os.path.dirname(os.path.realpath(path))
     loader = SourceFileLoader("__main__", path)
     namespace.update(__file__=path, __loader__=loader, __cached__=None)
-    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), namespace)
+    exec(coverage.compile_with_probes(loader.get_data(path), path), namespace)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, Iterator
 
@@ -65,6 +67,8 @@ def describe(error: BaseException) -> dict[str, Any]:
     return {
         "message": summary(error),
         "location": _location(error),
+        "traceback": [] if isinstance(error, SystemExit) else _frames(error),
+        "output_size": _output_size(),
         "missing": emulation_errors.missing_feature(error),
         "lost_peer": any(re.search(_LOST_PEER, summary(link)) for link in _chain(error)),
     }
@@ -82,7 +86,20 @@ def summary(error: BaseException) -> str:
     return text
 
 
+def _output_size() -> int | None:
+    """Of the log, before any traceback is printed to it."""
+    with suppress(OSError):
+        if layers.path_of(2).startswith(settings.current().logs):
+            return os.fstat(2).st_size
+    return None
+
+
 def _location(error: BaseException) -> locations.Location | None:
+    return locations.innermost_user_line(reversed(_frames(error)), settings.current())
+
+
+def _frames(error: BaseException) -> list[tuple[str, int]]:
+    """The files and lines of a traceback, outermost first, on into the worker that raised the error."""
     lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         lines.append((error.filename, error.lineno))
@@ -90,7 +107,7 @@ def _location(error: BaseException) -> locations.Location | None:
         lines += [(path, int(line)) for path, line in re.findall(_TRACEBACK_LINE, str(error.__cause__))]
     elif "Original Traceback" in str(error):
         lines += [(path, int(line)) for path, line in re.findall(_TRACEBACK_LINE, str(error))]
-    return locations.innermost_user_line(reversed(lines), settings.current())
+    return [(path, line) for path, line in lines if not locations.is_runtime(path) and not path.startswith("<")]
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from . import entry, failures, journal, processes, trackers  # noqa: F401 (ddpfix_enter looks `entry` up)
-from .files import native, operations
+from . import clock, coverage, entry, failures, journal, launcher, processes, trackers  # noqa: F401 (for ddpfix_enter)
+from .files import accesses, native, operations
 from .patching import when_imported
 
 
 def install() -> None:
-    operations.install()
-    native.install()
-    failures.install()
-    processes.install()
-    trackers.install()
+    for part in (operations, native, accesses, failures, processes, trackers, launcher, clock, coverage):
+        part.install()
     when_imported("torch", _install_in_torch, on_error=_report_unusable_torch)
 
 
 def _install_in_torch(torch: ModuleType) -> None:
-    from . import loaders
+    from . import loaders, optimizers
     from .gpu import amp, compiler, cuda_api, data_parallel, device_queries, pinning, placement, tensors
 
     for part in (cuda_api, placement, tensors, device_queries, pinning, amp, compiler, data_parallel, loaders):
         part.install()
+    optimizers.install()
     if torch.distributed.is_available():
         from .ranks import collectives, ddp, gloo, groups, rendezvous, sharding, sync_batch_norm
 

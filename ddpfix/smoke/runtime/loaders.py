@@ -13,6 +13,9 @@ from . import journal, locations, settings, syntax
 from .patching import Function, wrap
 from .ranks import calls, uneven
 
+_LONGEST_PREDICTION = 100
+"""In batches. A longer pass is cut like any other."""
+
 
 def install() -> None:
     for name in ("__next__", "next"):
@@ -38,7 +41,11 @@ def _length(length: Function, loader: Any) -> int:
     batches = settings.current().batches
     asker = next(frame for frame in locations.outer_frames() if frame.f_code.co_name != "__len__")
     # In `step % (len(loader) // 10)`, a short length would divide by zero.
-    if full <= batches or (locations.in_user_code(asker) and syntax.takes_a_share_of_a_length(asker)):
+    if (
+        full <= batches
+        or _is_prediction(full)
+        or (locations.in_user_code(asker) and syntax.takes_a_share_of_a_length(asker))
+    ):
         return full
     _note_shortening(getattr(loader, "dataset", None), getattr(loader, "batch_sampler", None))
     return batches
@@ -52,10 +59,22 @@ def _next_batch(next_batch: Function, iterator: Any) -> Any:
     in_group = getattr(iterator, "_ddpfix_pass", None)
     if in_group and taken:
         in_group.end_batch()
-    if taken >= batches and _caller_can_stop() and not (taken == batches and in_group and in_group.outlasts_another()):
+    if taken < batches or not _caller_can_stop() or _is_prediction(_length_if_any(iterator._index_sampler)):
+        return next_batch(iterator)
+    if not (taken == batches and in_group and in_group.outlasts_another()):
         _note_shortening(iterator._dataset, iterator._index_sampler)
         raise StopIteration
     return next_batch(iterator)
+
+
+def _is_prediction(length: int | None) -> bool:
+    """A trainer's `predict()` returns a row for each sample, which scripts set against their labels."""
+    if not any(frame.f_code.co_name == "predict" for frame in locations.library_frames()):
+        return False
+    if length is not None and length <= _LONGEST_PREDICTION:
+        return True
+    journal.write("prediction_shortened")
+    return False
 
 
 def _note_shortening(dataset: Any, batch_sampler: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from functools import lru_cache
+from itertools import takewhile
 from types import FrameType
 from typing import Iterable, Iterator, NamedTuple
 
@@ -52,6 +53,11 @@ def outer_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def library_frames() -> list[FrameType]:
+    """Those that the user's innermost line has called, innermost first."""
+    return list(takewhile(lambda frame: not in_user_code(frame), outer_frames()))
+
+
 def here() -> Location | None:
     return innermost_user_line(
         ((frame.f_code.co_filename, frame.f_lineno) for frame in outer_frames()), settings.current()
@@ -65,6 +71,11 @@ def _is_user_file_here(filename: str) -> bool:
 
 def in_user_code(frame: FrameType) -> bool:
     return _is_user_file_here(frame.f_code.co_filename)
+
+
+def user_is_calling() -> bool:
+    frame = next(outer_frames(), None)
+    return frame is not None and in_user_code(frame)
 
 
 def outside_torch(frame: FrameType) -> bool:

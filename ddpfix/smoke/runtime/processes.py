@@ -8,8 +8,8 @@ import os
 from functools import partial
 from typing import Any, Mapping
 
-from . import failures, journal, locations, settings
-from .files import disk, native
+from . import clock, failures, journal, locations, settings
+from .files import accesses, disk, native
 from .patching import Function, when_imported, wrap
 
 _registered_pid = 0
@@ -39,6 +39,13 @@ def register(rank: int | None) -> None:
         faulthandler.enable(stacks)
         faulthandler.register(settings.STACK_SIGNAL, stacks)
     journal.write("began", rank=rank, parent=os.getppid())
+
+
+def register_rank(rank: int) -> None:
+    """Make this one of several ranks."""
+    register(rank)
+    clock.set_rank(rank)
+    accesses.start()
 
 
 def _on_exit() -> None:
@@ -73,7 +80,7 @@ def _run_and_record(function: Function, *args: Any) -> Any:
 
 def _run_spawned(run: Function, function: Function, index: int, *args: Any) -> None:
     """`mp.spawn` turns a child's error into text and an exit status, so look before it does."""
-    register(index)
+    register_rank(index)
     run(partial(_run_and_record, function), index, *args)
 
 

@@ -23,7 +23,11 @@ class Settings(NamedTuple):
     is_module: bool
     arguments: list[str]
     gpus: int
+    """Of each node."""
+    nodes: int
     batches: int
+    clock_skew_s: int
+    """Between one rank and the next."""
     start_folder: str
     scratch: str
     """The launch's own folder, which is deleted after it."""

@@ -9,15 +9,27 @@ from types import FrameType
 
 _LOOPS = (ast.For, ast.While)
 _EXITS = ("exit", "_exit", "quit")
+_FORMATTERS = ("int", "round", "str", "format", "localtime", "gmtime", "fromtimestamp")
+
+
+@lru_cache(maxsize=None)
+def _nodes(filename: str) -> tuple[ast.AST, ...]:
+    try:
+        return tuple(ast.walk(ast.parse("".join(linecache.getlines(filename)))))
+    except (SyntaxError, ValueError):
+        return ()
 
 
 @lru_cache(maxsize=None)
 def _nodes_around(filename: str, line: int) -> tuple[ast.AST, ...]:
-    try:
-        tree = ast.parse("".join(linecache.getlines(filename)))
-    except (SyntaxError, ValueError):
-        return ()
-    return tuple(node for node in ast.walk(tree) if _covers(node, line))
+    """Outermost first."""
+    return tuple(node for node in _nodes(filename) if _covers(node, line))
+
+
+def called_name(node: ast.AST) -> str:
+    """`f` for `f()` and `a.b.f()`. Empty for anything else."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return str(getattr(function, "attr", getattr(function, "id", "")))
 
 
 def _covers(node: ast.AST, line: int) -> bool:
@@ -87,17 +99,61 @@ def recovers(frame: FrameType) -> bool:
 
 def _gives_up(statement: ast.stmt) -> bool:
     call = getattr(statement, "value", None)
-    if isinstance(call, ast.Call) and getattr(call.func, "attr", getattr(call.func, "id", "")) in _EXITS:
+    if isinstance(call, ast.Call) and called_name(call) in _EXITS:
         return bool(call.args) and getattr(call.args[0], "value", "a variable") not in (0, None)
     return isinstance(statement, ast.Raise)
 
 
+def deciding_test(filename: str, line: int) -> ast.expr | None:
+    """The test of the `assert` on this line, or the one that directly guards the `raise` or exit on it."""
+    for node in reversed(_nodes_around(filename, line)):
+        if isinstance(node, ast.Assert):
+            return node.test
+        if isinstance(node, ast.If) and any(
+            _gives_up(each) and _covers(each, line) for each in node.body + node.orelse
+        ):
+            return node.test
+    return None
+
+
 def deciding_source(filename: str, line: int) -> str:
-    """The source of the `assert` on this line, or of the test that directly guards the `raise` on it."""
-    for node in _nodes_around(filename, line):
-        guards = isinstance(node, ast.If) and any(
-            isinstance(statement, ast.Raise) and _covers(statement, line) for statement in (*node.body, *node.orelse)
-        )
-        if isinstance(node, ast.Assert) or (guards and isinstance(node, ast.If)):
-            return ast.get_source_segment("".join(linecache.getlines(filename)), node.test) or ""
-    return ""
+    test = deciding_test(filename, line)
+    return (test and ast.get_source_segment("".join(linecache.getlines(filename)), test)) or ""
+
+
+def reads_variable(filename: str, name: str) -> bool:
+    """Whether the file names an environment variable other than to set it, or to ask if it is set."""
+    not_read: list[ast.AST] = []
+    for node in _nodes(filename):
+        if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            not_read += ast.walk(node.slice)
+        elif isinstance(node, ast.Compare):
+            not_read.append(node.left)
+        elif isinstance(node, ast.Call) and called_name(node) in ("setdefault", "putenv"):
+            not_read += node.args
+    return any(
+        isinstance(node, ast.Constant) and node.value == name and node not in not_read for node in _nodes(filename)
+    )
+
+
+def formats_the_time(frame: FrameType) -> bool:
+    """As in `int(time.time())`, `localtime(time.time())` or `f"{time.time()}"`."""
+    return _formats_the_time(frame.f_code.co_filename, frame.f_lineno)
+
+
+@lru_cache(maxsize=None)
+def _formats_the_time(filename: str, line: int) -> bool:
+    nodes = _nodes_around(filename, line)
+    formatters = [node for node in nodes if isinstance(node, ast.FormattedValue) or called_name(node) in _FORMATTERS]
+    return any(called_name(child) == "time" for node in formatters for child in ast.iter_child_nodes(node))
+
+
+@lru_cache(maxsize=None)
+def polls(filename: str, line: int) -> bool:
+    """Whether the innermost loop around the line sleeps, or spins with an empty body."""
+    loops = [node for node in _nodes_around(filename, line) if isinstance(node, _LOOPS)]
+    return bool(loops) and any(
+        isinstance(statement, (ast.Pass, ast.Continue))
+        or any(called_name(node) == "sleep" for node in ast.walk(statement))
+        for statement in loops[-1].body
+    )

@@ -62,17 +62,19 @@ def check_collectives():
             flat = torch.empty(4).cuda()
             getattr(dist, gather)(flat, torch.full((2, 1), float(RANK)).cuda())
             assert flat.tolist() == [0, 0, 1, 1]
+    if hasattr(dist, "all_gather_single"):
+        (dist.all_gather_single if RANK else dist.all_gather_into_tensor)(stacked, value)
     if MODERN:
         dist.reduce_scatter_tensor(value, torch.tensor([1.0, 2.0]).cuda())
         assert value.item() == 2 * (RANK + 1)
 
 
 def check_parts_of_any_shape():
-    parts = [torch.empty(1), torch.empty(2, 1)]
-    dist.all_gather(parts, torch.tensor([2.0, 3.0] if RANK else 1.0))
+    parts = [torch.empty(1).cuda(), torch.empty(2, 1).cuda()]
+    dist.all_gather(parts, torch.tensor([2.0, 3.0] if RANK else 1.0).cuda())
     assert [part.tolist() for part in parts] == [[1], [[2], [3]]]
-    parts = [torch.empty(1 + RANK), torch.empty(1 + RANK)]
-    dist.all_to_all(parts, [torch.full((1,), float(RANK)), torch.full((2,), float(RANK))])
+    parts = [torch.empty(1 + RANK).cuda(), torch.empty(1 + RANK).cuda()]
+    dist.all_to_all(parts, [torch.full((1,), float(RANK)).cuda(), torch.full((2,), float(RANK)).cuda()])
     assert [part.tolist() for part in parts] == [[0] * (1 + RANK), [1] * (1 + RANK)]
 
 
@@ -101,11 +103,14 @@ def check_groups_and_messages():
     alone, both = dist.new_group([0]), dist.new_group(backend="nccl")
     if RANK == 0:
         dist.barrier(alone)
-        dist.send(torch.ones(1), 1)
+        dist.send(torch.ones(1).cuda(), 1)
     else:
-        dist.recv(torch.zeros(1), 0)
-    received = torch.zeros(1)
-    swap = [dist.P2POp(dist.isend, torch.tensor([RANK + 1.0]), 1 - RANK), dist.P2POp(dist.irecv, received, 1 - RANK)]
+        dist.recv(torch.zeros(1).cuda(), 0)
+    received = torch.zeros(1).cuda()
+    swap = [
+        dist.P2POp(dist.isend, torch.tensor([RANK + 1.0]).cuda(), 1 - RANK),
+        dist.P2POp(dist.irecv, received, 1 - RANK),
+    ]
     for work in [operation.op(operation.tensor, operation.peer) for operation in swap]:
         work.wait()
     dist.barrier(both)

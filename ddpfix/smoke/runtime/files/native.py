@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Callable, NamedTuple
 
 from ..patching import Function, when_imported, wrap
-from . import changes, layers
+from . import accesses, changes, layers
 
 
 def to_read(path: Any) -> str:
@@ -45,6 +45,9 @@ def as_argument(argument: Any) -> Any:
             if resolved.upper == stat.S_IFREG or layers.exists_only_in_overlay(os.fsdecode(argument)):
                 return resolved.upper_path
     return argument
+
+
+_ACTIONS: dict[Function, str] = {to_read: "reads", to_write: "writes"}
 
 
 class Opener(NamedTuple):
@@ -108,10 +111,13 @@ def _open(opener: Opener, original: Function, /, *args: Any, **kwargs: Any) -> A
     if opener.switch:
         mode = args[opener.position + 1] if len(args) > opener.position + 1 else kwargs.get(opener.switch)
         redirect = redirect if mode and mode not in ("r", "rb") else to_read
+    file = args[opener.position] if len(args) > opener.position else kwargs.get(opener.keyword)
+    if isinstance(file, (str, os.PathLike)) and (action := _ACTIONS.get(redirect)):
+        accesses.note(action, file)
     if len(args) > opener.position:
-        arguments[opener.position] = redirected(args[opener.position], redirect)
+        arguments[opener.position] = redirected(file, redirect)
     elif opener.keyword in kwargs:
-        kwargs[opener.keyword] = redirected(kwargs[opener.keyword], redirect)
+        kwargs[opener.keyword] = redirected(file, redirect)
     return original(*arguments, **kwargs)
 
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, cast
 
 from ..patching import Function, wrap, wrap_everywhere
-from . import changes, disk, layers, listing
+from . import accesses, changes, disk, layers, listing
 from .layers import ResolvedPath, failure, locate
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -80,6 +80,7 @@ def _existing(resolved: ResolvedPath) -> ResolvedPath:
 def _look(look: Function, path: Any, *args: Any, dir_fd: Any = None, follow: bool = True, **options: Any) -> Any:
     if isinstance(path, int):
         return look(path, *args, **options)
+    accesses.note_probe()
     try:
         resolved = _existing(locate(path, dir_fd, options.get("follow_symlinks", follow)))
     except OSError:
@@ -115,10 +116,12 @@ def _alter(alter: Function, path: Any, *args: Any, dir_fd: Any = None, follow: b
 
 def _create(create: Function, path: Any, *args: Any, dir_fd: Any = None, **options: Any) -> None:
     name = os.fsdecode(path)
+    accesses.note("makes", name, dir_fd)
     create(changes.vacant(locate(name.rstrip("/") or name, dir_fd, follow=False)), *args, **options)
 
 
 def _remove(_: Function, path: Any, *, dir_fd: Any = None) -> None:
+    accesses.note("removes", path, dir_fd)
     changes.remove_file(locate(path, dir_fd, follow=False))
 
 
@@ -130,6 +133,8 @@ def _rmdir(_: Function, path: Any, *, dir_fd: Any = None) -> None:
 
 
 def _rename(_: Function, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_dir_fd: Any = None) -> None:
+    accesses.note("removes", src, src_dir_fd)
+    accesses.note("writes", dst, dst_dir_fd)
     changes.move(locate(src, src_dir_fd, follow=False), locate(dst, dst_dir_fd, follow=False))
 
 
@@ -153,6 +158,7 @@ def _getcwd(getcwd: Function) -> Any:
 
 
 def _folder(path: Any) -> ResolvedPath:
+    accesses.note_probe()
     return locate(layers.path_of(path) if isinstance(path, int) else "." if path is None else path)
 
 
@@ -169,6 +175,8 @@ def _scandir(_: Function, path: Any = ".") -> listing.Scan:
 
 def _open_descriptor(open_real: Function, path: Any, flags: int, mode: int = 0o777, *, dir_fd: Any = None) -> Any:
     exclusive = flags & os.O_CREAT and flags & os.O_EXCL
+    if action := _action(flags):
+        accesses.note(action, path, dir_fd)
     resolved = locate(path, dir_fd, follow=not (exclusive or flags & os.O_NOFOLLOW))
     if not flags & os.O_CREAT:
         _existing(resolved)
@@ -179,6 +187,13 @@ def _open_descriptor(open_real: Function, path: Any, flags: int, mode: int = 0o7
     else:
         on_disk = resolved.readable_path
     return open_real(on_disk, flags, mode)
+
+
+def _action(flags: int) -> str | None:
+    """None for a file that is updated in place or made exclusively: ranks do that to cooperate."""
+    if flags & os.O_TRUNC:
+        return "writes"
+    return "appends to" if flags & os.O_APPEND else None if flags & _WRITING else "reads"
 
 
 def _opener(path: Any, flags: int) -> int:

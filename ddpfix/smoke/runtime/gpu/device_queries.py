@@ -2,6 +2,8 @@
 
 Tensors are not followed through operations. Once a process has used a GPU, all of them seem to be on one,
 except those known to be on the host: made without a device, loaded to the CPU, or moved there.
+
+A library's `model.device` is the CPU too, so what is put on a `torch.device("cpu")` is only guessed to be on the host.
 """
 
 from __future__ import annotations
@@ -13,10 +15,12 @@ from typing import Any
 import torch
 
 from .. import locations
+from ..locations import user_is_calling
 from ..patching import Function, wrap
 from . import devices
 
 _on_host: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_certainly_on_host: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _real_device = torch.Tensor.device.__get__
 _real_is_cuda = torch.Tensor.is_cuda.__get__  # type: ignore[attr-defined]
 
@@ -29,34 +33,42 @@ def install() -> None:
     wrap(torch, "load", _load)
     wrap(torch, "from_numpy", _from_numpy)
     wrap(torch.nn.Module, "to", _move_module)
-    wrap(torch.nn.Module, "cpu", lambda cpu, module: _note_module_device(cpu(module), "cpu"))
-    wrap(torch.nn.Module, "cuda", lambda cuda, module, device=None: _note_module_device(cuda(module, device), "cuda"))
+    wrap(torch.nn.Module, "cpu", lambda cpu, module: note_module_device(cpu(module), "cpu"))
+    wrap(torch.nn.Module, "cuda", lambda cuda, module, device=None: note_module_device(cuda(module, device), "cuda"))
 
 
 def seems_on_gpu(tensor: Any) -> bool:
     return devices.in_use() and id(tensor) not in _on_host and _real_device(tensor) == devices.CPU
 
 
-def made_on_host(tensor: Any) -> None:
+def is_certainly_on_host(tensor: Any) -> bool:
+    is_known = id(tensor) in _certainly_on_host and id(tensor) in _on_host
+    return (is_known or not devices.in_use()) and _real_device(tensor) == devices.CPU
+
+
+def made_on_host(tensor: Any, is_certain: bool = True) -> None:
     if user_is_calling() and isinstance(tensor, torch.Tensor):
         _on_host[id(tensor)] = tensor
+        if is_certain:
+            _certainly_on_host[id(tensor)] = tensor
 
 
-def moved_to_host(tensor: Any) -> Any:
+def may_have_moved(tensor: Any) -> Any:
+    """For a conversion that can change the device on real GPUs, and here may return the tensor itself."""
+    _certainly_on_host.pop(id(tensor), None)
+    return tensor
+
+
+def moved_to_host(tensor: Any, is_certain: bool = True) -> Any:
     """A tensor that comes from a GPU is a copy, which later steps do not change."""
     if user_is_calling() and seems_on_gpu(tensor):
         tensor = tensor.clone()
-        _on_host[id(tensor)] = tensor
-    return tensor
+        made_on_host(tensor, is_certain)
+    return tensor if is_certain else may_have_moved(tensor)
 
 
 def moved_to_gpu(tensor: Any) -> Any:
     return tensor.clone() if id(tensor) in _on_host else tensor
-
-
-def user_is_calling() -> bool:
-    frame = next(locations.outer_frames(), None)
-    return frame is not None and locations.in_user_code(frame)
 
 
 def _from_numpy(from_numpy: Function, array: Any) -> Any:
@@ -67,10 +79,10 @@ def _from_numpy(from_numpy: Function, array: Any) -> Any:
 
 
 def _move_module(to: Function, module: Any, *args: Any, **options: Any) -> Any:
-    return _note_module_device(to(module, *args, **options), options.get("device", args[0] if args else None))
+    return note_module_device(to(module, *args, **options), options.get("device", args[0] if args else None))
 
 
-def _note_module_device(module: Any, device: Any) -> Any:
+def note_module_device(module: Any, device: Any) -> Any:
     if devices.is_gpu(device):
         for tensor in (*module.parameters(), *module.buffers()):
             _on_host.pop(id(tensor), None)

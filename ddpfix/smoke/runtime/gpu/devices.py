@@ -42,6 +42,23 @@ def assumed_index() -> int:
     return min(_used) if len(_used) == 1 else current()
 
 
+def only_one_used() -> int | None:
+    return min(_used) if len(_used) == 1 else None
+
+
+def none_used() -> bool:
+    return not _used
+
+
+def physical(index: int | None) -> str | None:
+    """A name for a GPU that is the same in every process, whatever `CUDA_VISIBLE_DEVICES` shows to each."""
+    if index is None or index >= count():
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    name = f"GPU {index if visible is None else visible.split(',')[index].strip()}"
+    return f"{name} of node {os.environ.get('GROUP_RANK')}" if settings.current().nodes > 1 else name
+
+
 def in_use() -> bool:
     """Whether this process has put anything on a GPU. A forked worker has not."""
     return _used_by_pid == os.getpid()

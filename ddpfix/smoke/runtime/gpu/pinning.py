@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..locations import user_is_calling
 from ..patching import Function, wrap
 from . import device_queries
 
@@ -15,7 +16,7 @@ _was_asked_for = False
 
 def install() -> None:
     wrap(torch.Tensor, "pin_memory", _pin)
-    wrap(torch.Tensor, "is_pinned", lambda *args, **kwargs: _was_asked_for and device_queries.user_is_calling())
+    wrap(torch.Tensor, "is_pinned", lambda *args, **kwargs: _was_asked_for and user_is_calling())
     wrap(torch.utils.data.DataLoader, "__iter__", _iterate)
     warnings.filterwarnings("ignore", "'pin_memory' argument is set as true but no accelerator")
 

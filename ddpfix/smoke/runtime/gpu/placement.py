@@ -63,7 +63,8 @@ def _make(make: Function, /, *args: Any, **options: Any) -> Any:
     made = make(*args, **options)
     inherits_device = bool(args) and isinstance(args[0], torch.Tensor)
     if not inherits_device and not (devices.may_default_to_gpu if device is None else devices.is_gpu(device)):
-        device_queries.made_on_host(made)
+        follows_argument = any(isinstance(each, torch.Tensor) for each in (*args, *options.values()))
+        device_queries.made_on_host(made, is_certain=not follows_argument and not isinstance(device, torch.device))
     return made
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..locations import outside_torch
+from ..locations import outside_torch, user_is_calling
 from ..patching import Function, override, wrap
 from . import amp, device_queries, devices
 
@@ -29,11 +29,12 @@ def install() -> None:
     wrap(torch.Tensor, "cpu", lambda cpu, *args, **kwargs: device_queries.moved_to_host(cpu(*args, **kwargs)))
     wrap(torch.Tensor, "to", _to)
     wrap(torch.Tensor, "type", _type)
+    wrap(torch.Tensor, "type_as", lambda convert, *args, **kw: device_queries.may_have_moved(convert(*args, **kw)))
     wrap(torch.Tensor, "record_stream", lambda _, tensor, stream: None)
     wrap(torch, "set_default_tensor_type", _set_default_type)
     for name in ("UntypedStorage", "TypedStorage", "_UntypedStorage", "_TypedStorage"):
         # As in `map_location=lambda storage, location: storage.cuda(rank)`.
-        wrap(getattr(torch.storage, name, None), "cuda", lambda _, storage, *args, **kwargs: storage)
+        wrap(getattr(torch.storage, name, None), "cuda", _storage_to_gpu)
     override(torch.cuda, outside_torch, {f"{kind}Tensor": _cuda_type(f"{kind}Tensor") for kind in _TYPES})
 
 
@@ -42,6 +43,11 @@ def _cuda_type(name: str) -> type:
     return _CudaTensorType(
         name, (), {"on_cpu": on_cpu, "dtype": on_cpu.dtype, "is_cuda": True, "__module__": "torch.cuda"}
     )
+
+
+def _storage_to_gpu(_: Function, storage: Any, device: Any = None, *args: Any, **kwargs: Any) -> Any:
+    devices.real(devices.named(device))
+    return storage
 
 
 def _cuda(_: Function, tensor: Any, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
@@ -58,13 +64,15 @@ def _to(to: Function, tensor: Any, /, *args: Any, **options: Any) -> Any:
     amp.notice(moved.dtype)
     if devices.is_gpu(device):
         return device_queries.moved_to_gpu(moved)
-    return device_queries.moved_to_host(moved) if isinstance(device, (str, torch.device)) else moved
+    if isinstance(device, (str, torch.device)):
+        return device_queries.moved_to_host(moved, is_certain=isinstance(device, str))
+    return device_queries.may_have_moved(moved)
 
 
 def _type(convert: Function, tensor: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
-    if dtype is None and device_queries.user_is_calling() and device_queries.seems_on_gpu(tensor):
+    if dtype is None and user_is_calling() and device_queries.seems_on_gpu(tensor):
         return convert(tensor).replace("torch.", "torch.cuda.", 1)
-    return convert(tensor, _real_type(dtype), *args, **kwargs)
+    return device_queries.may_have_moved(convert(tensor, _real_type(dtype), *args, **kwargs))
 
 
 def _set_default_type(set_default: Function, t: Any) -> None:

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from .. import journal
 from ..gpu import devices
 from ..patching import Function, modules_under, wrap_everywhere
-from . import calls, groups, uneven
+from . import calls, groups, nccl, uneven
 
 _COLLECTIVES = (
     *("barrier", "monitored_barrier", "broadcast", "broadcast_object_list", "all_reduce", "all_reduce_coalesced"),
@@ -26,6 +26,11 @@ _SAME_SIZE_ON_EVERY_RANK = (
 )
 """In their first argument."""
 _ROOTED = ("broadcast", "broadcast_object_list", "reduce", "gather", "gather_object", "scatter", "scatter_object_list")
+_NEW_NAMES = {
+    "_all_gather_base": "all_gather_single",
+    "all_gather_into_tensor": "all_gather_single",
+    "reduce_scatter_tensor": "reduce_scatter_single",
+}
 _MESSAGES = ("send", "isend", "recv", "irecv")
 
 _signature = lru_cache(maxsize=None)(inspect.signature)
@@ -49,8 +54,15 @@ def _collective(name: str, collective: Function, /, *args: Any, **kwargs: Any) -
     if name.startswith("all_") and not calls.is_muted():
         uneven.notice(given.get("tensor", given.get("obj")))
     channel = groups.channel_of(given.get("group"))
-    with calls.entering(channel, name, signature=_describe(name, given), blocks=not given.get("async_op")):
+    gpu = _gpu(name, given)
+    with calls.entering(channel, name, signature=_describe(name, given), blocks=not given.get("async_op"), gpu=gpu):
         return collective(*call.args, **call.kwargs)
+
+
+def _gpu(name: str, given: dict[str, Any]) -> str | None:
+    if "object" not in name:
+        return nccl.gpu_for_tensors(given.get("group"), given.values())
+    return nccl.gpu_for_objects(given.get("group")) if given.get("device") is None else None
 
 
 def _describe(name: str, given: dict[str, Any]) -> str:
@@ -64,6 +76,7 @@ def _describe(name: str, given: dict[str, Any]) -> str:
     if name in _ROOTED:
         roots = [given[key] for key in ("src", "dst", "group_src", "group_dst") if given.get(key) is not None]
         details.append(f"root {int(roots[0]) if roots else 0}")
+    name = _NEW_NAMES.get(name, name)
     return f"{name} ({', '.join(details)})" if details else name
 
 
@@ -80,8 +93,10 @@ def _message(name: str, message: Function, /, *args: Any, **kwargs: Any) -> Any:
         peer = given.get(side) if given.get(f"group_{side}") is None else channel.members[given[f"group_{side}"]]
         if peer is None:
             journal.write("receives_from_anyone")
+            calls.note_other_synchronization()
             return message(*args, **kwargs)
         ends = [channel.rank, int(peer)] if sends else [int(peer), channel.rank]
         channel = channel._replace(name=f"{channel.name}:{ends}", members=ends)
-    with calls.entering(channel, name, signature="message", blocks=not name.startswith("i")):
+    gpu = nccl.gpu_for_tensors(given.get("group"), given.values())
+    with calls.entering(channel, name, signature="message", blocks=not name.startswith("i"), gpu=gpu):
         return message(*args, **kwargs)

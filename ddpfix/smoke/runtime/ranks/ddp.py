@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from .. import locations
 from ..gpu import devices
 from ..patching import Function, wrap
-from . import calls, groups, weights
+from . import batches, calls, groups, nccl, weights
 
 
 class _Reduction:
@@ -26,18 +26,18 @@ class _Reduction:
         self.channel = channel
         self.weights = weights.Weights(module, channel)
         self.armed = self.has_run = False
-        self._accumulators = {}
+        self.accumulators = {}
         with torch.enable_grad():
             for name, parameter in self.weights.parameters().items():
                 if parameter.requires_grad and not isinstance(parameter, torch.nn.UninitializedParameter):
                     accumulator = parameter.expand_as(parameter).grad_fn.next_functions[0][0]
                     accumulator.register_hook(partial(_on_gradient, weakref.ref(self), name))
-                    self._accumulators[name] = accumulator  # The hook lasts only as long as this does.
+                    self.accumulators[name] = accumulator  # The hook lasts only as long as this does.
 
     def on_gradient(self, name: str) -> None:
         if self.armed:
             self.armed, self.has_run = False, True
-            self.weights.on_backward(list(self._accumulators))
+            self.weights.on_backward()
             averaging = "DDP's all_reduce of gradients"
             calls.record(self.channel, averaging, signature=f"{averaging} (model {self.weights.number})")
         self.weights.on_gradient(name)
@@ -69,7 +69,6 @@ class _RequestedDevice:
 
 
 def install() -> None:
-    weights.install()
     wrap(DistributedDataParallel, "__init__", _create)
     wrap(DistributedDataParallel, "forward", _forward)
     wrap(DistributedDataParallel, "_check_comm_hook", _check_hook)
@@ -89,9 +88,11 @@ def _create(init: Function, model: Any, *args: Any, **kwargs: Any) -> None:
         given.update(device_ids=None, output_device=None)
     channel = groups.channel_of(given.get("process_group"))
     reduction = _Reduction(given["module"], channel)  # First, so that its hooks run before DDP's.
-    with calls.entering(channel, "DDP's constructor"):
+    module_gpu = nccl.gpu_for_tensors(given.get("process_group"), list(reduction.weights.parameters().values())[:1])
+    with calls.entering(channel, "DDP's constructor", gpu=module_gpu):
         init(*call.args, **call.kwargs)
-    reduction.weights.watch(all_need_gradients=not model.find_unused_parameters and not model.static_graph)
+    all_need_gradients = not model.find_unused_parameters and not model.static_graph
+    reduction.weights.watch(list(reduction.accumulators), all_need_gradients)
     _reductions[model] = reduction
     if gpu is not None:
         model._ddpfix_requested = {"device": gpu, "device_ids": [gpu.index], "output_device": gpu.index}
@@ -101,6 +102,8 @@ def _forward(forward: Function, model: Any, /, *args: Any, **kwargs: Any) -> Any
     reduction = _reductions.get(model)
     if reduction is None or not torch.is_grad_enabled():
         return forward(model, *args, **kwargs)
+    batches.record(reduction.channel, model.module, (args, kwargs))
+    reduction.weights.report_unused()
     rebuilds = model.static_graph or not model.find_unused_parameters
     if rebuilds and reduction.has_run and not model._has_rebuilt_buckets:
         calls.record(reduction.channel, "DDP's forward (broadcast of its bucket order)")

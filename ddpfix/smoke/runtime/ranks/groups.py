@@ -27,11 +27,13 @@ _TIMEOUT = timedelta(days=1)
 class Group(NamedTuple):
     channel: calls.Channel
     backend: Any
-    """What the script asked for."""
+    """What the script asked for. None if it left the choice to torch."""
 
 
 _groups: dict[int, Group] = {}
 _made: Counter[tuple[int, ...]] = Counter()
+is_bound_to_device = False
+"""Whether the default group was given a `device_id`."""
 
 
 def install() -> None:
@@ -50,10 +52,16 @@ def channel_of(group: Any) -> calls.Channel | None:
     return known.channel if known else None
 
 
+def backend_of(group: Any) -> str:
+    """Left to choose, some versions of torch take gloo as well as NCCL."""
+    known = _groups.get(id(dist.group.WORLD if group is None else group))
+    return str(known.backend or "cpu:gloo,cuda:nccl").lower() if known else ""
+
+
 def _get_backend(group: Any = None) -> Any:
     real = dist.distributed_c10d.get_backend(group)
     known = _groups.get(id(dist.group.WORLD if group is None else group))
-    return known.backend if known else real
+    return (known.backend or "nccl") if known else real
 
 
 def _on_gloo(function: Function, args: Any, kwargs: Any) -> tuple[dict[str, Any], Any]:
@@ -65,6 +73,8 @@ def _on_gloo(function: Function, args: Any, kwargs: Any) -> tuple[dict[str, Any]
 
 
 def _init_process_group(init: Function, *args: Any, **kwargs: Any) -> None:
+    global is_bound_to_device
+    is_bound_to_device = kwargs.get("device_id") is not None
     options, backend = _on_gloo(init, args, kwargs)
     rendezvous.use_loopback()
     rank, size = options.get("rank", -1), options.get("world_size", -1)
@@ -76,14 +86,15 @@ def _init_process_group(init: Function, *args: Any, **kwargs: Any) -> None:
         options.update(store=store, rank=rank, world_size=size)
     world = os.path.basename(rendezvous.next_rendezvous_file(f"world{size}", rank))
     channel = calls.Channel(world, "all", list(range(size)), rank)
-    processes.register(rank)
+    processes.register_rank(rank)
+    journal.write("group_started", size=size)
     if "OMP_NUM_THREADS" not in os.environ and size > 1:  # As torchrun does: ranks that fight for cores crawl.
         torch.set_num_threads(1)
     with calls.entering(channel, "init_process_group"):
         init(**options)
     _made.clear()
     calls.world = channel
-    _keep(dist.group.WORLD, Group(channel, backend or "nccl"))
+    _keep(dist.group.WORLD, Group(channel, backend))
 
 
 def _new_group(new_group: Function, *args: Any, **kwargs: Any) -> Any:
@@ -118,8 +129,20 @@ def _destroy_process_group(destroy: Function, group: Any = None) -> None:
     destroy(group)
 
 
+def select_device_for_mesh() -> None:
+    """A mesh picks the rank's GPU, unless the script has already turned to one."""
+    if devices.count():
+        if devices.none_used():
+            rank = dist.get_rank() if dist.is_initialized() else 0
+            devices.select(int(os.environ.get("LOCAL_RANK", rank % devices.count())))
+        devices.real(devices.assumed_index())
+
+
 def _put_meshes_on_cpu(device_mesh: Any) -> None:
     def create(init: Function, mesh: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
-        init(mesh, torch.device(devices.real(device_type)).type, *args, **kwargs)
+        is_gpu = devices.is_gpu(device_type)
+        init(mesh, "cpu" if is_gpu else device_type, *args, **kwargs)
+        if is_gpu:
+            select_device_for_mesh()
 
     wrap(getattr(device_mesh, "DeviceMesh", None), "__init__", create)

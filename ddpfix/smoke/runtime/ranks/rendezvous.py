@@ -12,10 +12,10 @@ import socket
 import sys
 from typing import Any
 
-from torch._C._distributed_c10d import FileStore, HashStore, TCPStore
+from torch._C._distributed_c10d import FileStore, HashStore, Store, TCPStore
 
 from .. import settings
-from ..files import disk
+from ..files import accesses, disk
 from ..patching import Function, when_imported, wrap
 
 _held_ports: list[int] = []
@@ -25,6 +25,8 @@ def install() -> None:
     module = sys.modules["torch.distributed.rendezvous"]
     wrap(module, "_create_c10d_store", _store_for_port)
     wrap(TCPStore, "__init__", _keep_on_loopback)
+    for name in ("get", "wait"):
+        wrap(Store, name, accesses.wait_otherwise)
     wrap(FileStore, "__init__", _keep_in_scratch)
     when_imported("torch.distributed.elastic.rendezvous.static_tcp_rendezvous", _give_launcher_a_private_store)
 
@@ -68,7 +70,7 @@ def _hold(port: int) -> None:
     """Two processes that both take themselves for rank 0 must fail, as they would with a real port."""
     _held_ports.append(disk.open(_scratch_file(f"port{port}"), os.O_CREAT | os.O_WRONLY, 0o600))
     try:
-        fcntl.lockf(_held_ports[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
+        disk.lockf(_held_ports[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
         raise OSError(errno.EADDRINUSE, f"Address already in use: another rank 0 has port {port}") from None
 

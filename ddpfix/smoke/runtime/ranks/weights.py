@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 import weakref
 import zlib
 from collections import Counter
@@ -12,108 +11,89 @@ from typing import Any
 import torch
 
 from .. import journal, locations
-from ..patching import Function, wrap
 from . import calls
 
-
-class _Stepping(threading.local):
-    active = False
-
-
-_stepping = _Stepping()
-_watched: weakref.WeakSet[Weights] = weakref.WeakSet()
+watched: weakref.WeakSet[Weights] = weakref.WeakSet()
 _models_in_channel: Counter[tuple[str, str]] = Counter()
 
 
 class Weights:
     def __init__(self, module: Any, channel: calls.Channel | None) -> None:
-        self._module, self._channel = module, channel
+        self._module, self.channel = module, channel
         self.number = 0
         """Among the models of its process group, in the order of their wrapping."""
         self._steps = self._backwards = 0
         self._averaged = False
-        self._unreached: dict[str, None] = {}
+        self._reduced: list[str] = []
+        self._unused: dict[str, None] = {}
 
-    def watch(self, all_need_gradients: bool) -> None:
-        self._all_need_gradients = all_need_gradients
-        if self._channel and len(self._channel.members) > 1:
-            _models_in_channel[self._channel[:2]] += 1
-            self.number = _models_in_channel[self._channel[:2]]
-            _watched.add(self)
+    def watch(self, reduced: list[str], all_need_gradients: bool) -> None:
+        """`reduced` names the parameters whose gradients DDP averages."""
+        self._reduced, self._all_need_gradients = reduced, all_need_gradients
+        if self.channel and len(self.channel.members) > 1:
+            _models_in_channel[self.channel[:2]] += 1
+            self.number = _models_in_channel[self.channel[:2]]
+            watched.add(self)
 
     def parameters(self) -> dict[str, Any]:
         ignored = getattr(self._module, "_ddp_params_and_buffers_to_ignore", ())
         return {name: parameter for name, parameter in self._module.named_parameters() if name not in ignored}
 
-    def on_backward(self, expected: list[str]) -> None:
+    def on_backward(self) -> None:
         """All ranks get here together, so this also shows a step that only some of them made."""
-        if self in _watched and not calls.is_muted():
+        if self in watched and not calls.is_muted():
             self._backwards += 1
-            self._averaged, self._unreached = True, dict.fromkeys(expected)
-            self._record("backward", self._backwards, cause="")
+            self._averaged = True
+            self._unused = dict.fromkeys(self._reduced if self._all_need_gradients else ())
+            self._record("backward", self._backwards)
 
     def on_gradient(self, name: str) -> None:
-        self._unreached.pop(name, None)
+        self._unused.pop(name, None)
 
-    def on_step(self, stepped: set[int]) -> None:
-        if not stepped.isdisjoint(map(id, self._module.parameters())):
+    def report_unused(self) -> None:
+        if self._unused:
+            journal.write("unused_parameters", names=list(self._unused))
+
+    def on_step(self, rates: dict[int, float | None]) -> None:
+        """`rates` has the learning rate for the id of each parameter that the optimizer holds."""
+        stepped = {name: parameter for name, parameter in self.parameters().items() if id(parameter) in rates}
+        if stepped:
             self._steps += 1
-            self._record("step", self._steps, self._likely_cause())
+            self.report_unused()
+            self._record(
+                "step",
+                self._steps,
+                averaged=self._averaged,
+                unused=list(self._unused),
+                not_reduced=sorted(stepped.keys() - set(self._reduced)),
+                rates=list(dict.fromkeys(rates[id(parameter)] for parameter in stepped.values())),
+                gradients=[checksum(each.grad) for each in stepped.values() if each.grad is not None],
+            )
             self._averaged = False
 
-    def _likely_cause(self) -> str:
-        if not self._averaged:
-            return "DDP averaged no gradients for this step"
-        if self._unreached and self._all_need_gradients:
-            return f"no gradient reached {next(iter(self._unreached))}, so DDP could not finish averaging"
-        return ""
-
-    def _record(self, moment: str, count: int, cause: str) -> None:
+    def _record(self, moment: str, count: int, **details: object) -> None:
         journal.write(
             "weights",
-            channel=self._channel,
+            channel=self.channel,
             model=self.number,
             moment=moment,
             count=count,
-            checksums={name: _checksum(parameter) for name, parameter in self.parameters().items()},
-            cause=cause,
+            steps=self._steps,
+            checksums={name: checksum(parameter) for name, parameter in self.parameters().items()},
             location=locations.here(),
+            **details,
         )
 
 
-def _checksum(parameter: Any) -> int | None:
-    tensor = parameter.detach()
-    if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or tensor.is_meta:
+def checksum(value: Any) -> int | None:
+    if isinstance(value, torch.nn.UninitializedParameter):
+        return None
+    tensor = value.detach()
+    if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
         return None  # Sharded, or otherwise not plain memory.
     tensor = tensor.contiguous()
     size = tensor.numel() * tensor.element_size()
-    return zlib.crc32((ctypes.c_char * size).from_address(tensor.data_ptr())) if size else 0
-
-
-def install() -> None:
-    # Each optimizer's class has its `step` wrapped by one of these, depending on the version.
-    for name in ("_patch_step_function", "_hook_for_profile"):
-        wrap(torch.optim.Optimizer, name, _follow_steps)
-
-
-def _follow_steps(patch: Function, optimizer: Any) -> None:
-    patch(optimizer)
-    kind = type(optimizer)
-    if not getattr(kind.step, "_ddpfix_follows", False):
-        wrap(kind, "step", _step)
-        kind.step._ddpfix_follows = True
-
-
-def _step(step: Function, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-    """An optimizer inside another, as in ZeRO, may leave the ranks unequal until the outer one is done."""
-    if _stepping.active or not _watched or calls.is_muted():
-        return step(optimizer, *args, **kwargs)
-    _stepping.active = True
     try:
-        result = step(optimizer, *args, **kwargs)
-    finally:
-        _stepping.active = False
-    stepped = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
-    for weights in list(_watched):
-        weights.on_step(stepped)
-    return result
+        return zlib.crc32((ctypes.c_char * size).from_address(tensor.data_ptr())) if tensor.data_ptr() else 0
+    except RuntimeError:  # It has no storage, as under `vmap`.
+        return None
