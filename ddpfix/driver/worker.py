@@ -124,6 +124,7 @@ class Worker:
         state.shared_calls = SharedCalls(self.index, entry.sharing, state.frame.module, self.limits.long_call)
         try:
             interpret(state)
+            self.hooks.on_end(state)
         except (OutOfBudget, RecursionError) as error:
             trace.is_complete = False
             cause = error if isinstance(error, OutOfBudget) else "it is nested too deeply"

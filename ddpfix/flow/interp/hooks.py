@@ -104,3 +104,5 @@ class Hooks:
         self.on_loop = Hook[[ast.AST, Value], None]()
         self.on_with = Hook[[Value], None]()
         self.on_discard = Hook[[Value], None]()
+        self.on_end = Hook[[], None]()
+        """The root has run to its end."""

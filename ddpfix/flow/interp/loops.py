@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 
+from ddpfix.flow.domain.bdd import AtomKind
 from ddpfix.flow.domain.builtin_objects import Seq
-from ddpfix.flow.domain.facts import Break, Use
-from ddpfix.flow.domain.objects import Loop, unknown
-from ddpfix.flow.domain.values import Const, Guarded, Value, cases_of, possible
+from ddpfix.flow.domain.facts import Break, Sink, Use
+from ddpfix.flow.domain.objects import Frame, Loop, Wrapped, inner_models, unknown, wrappers_of
+from ddpfix.flow.domain.values import NONE, Const, Guarded, Value, cases_of, possible
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER, Cond
 from ddpfix.flow.index.syntax import last_name, targets
 from ddpfix.flow.index.syntax import statements as statements_in
@@ -64,7 +66,7 @@ def run_while(state: RootState, node: ast.While) -> None:
 
 def _repeat(state: RootState, node: ast.For | ast.While, items: list[Value], is_unrolled: bool) -> None:
     frame, entry, outer = state.frame, state.path, state.loops
-    exits, reads = frame.exits, len(state.inner_reads)
+    exits, reads, wraps, journal = frame.exits, len(state.inner_reads), len(state.wraps), len(state.journal)
     loop = Loop(frame, node, is_unrolled)
     state.loops = (*outer, loop)
     if not is_unrolled:
@@ -74,6 +76,8 @@ def _repeat(state: RootState, node: ast.For | ast.While, items: list[Value], is_
         alive = _run_body(state, loop, alive, item)
     if len(state.inner_reads) > reads and not is_unrolled:
         _follow_taints(state, loop, entry, items[0])
+    if len(state.wraps) > wraps and not is_unrolled and _keeps_a_wrapper(state, state.wraps[wraps:], journal):
+        _follow_wrappers(state, loop, alive, items[0])
     state.loops = outer
     state.path = state.logic.either(alive, loop.broken) if loop.has_returned else entry
     frame.exits = exits + loop.has_returned
@@ -91,6 +95,39 @@ def _follow_taints(state: RootState, loop: Loop, path: Cond, item: Value) -> Non
     facts, known, first = state.trace.facts, set(state.inner_reads), len(state.trace.facts)
     _run_body(state, loop, path, item)
     facts[first:] = [fact for fact in facts[first:] if not isinstance(fact, Use) or fact.point.node in known]
+
+
+def _keeps_a_wrapper(state: RootState, made: list[Wrapped], journal: int) -> bool:
+    """Whether the first pass has left a model in a wrapper, under the name that it had before the loop."""
+    before = {(holder, key): old for holder, key, old in reversed(state.journal[journal:])}
+    return any(
+        wrapper in made and not set(inner_models(wrapper)).isdisjoint(possible(old))
+        for (holder, key), old in before.items()
+        if old and (holder is state.frame or not isinstance(holder, Frame))
+        for wrapper in wrappers_of(holder.fields.get(key, NONE))
+    )
+
+
+def _follow_wrappers(state: RootState, loop: Loop, path: Cond, item: Value) -> None:
+    """Run a second pass, and keep of it the uses that meet a wrapper in every later pass, and what comes of them."""
+    logic, frame, facts = state.logic, state.frame, state.trace.facts
+    atoms, first, wraps, journal = len(logic.atoms), len(facts), len(state.wraps), len(state.journal)
+    ruled_out, returns = state.ruled_out, len(frame.returns)
+    _run_body(state, replace(loop), path, item if item.relevance else unknown(taints=item.taints))
+    state.undo(journal)
+    state.ruled_out, frame.returns[returns:] = ruled_out, []
+    for wrapper in state.wraps[wraps:]:
+        wrapper.is_undone = True
+
+    def is_in_every_pass(use: Use) -> bool:
+        tests = logic.support(use.point.path) - logic.support(path)
+        return all(index < atoms and logic.atoms[index].kind is not AtomKind.DATA for index in tests)
+
+    facts[first:] = [
+        fact
+        for fact in facts[first:]
+        if isinstance(fact, Sink) or (isinstance(fact, Use) and fact.blocked and is_in_every_pass(fact))
+    ]
 
 
 def _run_body(state: RootState, loop: Loop, path: Cond, item: Value) -> Cond:

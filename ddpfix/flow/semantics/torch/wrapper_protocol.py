@@ -20,6 +20,7 @@ _SIGNS_OF_A_WRAPPER = uses.WRAPPER_ONLY | {"_orig_mod", "device_ids"}
 
 def install(hooks: Hooks) -> None:
     hooks.get_attribute.add(_get)
+    hooks.missing_attribute.add(_missing)
     hooks.set_attribute.add(_set)
     hooks.has_attribute.add(_has)
     hooks.call_on_object.add(_call)
@@ -41,6 +42,11 @@ def _get(state: RootState, wrapped: Object, name: str, node: ast.expr) -> Value 
     answer = unknown(name)
     answer.is_launch_like = name in ("__dict__", "_modules")
     return answer
+
+
+def _missing(state: RootState, model: Object, name: str, node: ast.expr) -> Value | None:
+    """The read raises, so it is not remembered: a write to its result would make the model seem to have the name."""
+    return unknown(name) if name in uses.WRAPPER_ONLY and model.is_model else None
 
 
 def _set(state: RootState, subject: Object, name: str, value: Value, node: ast.expr) -> Value | None:

@@ -199,7 +199,7 @@ def _can_be_wrapped(value: Value) -> bool:
 def _is_model(value: Value, name: str, leads: bool) -> bool:
     """Whether an argument of `prepare` is a model. One that `leads` stands first, before an optimizer."""
     found = [bare for bare in inner_models(value) if type(bare) is Object]
-    if any(bare.is_model or (bare.cls and bare.cls.is_module) or bare.maker.startswith("torch.nn.") for bare in found):
+    if any(map(_is_module, found)):
         return True
     if any(bare.was_indexed or guesses.is_dict_class(bare.label) for bare in found):
         return False
@@ -207,6 +207,27 @@ def _is_model(value: Value, name: str, leads: bool) -> bool:
         return False
     names = [name, *(bare.label for bare in found)]
     return leads or any(guesses.is_a_model(one) or bare.has_parameters for one in names for bare in found)
+
+
+def _is_module(value: Object) -> bool:
+    return bool(
+        value.is_model
+        or (value.cls and value.cls.is_module)
+        or value.maker.startswith("torch.nn.")
+        or _is_child(value)
+        or (value.holder and _is_child(value.holder) and value.holder.was_indexed)
+    )
+
+
+def _is_child(value: Object) -> bool:
+    """Whether it is a field in which its holder's class only ever stores one of torch's layers or containers."""
+    lineage = value.holder.cls.lineage if value.holder and value.holder.cls else []
+    makers = [
+        own.module.dotted(store.value.func) if isinstance(store.value, ast.Call) else ""
+        for own in lineage
+        for store in own.own_stores.get(value.label, ())
+    ]
+    return bool(makers) and all(maker.startswith("torch.nn.") and "Parameter" not in maker for maker in makers)
 
 
 def unwrap(state: RootState, value: Value) -> Value:
