@@ -366,3 +366,28 @@ def is_wrapper_class(name: str) -> bool:
 
 def is_about_the_cpu(option: str) -> bool:
     return _has_word(option, "cpu cuda")
+
+
+@cache
+def may_communicate(callee: str) -> bool:
+    """Whether a call that is not followed may combine the ranks' values. A metric's `compute` does."""
+    return is_launch_like(callee) or bool(re.search(r"reduce|gather|sync|b(road)?cast|aggregat|^compute$", callee))
+
+
+@cache
+def may_wait(callee: str) -> bool:
+    """Whether a call that is not followed may wait for other ranks, or for their files."""
+    parts = r"barrier|b(road)?cast|all_?(reduce|gather)|synchroni|wait|^sleep$|^(fit|train|evaluate|predict)$"
+    return bool(re.search(parts, callee))
+
+
+def is_a_lock(name: str) -> bool:
+    return _has_word(name, "first lock")
+
+
+def is_about_seeds(name: str) -> bool:
+    return "seed" in pieces(name)
+
+
+def is_on_the_nodes_own_disk(name: str) -> bool:
+    return _has_word(name, "cache gettempdir local scratch shm temp tmp tmpdir")

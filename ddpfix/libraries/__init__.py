@@ -34,6 +34,7 @@ MEANINGS = {key: entry.role if isinstance(entry, Collective) else entry for key,
 _TRAITS = {(key, trait) for file in _FILES for trait, keys in file.LIBRARY.traits.items() for key in keys}
 _PROPERTIES = {key for file in _FILES for key in file.LIBRARY.properties}
 PACKAGES = frozenset(key.partition(":")[0].partition(".")[0] for key in MEANINGS)
+SHARED_DECISIONS = frozenset(key.partition(":")[2] for key, trait in _TRAITS if trait is Trait.SHARED_DECISION)
 FACTORY_KEYWORDS = frozenset(meaning.keyword for meaning in MEANINGS.values() if isinstance(meaning, LoaderFactory))
 
 

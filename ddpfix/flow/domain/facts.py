@@ -33,6 +33,8 @@ class RootTrace:
     started: Cond = NEVER
     """Where a process group has been started, by the end."""
     starts: list[Site] = field(default_factory=list)
+    workers: set[ast.AST] = field(default_factory=set)
+    """The calls that run a function in processes of its own."""
     joined: Site | None = None
     """A call that starts a group without being asked to, such as `Accelerator()`."""
     rank_tests: list[RankTest] = field(default_factory=list)

@@ -87,6 +87,8 @@ class Object(Value):
     """Of parsed arguments: the options that its fields come from."""
     template: tuple[Value, ...] = ()
     """Of a string or a path: the parts that it was put together from."""
+    operands: tuple[Value, ...] = ()
+    """What it was computed from in some other way, or the values that it may be."""
     inner_items: tuple[Value, ...] = ()
     """What a loop over it really loops over, as with a progress bar or a `zip`."""
     made_in: Loop | None = None
@@ -407,7 +409,9 @@ def computed(*operands: Value) -> Object:
     taints = NO_TAINTS.union(*(operand.taints for operand in operands))
     if taints:
         taints = frozenset(Taint(TaintKind.COMPUTED, t.node) if t.kind is TaintKind.READ else t for t in taints)
-    return unknown(taints=taints)
+    made = unknown(taints=taints)
+    made.operands = operands
+    return made
 
 
 def concatenation(*parts: Value) -> Object:

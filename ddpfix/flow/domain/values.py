@@ -28,6 +28,8 @@ class TaintKind(Enum):
     READ = auto()  # comes of an attribute that the wrapper lacks, had the read gone through
     COMPUTED = auto()  # comes of arithmetic on that, so it is no layer
     CALLED = auto()  # comes of calling such an attribute with gradients on
+    PER_RANK = auto()  # comes of a rank's own batch, loss or clock. Unlike the others, it outlives the graph
+    AGREED = auto()  # comes of such a value, and may have been through a collective since
 
 
 class Taint(NamedTuple):

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable
 from functools import partial
 
+from ddpfix.flow.domain import ranks
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.builtin_objects import Container, Range, Seq
 from ddpfix.flow.domain.facts import Access
@@ -32,7 +33,11 @@ def _number(state: RootState, arguments: Arguments) -> Value:
     def convert(value: Value) -> Value:
         if text := text_of(value):
             return Const(int(text)) if text.lstrip("-").isdecimal() and len(text) < 20 else unknown()
-        return unknown() if value.taints or not isinstance(value, Const | AtLeast | Object) else value
+        if value.taints:
+            number = unknown(taints=ranks.per_rank(value.taints))
+            number.operands = (value,)
+            return number
+        return value if isinstance(value, Const | AtLeast | Object) else unknown()
 
     first = arguments.positional[0]
     return state.choose(Case(case.when, convert(case.value)) for case in cases_of(first))

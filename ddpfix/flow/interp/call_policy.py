@@ -51,7 +51,7 @@ def matters(state: RootState, function: Function, arguments: Arguments, receiver
     cls, held = (receiver.cls, receiver.tracked_fields) if isinstance(receiver, Object) else (None, None)
     if cls and held and not self_closure(state, cls, function).isdisjoint(held | {"self"}):
         return True
-    return state.index.reaches(function.definition)
+    return state.hooks.matters(state, function, arguments, receiver) or state.index.reaches(function.definition)
 
 
 def _is_accessor(state: RootState, function: Function, arguments: Arguments) -> bool:

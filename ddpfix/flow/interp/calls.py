@@ -140,6 +140,7 @@ def _skip(state: RootState, function: Function, arguments: Arguments, receiver: 
     """A call that mattered is passed over, so what it may do and store is no longer known."""
     state.hooks.on_escape(state, arguments.node, arguments.taints)
     state.trace.skipped_calls[SkippedCall(state.site(arguments.node).location, function.name, reason)] = None
+    state.hooks.on_skip(state, function, arguments)
     state.trace.skipped_modules.add(function.module)
     if state.grad and any(any(wrappers_of(value)) for value in arguments):
         state.unfollowed.add(function.node)

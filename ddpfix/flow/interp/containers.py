@@ -191,7 +191,7 @@ def items_of(state: RootState, value: Value) -> Items:
         cases = [case for case in state.feasible(value) if not is_missing(case.value)]
         parts = [(case.when, items_of(state, case.value)) for case in cases]
         if not any(isinstance(case.value, Container) for case in cases):
-            return Items(None, unknown(taints=value.taints))
+            return _unknown_items(state, value)
         typical = state.choose(Case(when, part.typical) for when, part in parts)
         exact = [part.exact for _, part in parts if part.exact is not None]
         if len(exact) < len(parts) or len({len(one) for one in exact}) != 1:
@@ -204,7 +204,13 @@ def items_of(state: RootState, value: Value) -> Items:
         return Items(list(value.fields.values()) if value.closed else None, _any_item(state, value))
     if isinstance(value, Object) and value.kind is Kind.OPAQUE_WRAPPER:
         return Items(None, value)
-    return Items(None, unknown(taints=value.taints))
+    return _unknown_items(state, value)
+
+
+def _unknown_items(state: RootState, value: Value) -> Items:
+    typical = unknown(taints=value.taints | (state.hooks.item_taints(state, value) or NO_TAINTS))
+    typical.operands = (value,)
+    return Items(None, typical)
 
 
 def unpack(state: RootState, value: Value, count: int) -> list[Value]:

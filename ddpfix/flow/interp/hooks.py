@@ -95,6 +95,10 @@ class Hooks:
         self.instantiate = Hook[[Class, Arguments], Value]()
         self.on_new_instance = Hook[[Object], None]()
         self.init_library_base = Hook[[Object, Arguments], Value]()
+        self.matters = Hook[[Function, Arguments, Value | None], bool]()
+        """A further reason to interpret a call, which has this receiver."""
+        self.on_skip = Hook[[Function, Arguments], None]()
+        """A budget keeps us from following a call that matters."""
         self.on_enter = Hook[[Function], None]()
 
         # Statements
@@ -102,6 +106,8 @@ class Hooks:
         self.branch = Hook[[ast.If, Cond], Cond]()
         """The result is taken for the test instead."""
         self.on_loop = Hook[[ast.AST, Value], None]()
+        self.item_taints = Hook[[Value], frozenset[Taint]]()
+        """What the items of something that is no container have beyond its own taints."""
         self.on_with = Hook[[Value], None]()
         self.on_discard = Hook[[Value], None]()
         self.on_end = Hook[[], None]()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.semantics import library_calls, names, trainers, unknown_calls
-from ddpfix.flow.semantics.python import parsers, stdlib
+from ddpfix.flow.semantics.python import parsers, paths, stdlib
 from ddpfix.flow.semantics.torch import (
     autograd,
     checkpoints,
+    divergence,
     launch,
     loaders,
     modules,
@@ -19,6 +20,8 @@ from ddpfix.flow.semantics.torch import (
 )
 
 _PLUGINS = (
+    paths,
+    divergence,
     uses,
     trainers,
     process_groups,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ddpfix.flow import guesses
+from ddpfix.flow.domain import ranks
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.builtin_objects import Container
 from ddpfix.flow.domain.library_objects import Parser, SavedWeights, StateDict
@@ -43,13 +44,14 @@ def _by_its_name(state: RootState, name: str, arguments: Arguments, receiver: Va
 def _call(state: RootState, name: str, arguments: Arguments, receiver: Value | None) -> Value:
     _hand_over(state, name, arguments)
     result, taints = _result(state, name, arguments), arguments.taints
+    result.operands = (receiver, *arguments) if receiver else tuple(arguments)
     autograd.note_call(state, name or (receiver.label if isinstance(receiver, Object) else ""), receiver, arguments)
     if isinstance(receiver, Object):
         result.is_option = receiver.is_option
         result.is_launch_like |= receiver.is_launch_like and receiver.kind is Kind.UNKNOWN
         may_keep_them = from_inner_model(taints) and autograd.is_for_its_effect(state, name, arguments)
         if taints and (name in _COLLECTORS or may_keep_them):
-            tainted(receiver, receiver.taints | taints)
+            tainted(receiver, receiver.taints | (taints - ranks.per_rank(taints)))
     if taints or (receiver and receiver.taints):
         return tainted(result, autograd.result_taints(state, name, receiver, arguments))
     if guesses.is_question(name):

@@ -6,6 +6,7 @@ import ast
 
 from ddpfix import libraries
 from ddpfix.flow import guesses
+from ddpfix.flow.domain import ranks
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.builtin_objects import Container
 from ddpfix.flow.domain.facts import Effect, Forward, Sink
@@ -30,7 +31,7 @@ from ddpfix.flow.index.syntax import last_name
 from ddpfix.flow.interp import calls, methods
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import model_classes
+from ddpfix.flow.semantics.torch import divergence, model_classes
 from ddpfix.libraries.schema import Role, words
 from ddpfix.libraries.torch import MODULE_NAMES
 
@@ -160,19 +161,22 @@ def is_for_its_effect(state: RootState, name: str, arguments: Arguments) -> bool
 
 def result_taints(state: RootState, name: str, callee: Value | None, arguments: Arguments) -> frozenset[Taint]:
     """The taints of what an unknown call returns. `callee` is the thing called, or the method's receiver."""
-    if name in DETACHED:
-        return NO_TAINTS
     taints = callee.taints if callee else NO_TAINTS
+    own = divergence.passed_on(state, name, taints | arguments.taints, arguments.node)
+    if name in DETACHED:
+        return own
     if state.grad and name not in _PLAIN_METHODS and from_inner_model(taints):
         taints |= {Taint(TaintKind.CALLED, taint.node) for taint in taints if taint.kind is TaintKind.READ}
-    return taints | (arguments.taints if name else computed(*arguments).taints | arguments.star_taints)
+    taints |= arguments.taints if name else computed(*arguments).taints | arguments.star_taints
+    return taints - ranks.per_rank(taints) | own
 
 
 def _detach(state: RootState, value: Object, name: str, node: ast.expr) -> Value | None:
     """What is left of a value's taints without its graph. `.data` still shares the weights' memory."""
     if not value.taints or name not in DETACHED:
         return None
-    return unknown(name, frozenset(taint for taint in value.taints if taint.kind is TaintKind.READ and name == "data"))
+    shared = frozenset(taint for taint in value.taints if taint.kind is TaintKind.READ and name == "data")
+    return unknown(name, shared | divergence.passed_on(state, name, value.taints, node))
 
 
 # Forward passes
@@ -207,6 +211,8 @@ def forward(state: RootState, model: Value, arguments: Arguments) -> Value:
         if wrapper:
             state.record(Forward(state.point(arguments.node), model, wrapper, case, through_wrapper=True))
             taints |= {Taint(TaintKind.FORWARD, None, bare) for bare in _objects(wrapper) if state.grad}
+            if state.grad:
+                taints.add(ranks.Source(ranks.Origin.OUTPUT, state.site(arguments.node), case.when).taint)
         else:
             taints |= bypass(state, model, case, arguments.node)
     for bare in dict.fromkeys(_objects(model)):

@@ -203,7 +203,7 @@ def prepared(value: Value) -> Value:
     if not any(is_kind(option, Kind.LOADER) for option in possible(value)):
         return value
     made = Object("loader")
-    made.maker = _PREPARED
+    made.maker, made.site = _PREPARED, next(one.site for one in possible(value) if is_kind(one, Kind.LOADER))
     return made
 
 
@@ -215,13 +215,13 @@ def _note_params(state: RootState, params: Value | None, arguments: Arguments) -
 
 def _note_loop(state: RootState, node: ast.AST, iterable: Value) -> None:
     """Record a loop over a loader, if it runs again and again and its sampler is distributed."""
-    if _is_prepared(iterable):
+    if any(prepared_in(iterable)):
         state.record(PreparedLoop(state.point(node)))
     if iterable.relevance is not Relevance.TRACKED:
         return
     state.frame.looped_over = iterable
     if state.loops:
-        for when, sampler in _distributed_samplers(state, iterable, state.path):
+        for when, sampler in distributed_samplers(state, iterable, state.path):
             frames = [frame for frame, _ in state.point(node).stack()]
             spelt = {frame: found for frame in frames if (found := _spell(state, frame, sampler))}
             state.record(
@@ -229,12 +229,15 @@ def _note_loop(state: RootState, node: ast.AST, iterable: Value) -> None:
             )
 
 
-def _is_prepared(value: Value) -> bool:
-    objects = (option for option in possible(value) if isinstance(option, Object))
-    return any(one.maker == _PREPARED or any(map(_is_prepared, one.inner_items)) for one in objects)
+def prepared_in(value: Value) -> Iterator[Object]:
+    """The loaders of accelerate's that a loop over a value takes its items from."""
+    for one in (option for option in possible(value) if isinstance(option, Object)):
+        yield from (
+            [one] if one.maker == _PREPARED else (found for inner in one.inner_items for found in prepared_in(inner))
+        )
 
 
-def _distributed_samplers(state: RootState, value: Value, within: Cond) -> Iterator[tuple[Cond, Object]]:
+def distributed_samplers(state: RootState, value: Value, within: Cond) -> Iterator[tuple[Cond, Object]]:
     for case in cases_of(value):
         when, option = state.logic.both(within, case.when), case.value
         if when == NEVER or not isinstance(option, Object):
@@ -243,7 +246,7 @@ def _distributed_samplers(state: RootState, value: Value, within: Cond) -> Itera
             yield when, option
             continue
         for inner in option.inner_items or _parts(option):
-            yield from _distributed_samplers(state, inner, when)
+            yield from distributed_samplers(state, inner, when)
 
 
 def _parts(holder: Object) -> list[Value]:

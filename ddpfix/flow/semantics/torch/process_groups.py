@@ -159,6 +159,7 @@ def _start_on_import(state: RootState, key: str) -> None:
 def _run_worker(
     state: RootState, worker: Value, first: list[Value], given: Value | None, arguments: Arguments
 ) -> Value:
+    state.trace.workers.add(arguments.node)
     rest = containers.items_of(state, given).exact if given else []
     calls.call(state, worker, Arguments(arguments.node, [*first, *(rest or [])], is_open=rest is None))
     return unknown()

@@ -1,0 +1,110 @@
+"""What a program does to files, and the names that each process makes for itself."""
+
+from __future__ import annotations
+
+import ast
+
+from ddpfix.flow import guesses
+from ddpfix.flow.domain.arguments import Arguments
+from ddpfix.flow.domain.objects import Function, Kind, Object, concatenation, template_of
+from ddpfix.flow.domain.ranks import FileEffect, MaySync, NameMade, OwnName
+from ddpfix.flow.domain.values import Const, Value, possible, text_of
+from ddpfix.flow.domain.worlds import DDP
+from ddpfix.flow.interp.hooks import Hooks
+from ddpfix.flow.interp.state import RootState
+from ddpfix.flow.semantics import spellings
+from ddpfix.libraries import files
+from ddpfix.libraries.files import FileOp, Operand, Variation
+from ddpfix.libraries.schema import words
+
+_WORTH_A_CALL = words("makedirs mkdir mkdtemp rmtree strftime uuid4")
+_LONGEST_HELPER = 12
+
+
+def install(hooks: Hooks) -> None:
+    hooks.call_external.add(_call)
+    hooks.call_unknown.add(_call_unknown)
+    hooks.matters.add(_matters)
+    hooks.on_skip.add(_note_skip)
+
+
+def _matters(state: RootState, function: Function, arguments: Arguments, receiver: Value | None) -> bool | None:
+    """A short helper that makes a folder or its name, in a program that may have several ranks."""
+    node, trace = function.node, state.trace
+    if _WORTH_A_CALL.isdisjoint(function.references.called) or not (trace.is_script or trace.starts):
+        return None
+    return (not isinstance(node, ast.Lambda) and len(node.body) <= _LONGEST_HELPER and state.can(DDP)) or None
+
+
+def _note_skip(state: RootState, function: Function, arguments: Arguments) -> None:
+    state.record(MaySync(state.point(arguments.node)))
+
+
+def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
+    if dotted in files.FUNCTIONS:
+        _note(state, files.FUNCTIONS[dotted], arguments, None)
+    return _own_name(state, files.NAMES[dotted], arguments) if dotted in files.NAMES else None
+
+
+def _call_unknown(state: RootState, name: str, arguments: Arguments, receiver: Value | None) -> Value | None:
+    if name in files.SAME_PATH:
+        path = receiver or arguments.get(0)
+        return concatenation(path) if isinstance(path, Object) and path.template else None
+    if name == "strftime":
+        return _stamp(state, arguments)
+    if name == "open" and receiver is None and _is_builtin(arguments.node):
+        _note(state, files.FUNCTIONS["builtins.open"], arguments, None)
+    elif name in files.METHODS and isinstance(receiver, Object) and receiver.cls is None:
+        _note(state, files.METHODS[name], arguments, receiver)
+    elif guesses.may_wait(name) and state.can(DDP):
+        state.record(MaySync(state.point(arguments.node)))
+    return None
+
+
+def _is_builtin(call: ast.AST) -> bool:
+    return isinstance(call, ast.Call) and isinstance(call.func, ast.Name)
+
+
+def _stamp(state: RootState, arguments: Arguments) -> Value | None:
+    """The ranks start within one minute, so only a format with seconds parts them often."""
+    form = template_of(arguments.get(0, "format") or Const(""))
+    if "%f" in form:
+        return _own_name(state, Variation.INSTANT, arguments)
+    has_seconds = any(code in form for code in ("%S", "%s", "%T", "%X", "%c"))
+    return _own_name(state, Variation.SECONDS, arguments) if has_seconds else None
+
+
+def _own_name(state: RootState, variation: Variation, arguments: Arguments) -> Value:
+    name = OwnName(variation, state.site(arguments.node))
+    state.record(NameMade(state.point(arguments.node), name))
+    return name
+
+
+def _note(state: RootState, operands: tuple[Operand, ...], arguments: Arguments, receiver: Value | None) -> None:
+    if arguments.is_open or not state.can(DDP):
+        return
+    for listed, position, keyword in operands:
+        path = receiver if position is None else arguments.get(position, keyword)
+        if (
+            path
+            and not any(map(_is_stream, possible(path)))
+            and (op := _op(listed, arguments, is_method=position is None))
+        ):
+            accelerator = spellings.of_accelerator(state) if state.trace.joined else None
+            state.record(FileEffect(state.point(arguments.node), op, state.narrow(path), accelerator))
+
+
+def _is_stream(value: Value) -> bool:
+    """A buffer, or a file that is open already."""
+    return type(value) is Object and not value.template and (value.kind is Kind.INSTANCE or value.label == "open")
+
+
+def _op(listed: FileOp, arguments: Arguments, is_method: bool) -> FileOp | None:
+    if listed is FileOp.OPEN:
+        mode = text_of(arguments.get(1, "mode") or Const("r")) or ""
+        return FileOp.WRITE if "w" in mode else FileOp.READ if "r" in mode else None
+    position = 2 if listed is FileOp.MAKE else int(not is_method) if listed is FileOp.DELETE else None
+    flag = arguments.get(position, *files.TOLERANT_KEYWORDS)
+    if flag is None or (isinstance(flag, Const) and not flag.value):
+        return listed
+    return FileOp.ENSURE if listed is FileOp.MAKE else None

@@ -1,0 +1,194 @@
+"""Following a rank's own batch, loss or clock to the decisions that it makes, unless a collective comes between."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from ddpfix import libraries
+from ddpfix.flow import guesses
+from ddpfix.flow.domain import ranks
+from ddpfix.flow.domain.arguments import Arguments
+from ddpfix.flow.domain.bdd import Atom
+from ddpfix.flow.domain.builtin_objects import Container
+from ddpfix.flow.domain.library_objects import Checkpoint
+from ddpfix.flow.domain.objects import Function, Object, inner_models, member_name, unknown, wrappers_of
+from ddpfix.flow.domain.ranks import AGREED, Decision, FlagSet, LoadAfterWrap, Origin, PlateauStep, Source
+from ddpfix.flow.domain.values import NO_TAINTS, NONE, TRUE, Const, Guarded, Relevance, Taint, Value, possible
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, Cond
+from ddpfix.flow.index.syntax import last_name
+from ddpfix.flow.interp.hooks import Hooks
+from ddpfix.flow.interp.state import RootState
+from ddpfix.flow.semantics import spellings
+from ddpfix.flow.semantics.torch import loaders
+from ddpfix.libraries import files
+from ddpfix.libraries.schema import Trait, words
+
+_LAYOUT = words("""
+    callable device dim dtype empty_like get_device is_cuda is_floating_point is_tensor keys ndim new_ones new_zeros
+    numel ones_like requires_grad shape size zeros_like
+""")
+"""What is the same for every batch, as a rule."""
+_ON_TIMES = words("abs max min round timedelta total_seconds")
+_COPIES = words("DoubleTensor FloatTensor Tensor cat clone stack tensor")
+_PLATEAU = "ReduceLROnPlateau"
+
+
+def install(hooks: Hooks) -> None:
+    hooks.call_external.add(_call)
+    hooks.call_method.add(_call_on_mask, _call_method)
+    hooks.item_taints.add(_of_batch)
+    hooks.matters.add(_keeps_the_value)
+    hooks.on_skip.add(lambda state, function, arguments: _give_up(arguments.taints))
+    hooks.branch.add(_note_decision)
+    hooks.on_write.add(_note_flag)
+
+
+# Where such values come from, and where they go
+
+
+def _of_batch(state: RootState, iterable: Value) -> frozenset[Taint] | None:
+    found = [(DDP, loader) for loader in loaders.prepared_in(iterable)]
+    if iterable.relevance is Relevance.TRACKED:
+        found += loaders.distributed_samplers(state, iterable, state.logic.both(state.path, DDP))
+    return frozenset(Source(Origin.BATCH, sharder.site, when).taint for when, sharder in found if sharder.site)
+
+
+def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
+    if dotted in files.CLOCKS or dotted in files.DATES:
+        made = unknown("time", frozenset({Source(Origin.CLOCK, state.site(arguments.node)).taint}))
+        made.maker, made.site = dotted, state.site(arguments.node)
+        return made
+    if arguments.taints and (collective := libraries.collective_of(dotted)) and collective.in_place:
+        _agree(arguments)
+    return None
+
+
+def _call_on_mask(state: RootState, method: ast.Attribute, mask: Value, arguments: Arguments) -> Value | None:
+    """`(guess == label).sum()`: the comparison is held as a flag, whose condition knows what went into it."""
+    if type(mask) is not Guarded or mask.cases[0].value is not TRUE or not isinstance(method.value, ast.Compare):
+        return None
+    atoms = (state.logic.atoms[index] for index in state.logic.support(mask.cases[0].when))
+    return unknown(taints=frozenset(source.taint for atom in atoms for source in _sources_of(atom)))
+
+
+def _agree(arguments: Arguments) -> None:
+    """A collective leaves its result in its arguments, and in all that shares their memory."""
+    for value in arguments if ranks.per_rank(arguments.taints) else ():
+        if not all(isinstance(one, Object) and one.label in _COPIES for one in possible(value)):
+            _give_up(value.taints)
+        for part in _parts(value):
+            part.taints |= {AGREED}
+
+
+def _parts(value: Value) -> Iterator[Value]:
+    for one in {value, *possible(value)}:
+        if isinstance(one, Object | Guarded):
+            yield one
+        if isinstance(one, Container):
+            yield from (item for item in (*one.fields.values(), one.rest) if type(item) is Object)
+
+
+def _give_up(taints: frozenset[Taint]) -> None:
+    for source in ranks.sources_of(taints):
+        source.is_agreed = True
+
+
+def passed_on(state: RootState, name: str, taints: frozenset[Taint], node: ast.AST) -> frozenset[Taint]:
+    """Of the taints that go into an attribute, or a call that is not followed: the rank's own that come out."""
+    own = ranks.per_rank(taints)
+    if not own or name in _LAYOUT:
+        return NO_TAINTS
+    if guesses.may_communicate(name):
+        _give_up(own if node is state.discarded else NO_TAINTS)
+        return own | {AGREED}
+    # A time goes into much that does not depend on it, such as the logger or the settings that it names.
+    return own if name in _ON_TIMES else frozenset(taint for taint in own if not _is_of_the_clock(taint))
+
+
+def _is_of_the_clock(taint: Taint) -> bool:
+    return isinstance(taint.model, Source) and taint.model.origin is Origin.CLOCK
+
+
+def _keeps_the_value(state: RootState, method: Function, arguments: Arguments, receiver: Value | None) -> bool | None:
+    """A method that a meter or an early stopper is fed through."""
+    if not (isinstance(receiver, Object) and receiver.cls and (taints := arguments.taints)) or receiver.cls.is_module:
+        return None
+    is_fed = any(source.origin is not Origin.CLOCK for source in ranks.sources_of(taints))
+    return (is_fed and not method.references.stored.isdisjoint(method.references.of_self)) or None
+
+
+# What they decide
+
+
+def _note_decision(state: RootState, node: ast.If, holds: Cond) -> None:
+    if holds <= ALWAYS:
+        return
+    logic = state.logic
+    found = {index: sources for index in sorted(logic.support(holds)) if (sources := _sources_of(logic.atoms[index]))}
+    if found and state.can(DDP):
+        sources = list(dict.fromkeys(source for sources in found.values() for source in sources))
+        use = state.point(node.test), sources, _variables(state, node.test), _model(state)
+        state.record(Decision(*use, holds, frozenset(found)))
+
+
+def _sources_of(atom: Atom) -> list[Source]:
+    """Tests of numbers count. Those of a batch's form, such as its class, its keys or a tag, go alike everywhere."""
+    match atom.subject, atom.question:
+        case Object(taints=taints), "true":
+            return ranks.sources_of(taints) if taints else []
+        case Object(taints=taints), (">" | "==", *_, other) if not isinstance(other, str):
+            taints = taints | other.taints if isinstance(other, Value) else taints
+            return ranks.sources_of(taints) if taints else []
+    return []
+
+
+def _variables(state: RootState, expression: ast.expr) -> list[str]:
+    names = dict.fromkeys(node.id for node in ast.walk(expression) if isinstance(node, ast.Name))
+    held = ((name, state.frame.fields.get(name, NONE)) for name in names)
+    return [
+        name
+        for name, value in held
+        if type(value) is Object and ranks.sources_of(value.taints) and ranks.per_rank(value.taints) == value.taints
+    ]
+
+
+def _model(state: RootState) -> str | None:
+    def is_replica(value: Value) -> bool:
+        held = spellings.options(state, value, state.path) if value.relevance is Relevance.TRACKED else []
+        is_wrapped = bool(held) and any(wrapper.spec.syncs_gradients for wrapper in wrappers_of(value))
+        return is_wrapped and all(any(inner_models(one)) for one in held)
+
+    return next((spelling for spelling, _ in spellings.within_reach(state.frame, is_replica)), None)
+
+
+def _note_flag(state: RootState, node: ast.expr, subject: Value, name: str, value: Value) -> None:
+    if name in libraries.SHARED_DECISIONS:
+        members = filter(None, (member_name(one, name) for one in possible(subject)))
+        if any(libraries.has_trait(dotted, Trait.SHARED_DECISION) for dotted in members) and not _is_false(value):
+            state.record(FlagSet(state.point(node), name))
+
+
+def _is_false(value: Value) -> bool:
+    return isinstance(value, Const) and not value.value
+
+
+def _call_method(state: RootState, method: ast.Attribute, receiver: Value, arguments: Arguments) -> None:
+    if method.attr == "step" and (metric := arguments.get(0, "metrics")) and state.can(DDP):
+        sources, expression = ranks.sources_of(metric.taints), arguments.expression_of(metric)
+        if expression and _is_plateau(state, method, receiver, has_metric=bool(sources)):
+            state.record(PlateauStep(state.point(expression), sources, _variables(state, expression), _model(state)))
+    elif method.attr == "load_state_dict":
+        is_from_a_file = any(isinstance(one, Checkpoint) for one in possible(arguments.get(0, "state_dict") or NONE))
+        for model in inner_models(receiver) if is_from_a_file else ():
+            if isinstance(model, Object) and any(wrap.spec.syncs_gradients for wrap in model.wraps):
+                state.record(LoadAfterWrap(state.point(arguments.node), model))
+
+
+def _is_plateau(state: RootState, method: ast.Attribute, receiver: Value, has_metric: bool) -> bool:
+    """A factory may hide the class. Then it shows in the metric, which no other scheduler of torch's takes."""
+    held = [one for one in possible(receiver) if isinstance(one, Object)]
+    if any(name.endswith(_PLATEAU) for one in held for name in (one.cls.foreign_bases if one.cls else [one.maker])):
+        return True
+    is_unknown = all(one.cls is None for one in held) and guesses.is_a_scheduler(last_name(method.value))
+    return has_metric and is_unknown and any(state.program.find(_PLATEAU))

@@ -1,0 +1,127 @@
+"""Writing a new collective or rank test: one that leaves a single process working, and suits NCCL."""
+
+from __future__ import annotations
+
+import ast
+from typing import NamedTuple
+
+from codemods.edits import HOLE, AddHelper, AddImport, Guard, Insert
+from ddpfix import libraries
+from ddpfix.findings import FileEdit
+from ddpfix.flow.domain.ranks import FileEffect
+from ddpfix.flow.domain.worlds import ONE_PROCESS
+from ddpfix.flow.index.modules import Module, Site
+from ddpfix.flow.index.syntax import span_of
+from ddpfix.libraries.schema import Role
+from ddpfix.query import definitions
+from ddpfix.query.results import Query
+from ddpfix.refactor import editing
+
+
+class Helper(NamedTuple):
+    name: str
+    code: str
+
+
+_VOTE = '''\
+def {name}(flag, model):
+    """Return whether `flag` holds on %s rank. Every rank must call this."""
+    if not {dist}.is_initialized():
+        return flag
+    vote = {torch}.tensor(1 if flag else 0, device=next(model.parameters()).device)
+    {dist}.all_reduce(vote, op={dist}.ReduceOp.%s)
+    return bool(vote)
+'''
+ON_ANY_RANK = Helper("on_any_rank", _VOTE % ("any", "MAX"))
+ON_EVERY_RANK = Helper("on_every_rank", _VOTE % ("every", "MIN"))
+MEAN = Helper(
+    "mean_over_ranks",
+    '''\
+def {name}(value, model):
+    """Return the mean of the ranks' `value`. Every rank must call this."""
+    if not {dist}.is_initialized():
+        return value
+    mean = {torch}.as_tensor(value).detach().to(next(model.parameters()).device).float().clone()
+    {dist}.all_reduce(mean)
+    mean /= {dist}.get_world_size()
+    return mean.to(value.device) if {torch}.is_tensor(value) else mean.item()
+''',
+)
+FROM_FIRST_RANK = Helper(
+    "from_first_rank",
+    '''\
+def {name}(value):
+    """Return the first rank's `value`. Every rank must call this."""
+    box = [value]
+    if {dist}.is_initialized():
+        # Through gloo, which needs no current GPU.
+        {dist}.broadcast_object_list(box, group={dist}.new_group(backend="gloo"))
+    return box[0]
+''',
+)
+
+
+def through(helper: Helper, site: Site, *arguments: str) -> tuple[str, list[FileEdit]]:
+    """Pass an expression through a new helper. Gives the helper's name too."""
+    module = site.module
+    name, (dist, edits) = editing.free_name([module], helper.name), _distributed(module)
+    torch, imports = _package(module, "torch", "torch") if "{torch}" in helper.code else ("", [])
+    definition = editing.edits_in(module, AddHelper(helper.code.format(name=name, dist=dist, torch=torch)))
+    call = editing.rewrite(site, f"{name}({', '.join([HOLE, *arguments])})", site.node)
+    return name, [*imports, *edits, *definition, *call]
+
+
+def _distributed(module: Module) -> tuple[str, list[FileEdit]]:
+    spelling, edits = editing.imported(module, "torch", "distributed")
+    own, missing = _package(module, "torch.distributed", "dist")
+    return (spelling, []) if missing and not edits else (own, missing)
+
+
+def _package(module: Module, dotted: str, wish: str) -> tuple[str, list[FileEdit]]:
+    member, edits = editing.imported(module, dotted, "Any")
+    if not edits:
+        return member.rpartition(".")[0], []
+    name = wish if module.imports.get(wish) and wish == dotted else editing.free_name([module], wish)
+    return name, editing.edits_in(module, AddImport(f"import {dotted}" + f" as {name}" * (name != dotted)))
+
+
+def _may_be_alone(query: Query, effect: FileEffect) -> bool:
+    point = effect.point
+    return bool(query.logic.worlds[query.logic.both(point.path, query.viable(point, point.path))] & ONE_PROCESS)
+
+
+def on_first_rank(query: Query, effect: FileEffect) -> list[FileEdit]:
+    """Put the statement of a file's effect under a test of the global rank."""
+    site = effect.point.site
+    dist, imports = _distributed(site.module)
+    if effect.accelerator:
+        test, imports = f"{effect.accelerator}.is_main_process", []
+    elif rank := _rank_variable(query, site):
+        test, imports = f"{rank} == 0", []
+    else:
+        test = f"not {dist}.is_initialized() or " * _may_be_alone(query, effect) + f"{dist}.get_rank() == 0"
+    return imports + editing.edits_in(site.module, Guard(span_of(site.module.statement_of(site.node)), test))
+
+
+def _rank_variable(query: Query, site: Site) -> str | None:
+    """A variable that is only ever the global rank, and was set in a block around this place."""
+    module = site.module
+    for node in module.find("get_rank", module.scope_of(site.node)):
+        match line := module.statement_of(node):
+            case ast.Assign([ast.Name(name)], ast.Call(func, [], [])) | ast.AnnAssign(
+                ast.Name(name), _, ast.Call(func, [], [])
+            ):
+                is_above = module.parent(line) in module.ancestors(site.node) and line.lineno < site.line
+                is_only = len(definitions.bindings(query, site, name)) == 1
+                if is_above and is_only and libraries.meaning_of(module.dotted(func)) is Role.GROUP_RANK:
+                    return name
+    return None
+
+
+def barrier_before(query: Query, effect: FileEffect) -> list[FileEdit]:
+    module, node = effect.point.site
+    dist, imports = _distributed(module)
+    code = f"if {dist}.is_initialized():\n    " * _may_be_alone(query, effect) + f"{dist}.barrier()"
+    if effect.accelerator:
+        code, imports = f"{effect.accelerator}.wait_for_everyone()", []
+    return imports + editing.edits_in(module, Insert(span_of(module.statement_of(node)), code))
