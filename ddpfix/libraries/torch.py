@@ -94,6 +94,16 @@ DDP = Wrapper(
 BUFFER_SYNC_KEYWORDS = ("forward_sync_buffers", "broadcast_buffers")
 COMPILED = Wrapper("OptimizedModule", inner="_orig_mod", is_transparent=True)
 
+CONTAINERS = words("ModuleDict ModuleList Sequential")
+PLAIN_BASES = words("abc.ABC builtins.object torch.nn.Module torch.nn.modules.Module torch.nn.modules.module.Module")
+TRAINABLE_LAYERS = words("""
+    BatchNorm1d BatchNorm2d BatchNorm3d Bilinear Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d
+    Embedding EmbeddingBag GRU GRUCell GroupNorm LSTM LSTMCell LayerNorm Linear MultiheadAttention PReLU Parameter
+    RMSNorm RNN RNNCell SyncBatchNorm Transformer TransformerDecoderLayer TransformerEncoderLayer
+""")
+PARAMETER_SWITCHES = words("affine elementwise_affine requires_grad")
+MAP_STYLE_DATA = ("torch.utils.data.TensorDataset", "torchvision.datasets.")
+
 # What gives a model buffers, which DDP broadcasts in its forward.
 BUFFERED_LAYERS = words("""
     BatchNorm1d BatchNorm2d BatchNorm3d FrozenBatchNorm2d LazyBatchNorm1d LazyBatchNorm2d LazyBatchNorm3d SyncBatchNorm

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
 from ddpfix import libraries
 from ddpfix.flow import guesses
@@ -60,6 +61,15 @@ class Option:
         return self.action == "store_true" and isinstance(self.default, Const) and self.default.value is True
 
 
+class Gathered(NamedTuple):
+    """What DataParallel's `call` gave, or the part of it under the keys in `route`."""
+
+    call: Site
+    wrapped: tuple[tuple[Case, Wrapped], ...]
+    route: tuple[Hashable, ...] = ()
+    is_reduced: bool = False
+
+
 class Object(Value):
     """Anything with an identity. What is read from it is remembered, so that two reads are the same fact."""
 
@@ -93,6 +103,7 @@ class Object(Value):
     """What a loop over it really loops over, as with a progress bar or a `zip`."""
     made_in: Loop | None = None
     """Of a sampler: the loop that makes it anew."""
+    gathered: Gathered | None = None
     was_indexed = False
     is_ema = False
     """It was bound to a name that says so."""

@@ -229,6 +229,7 @@ def unpack(state: RootState, value: Value, count: int) -> list[Value]:
     parts = [unknown(taints=value.taints) for _ in range(count)]
     for part in parts:
         part.is_option = isinstance(value, Object) and value.is_option
+    state.hooks.on_unpack(state, value, parts)
     return list(parts)
 
 

@@ -63,6 +63,8 @@ class Hooks:
         self.on_compare = Hook[[ast.Compare, ast.cmpop, Value, Value], None]()
         self.on_write = Hook[[ast.expr, Value, str, Value], None]()
         self.on_store_item = Hook[[ast.Subscript, Value, Value], None]()
+        self.on_unpack = Hook[[Value, list[Object]], None]()
+        """An unknown value is taken apart into these."""
         self.on_mutate = Hook[[ast.AST, Value], None]()
         """Something of a value is deleted, or set under a name that is not known."""
         self.on_escape = Hook[[ast.AST, frozenset[Taint]], None]()

@@ -7,6 +7,7 @@ from ddpfix.flow.semantics import library_calls, names, trainers, unknown_calls
 from ddpfix.flow.semantics.python import parsers, paths, stdlib
 from ddpfix.flow.semantics.torch import (
     autograd,
+    batches,
     checkpoints,
     divergence,
     launch,
@@ -14,6 +15,7 @@ from ddpfix.flow.semantics.torch import (
     modules,
     pickles,
     process_groups,
+    replicas,
     uses,
     wrapper_protocol,
     wrapping,
@@ -21,6 +23,7 @@ from ddpfix.flow.semantics.torch import (
 
 _PLUGINS = (
     paths,
+    batches,
     divergence,
     uses,
     trainers,
@@ -36,6 +39,7 @@ _PLUGINS = (
     loaders,
     parsers,
     stdlib,
+    replicas,
     library_calls,
     unknown_calls,
 )

@@ -50,7 +50,7 @@ class Launcher:
 
     def run(self, files: dict[str, str], launches: Iterable[str], *, right: bool = False) -> dict[str, Run]:
         """Run `train.py` in each launch. With `right`, the program can call `bare()`."""
-        counts_gpus = any("device_count" in text for text in files.values())
+        counts_gpus = any("device_count" in text or ".cuda()" in text for text in files.values())
         runs: dict[str, Run] = {}
         for launch in launches:
             same_as_single = launch == "dp" and not counts_gpus and "single" in runs

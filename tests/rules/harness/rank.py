@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+import replicas
 import torch
 import torch.distributed as dist
 
@@ -59,6 +60,7 @@ class Rank:
 
     def _enter_the_launch(self) -> None:
         torch.cuda.device_count = lambda: 1 if self.launch == "single" else 2
+        replicas.install()
         torch.manual_seed(self.number)
         if self.launch == "ddp":
             os.environ.update(RANK=str(self.number), LOCAL_RANK=str(self.number), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")

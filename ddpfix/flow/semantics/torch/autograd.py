@@ -31,7 +31,7 @@ from ddpfix.flow.index.syntax import last_name
 from ddpfix.flow.interp import calls, methods
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics.torch import divergence, model_classes
+from ddpfix.flow.semantics.torch import divergence, model_classes, replicas
 from ddpfix.libraries.schema import Role, words
 from ddpfix.libraries.torch import MODULE_NAMES
 
@@ -218,7 +218,9 @@ def forward(state: RootState, model: Value, arguments: Arguments) -> Value:
     for bare in dict.fromkeys(_objects(model)):
         if bare.cls and isinstance(method := bare.cls.member("forward"), Function):
             taints |= computed(calls.call_function(state, method, arguments.after(bare), bare)).taints
-    return unknown("output", frozenset(taints))
+    output = unknown("output", frozenset(taints))
+    replicas.note_forward(state, model, output, arguments.node)
+    return output
 
 
 def bypass(state: RootState, model: Value, case: Case, node: ast.AST, method: str = "forward") -> frozenset[Taint]:

@@ -1,0 +1,84 @@
+"""Following what DataParallel gathers from its replicas, for as long as it keeps an element for each.
+
+A value that is joined with another after a branch is no longer followed, so a reduction under any test counts.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable
+
+from ddpfix.flow.domain.arguments import Arguments
+from ddpfix.flow.domain.objects import Gathered, Object, computed, unknown, wrappers_of
+from ddpfix.flow.domain.training_facts import DataParallelCall, GatheredUse
+from ddpfix.flow.domain.values import Case, Value, cases_of
+from ddpfix.flow.interp import inputs
+from ddpfix.flow.interp.hooks import Hooks
+from ddpfix.flow.interp.state import RootState
+from ddpfix.libraries.torch import DP
+
+REDUCTIONS = ("mean", "sum")
+
+
+def install(hooks: Hooks) -> None:
+    hooks.initial_field.add(_part)
+    hooks.on_unpack.add(_unpack)
+    hooks.calculate.add(_calculate)
+    hooks.call_missing_method.add(_call_method)
+
+
+def note_forward(state: RootState, model: Value, output: Object, node: ast.AST) -> None:
+    through = []
+    for case in cases_of(model):
+        wrappers = list(wrappers_of(case.value))
+        for wrapper in wrappers or (case.value.wraps if isinstance(case.value, Object) else ()):
+            when = state.logic.both(case.when, wrapper.created_under)
+            if wrapper.spec is DP and wrapper.cls is None and state.can(when):  # a subclass may gather otherwise
+                state.record(DataParallelCall(state.point(node), wrapper, Case(when, case.value), bool(wrappers)))
+                through += [(case, wrapper)] if wrappers else []
+    if through:
+        output.gathered = Gathered(state.site(node), tuple(through))
+
+
+def _gathered(value: Value) -> Gathered | None:
+    return value.gathered if isinstance(value, Object) else None
+
+
+def _part_of(whole: Gathered, key: Hashable) -> Gathered | None:
+    """Only a first index is taken for a tuple's. A later one may pick one GPU's element."""
+    return None if whole.route and isinstance(key, int) else whole._replace(route=(*whole.route, key))
+
+
+def _part(state: RootState, holder: Object, key: Hashable) -> Value | None:
+    if holder.gathered is None:
+        return None
+    part = unknown(str(key), holder.taints)
+    part.gathered = holder.gathered if key == "data" else _part_of(holder.gathered, key)
+    return part
+
+
+def _unpack(state: RootState, value: Value, parts: list[Object]) -> None:
+    if whole := _gathered(value):
+        for index, part in enumerate(parts):
+            part.gathered = _part_of(whole, index)
+
+
+def _calculate(state: RootState, node: ast.AST, op: ast.operator, left: Value, right: Value) -> Value | None:
+    first, second = _gathered(left), _gathered(right)
+    if not (first or second) or not isinstance(op, ast.Add | ast.Sub | ast.Mult | ast.Div):
+        return None
+    result = computed(left, right)
+    result.gathered = first if first and not (second and first.is_reduced) else second
+    return result
+
+
+def _call_method(state: RootState, method: ast.Attribute, receiver: Object, arguments: Arguments) -> Value | None:
+    name, whole = method.attr, receiver.gathered
+    if whole is None or name not in (*REDUCTIONS, "backward", "item", "clone", "detach"):
+        return None
+    if not (arguments.get(0, "gradient") or arguments.is_open):
+        state.record(GatheredUse(state.point(method), whole, name))
+    result = inputs.call_unknown(state, name, arguments, receiver)
+    if isinstance(result, Object) and name != "item":
+        result.gathered = whole._replace(is_reduced=True) if name in REDUCTIONS else whole
+    return result

@@ -1,0 +1,94 @@
+"""Giving a loader a `DistributedSampler`."""
+
+from __future__ import annotations
+
+import ast
+
+from codemods.edits import HOLE, AddArgument, Insert
+from ddpfix.findings import FileEdit
+from ddpfix.flow import guesses
+from ddpfix.flow.domain.objects import Loop, Wrapped
+from ddpfix.flow.domain.training_facts import LoaderBuilt, LoaderRead
+from ddpfix.flow.domain.values import Relevance, possible
+from ddpfix.flow.domain.worlds import DDP, ONE_PROCESS
+from ddpfix.flow.index.modules import Module, Site
+from ddpfix.flow.index.syntax import is_literal, last_name, span_of
+from ddpfix.flow.semantics import spellings
+from ddpfix.query.results import Query
+from ddpfix.refactor import editing
+from ddpfix.refactor.editing import Suggestion
+
+_BY_HAND = "Give it a `DistributedSampler` in place of `shuffle`, and call the sampler's `set_epoch` in each epoch."
+_DONE = "Give it a `DistributedSampler`. An epoch then has fewer steps, so check the schedule of the learning rate."
+
+
+def suggest(query: Query, built: LoaderBuilt, read: LoaderRead, wrapper: Wrapped) -> Suggestion:
+    if wrapper.prepared_by:
+        return None, "Prepare the loader as the model is prepared, and use the one that comes back."
+    if sum(other.point.site == built.point.site for other in query.facts(LoaderBuilt)) > 1 or any(
+        other.loader is read.loader and other.point.node is not read.point.node for other in query.facts(LoaderRead)
+    ):
+        return None, f"{_BY_HAND} Other loops read what is made here, and would then see only one rank's share."
+    logic, point = query.logic, built.point
+    if logic.meet(logic.without(logic.both(point.path, wrapper.created_under), point.started), DDP):
+        return None, f"{_BY_HAND} Make it after the process group is started."
+    edits = _edits(built, read, runs_alone=logic.meet(query.viable(read.point, read.point.path), ONE_PROCESS))
+    return (editing.fix_of("unsafe", edits), _DONE) if edits else (None, _BY_HAND)
+
+
+def _edits(built: LoaderBuilt, read: LoaderRead, runs_alone: bool) -> list[FileEdit]:
+    module, call = built.point.site
+    assert isinstance(call, ast.Call)
+    given = dict(zip(("dataset", "batch_size", "shuffle", "sampler"), call.args, strict=False))
+    given |= {word.arg or "": word.value for word in call.keywords}
+    data, shuffle = given.get("dataset"), given.get("shuffle")
+    if data is None or given.keys() & {"", "sampler", "batch_sampler"} or not editing.is_plain_reference(data):
+        return []
+    if shuffle and not editing.is_plain_reference(shuffle) and not isinstance(shuffle, ast.Constant):
+        return []
+    maker, edits = editing.imported(module, "torch.utils.data", "DistributedSampler")
+    order = "" if is_literal(shuffle, True) else f", shuffle={ast.unparse(shuffle) if shuffle else False}"
+    sampler = f"{maker}({ast.unparse(data)}{order})"
+    if runs_alone:
+        dist, imports = editing.imported(module, "torch", "distributed")
+        sampler, edits = f"{sampler} if {dist}.is_initialized() else None", edits + imports
+    if shuffle and not is_literal(shuffle, False):
+        template = "False"
+        if runs_alone:
+            name = editing.free_name([module], "sampler", "train_sampler")
+            edits += editing.edits_in(module, Insert(span_of(module.statement_of(call)), f"{name} = {sampler}"))
+            sampler, template = name, f"{HOLE} and " * bool(order) + f"{name} is None"
+        told = _set_epoch(read, runs_alone)
+        if told is None or not _is_whole_value(module, call):
+            return []
+        edits += editing.rewrite(Site(module, shuffle), template, shuffle if HOLE in template else None) + told
+    return edits + editing.edits_in(module, AddArgument(span_of(call), f"sampler={sampler}"))
+
+
+def _is_whole_value(module: Module, call: ast.Call) -> bool:
+    return isinstance(module.parent(call), ast.Assign | ast.AnnAssign | ast.Return)
+
+
+def _set_epoch(read: LoaderRead, runs_alone: bool) -> list[FileEdit] | None:
+    """The call at the top of the loop over epochs, if there is such a loop; None if we cannot write it."""
+    outer = [loop for loop in read.point.loops if not loop.is_unrolled]
+    if not outer:
+        return []
+    epochs = next((loop for loop in reversed(outer) if _counts_epochs(loop)), outer[-1])
+    node, frame = epochs.node, epochs.frame
+    names = spellings.within_reach(frame, lambda value: value.relevance is Relevance.TRACKED)
+    loader = next((name for name, value in names if read.loader in possible(value)), None)
+    if not (loader and isinstance(node, ast.For) and isinstance(node.target, ast.Name)):
+        return None
+    if loader.rpartition(".")[2] in frame.module.references(node).stored or last_name(node.iter) not in (
+        "range",
+        "trange",
+    ):
+        return None
+    code = f"{loader}.sampler.set_epoch({node.target.id})"
+    code = f'if hasattr({loader}.sampler, "set_epoch"):\n    {code}' if runs_alone else code
+    return editing.edits_in(frame.module, Insert(span_of(node.body[0]), code))
+
+
+def _counts_epochs(loop: Loop) -> bool:
+    return isinstance(loop.node, ast.For) and guesses.is_about_epochs(last_name(loop.node.target))

@@ -1,0 +1,212 @@
+"""Every rank trains on the same data, or the data is sharded twice."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from ddpfix.findings import Finding, Manual
+from ddpfix.flow import guesses
+from ddpfix.flow.domain.objects import Kind, Object
+from ddpfix.flow.domain.training_facts import LoaderBuilt, LoaderRead, LoaderSplit, Seeded
+from ddpfix.flow.domain.values import FALSE, NONE, Const, cases_of
+from ddpfix.flow.domain.worlds import DDP, NEVER, Cond
+from ddpfix.flow.index.modules import Site
+from ddpfix.flow.index.syntax import is_literal
+from ddpfix.libraries import torch
+from ddpfix.libraries.randomness import SEEDER_NAMES
+from ddpfix.query import diagnostics, slicing, training
+from ddpfix.query.results import Query
+from ddpfix.query.training import TrainingPass
+from ddpfix.refactor import editing, sharding_loaders
+
+MANUAL = Manual(
+    name="unsharded-data",
+    summary="Every rank trains on the same data, or the data is sharded twice",
+    fault="""\
+DDP averages gradients, and leaves it to the program to give each rank its own data. A loader without a
+`DistributedSampler` gives every rank the same batches, unless it shuffles and the ranks' seeds differ. So does noise
+that is drawn under one seed. Then several GPUs do the work of one, and nothing fails.
+
+A loader that has a `DistributedSampler` and also goes through accelerate's `prepare` is sharded twice, so most of the
+data is never seen.""",
+    fix="""\
+Unsafe. The loader gets a `DistributedSampler`, with its `set_epoch` if it shuffles. Each step then sees more samples,
+and an epoch has fewer steps. A common seed, and a loader that is sharded twice, get advice.""",
+    wrong="""\
+import torch
+from torch.utils.data import DataLoader
+
+torch.distributed.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+rows = torch.arange(4.0).view(4, 1)
+for x in DataLoader(rows):
+    model(x).sum().backward()
+    print(x)
+""",
+    right="""\
+import torch
+from torch.utils.data import DataLoader, DistributedSampler
+
+torch.distributed.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+rows = torch.arange(4.0).view(4, 1)
+for x in DataLoader(rows, sampler=DistributedSampler(rows, shuffle=False)):
+    model(x).sum().backward()
+    print(x)
+""",
+)
+
+_SAME_WORK = "no error: all ranks compute the same gradients, so several GPUs do the work of one"
+_SOURCES = ("dataset", "sampler", "collate_fn", "generator", "worker_init_fn")
+_ARITHMETIC = {"builtins", "math", "numpy", "random", "torch"}
+
+
+def check(query: Query) -> Iterator[Finding]:
+    for split in query.facts(LoaderSplit):
+        yield from _sharded_twice(query, split)
+    for one in query.once(training.passes):
+        if _has_every_rank(one):
+            loops = {loop.node for loop in one.point.loops}
+            reads = [read for read in query.facts(LoaderRead) if read.point.node in loops]
+            for read in reads:
+                yield from _same_batches(query, one, read)
+            yield from _same_noise(query, one)
+
+
+def _has_every_rank(one: TrainingPass) -> bool:
+    """Ranks that hold parts of one model rightly share their data."""
+    return one.wrapper.site.references.names.isdisjoint({"process_group", "device_mesh"})
+
+
+def _samplers(query: Query, loader: Object, kind: Kind) -> Iterator[tuple[Object, Cond]]:
+    for batches in cases_of(loader.fields.get("batch_sampler", NONE)):
+        is_plain = isinstance(batches.value, Object) and batches.value.kind is Kind.BATCH_SAMPLER
+        for case in cases_of(batches.value.fields["sampler"]) if isinstance(batches.value, Object) and is_plain else ():
+            if isinstance(case.value, Object) and case.value.kind is kind:
+                yield case.value, query.logic.both(batches.when, case.when)
+
+
+def _sharded_twice(query: Query, split: LoaderSplit) -> Iterator[Finding]:
+    for sampler, when in _samplers(query, split.loader, Kind.DISTRIBUTED_SAMPLER):
+        call = sampler.site.node if sampler.site else None
+        if sampler.site is None or not isinstance(call, ast.Call):
+            continue
+        counts = [*call.args[1:2], *(word.value for word in call.keywords if word.arg == "num_replicas")]
+        cause = NEVER if any(is_literal(one, 1) for one in counts) else query.logic.both(when, split.when)
+        if worlds := query.failing_worlds(split.point, cause, origins=[], untrusted=lambda _: True) & DDP:
+            yield diagnostics.finding(
+                MANUAL,
+                split.point.site,
+                worlds,
+                message="this shards a loader whose sampler already gives each rank its share",
+                symptom="no error: each rank skips most of its share, so an epoch sees only a part of the data",
+                trace=[diagnostics.step(sampler.site, "the sampler is made here")],
+                suggestion=(None, "Drop the `DistributedSampler`, or keep its loader out of `prepare`."),
+                effect="silent",
+            )
+
+
+def _common_seeds(query: Query) -> dict[str, Site]:
+    """By package, a call that gives its generator the same seed on every rank. Any other seed may undo that."""
+    found, logic = {}, query.logic
+    for seeded in query.facts(Seeded):
+        point = seeded.point
+        assert isinstance(point.node, ast.Call)
+        source = slicing.slice_of(query, point.frame, [*point.node.args, *point.node.keywords])
+        is_fixed = (
+            bool(point.node.args or point.node.keywords)
+            and not source.draws
+            and source.packages <= _ARITHMETIC | {"argparse"}
+        )
+        if source.may_differ or not is_fixed or "device_specific" in point.site.references.names:
+            return {}
+        if logic.worlds[point.path] & DDP == DDP:
+            found.update(dict.fromkeys(seeded.packages, point.site))
+    seen = {seeded.point.node for seeded in query.facts(Seeded)}
+    for module, node in (site for name in sorted(SEEDER_NAMES) for site in query.program.find(name)) if found else ():
+        call = editing.call_around(Site(module, node))
+        if (
+            call
+            and call not in seen
+            and any(map(guesses.is_about_ranks, module.references(module.scope_of(call)).names))
+        ):
+            return {}
+    return found
+
+
+def _inputs(one: TrainingPass) -> list[ast.AST]:
+    call = one.point.node if isinstance(one.point.node, ast.Call) else editing.call_around(one.point.site)
+    return [*call.args, *call.keywords] if call else []
+
+
+def _same_batches(query: Query, one: TrainingPass, read: LoaderRead) -> Iterator[Finding]:
+    loader = read.loader
+    visits = [made for made in query.facts(LoaderBuilt) if made.point.site == loader.site]
+    built = next((made for made in visits if made.point.path == loader.created_under), None)
+    if built and not built.arguments.is_open and (worlds := _fails(query, one, read, built)):
+        yield diagnostics.finding(
+            MANUAL,
+            built.point.site,
+            worlds,
+            message="this loader gives every rank the same batches",
+            symptom=_SAME_WORK,
+            trace=[diagnostics.wrap_step(one.wrapper), diagnostics.step(read.point.site, "trains on its batches")],
+            suggestion=sharding_loaders.suggest(query, built, read, one.wrapper),
+            effect="silent",
+        )
+
+
+def _fails(query: Query, one: TrainingPass, read: LoaderRead, built: LoaderBuilt) -> Cond:
+    logic, point, arguments = query.logic, built.point, built.arguments
+    plain = [(s, when) for s, when in _samplers(query, read.loader, Kind.PLAIN_SAMPLER) if s.cls is None]
+    unsharded = logic.both(read.when, query.any_of(when for _, when in plain))
+    if not logic.meet(unsharded, logic.both(one.wrapper.created_under, DDP)):
+        return NEVER
+    loop, call = read.point.node, point.node
+    assert isinstance(call, ast.Call)
+    inputs = slicing.slice_of(query, one.point.frame, _inputs(one), [loop.iter] if isinstance(loop, ast.For) else [])
+    given = [*call.args[:1], *(word for word in call.keywords if word.arg in _SOURCES)]
+    data = slicing.slice_of(query, point.frame, given)
+    if inputs.may_differ or data.may_differ:
+        return query.exempt(point, "the data may depend on the rank")
+    shuffle = arguments.get(2, "shuffle") or FALSE
+    is_in_order = isinstance(shuffle, Const) and not shuffle.value and not any("Random" in s.maker for s, _ in plain)
+    if not _is_map_style(data, is_shuffled=isinstance(shuffle, Const) and bool(shuffle.value)):
+        return query.exempt(point, "the data set may be a stream that shards itself")
+    generators = {*data.draws.values(), *([] if is_in_order else ["torch"])}
+    if generators and not generators <= query.once(_common_seeds).keys():
+        return query.exempt(point, "the data or its order is random, and the ranks' seeds may differ")
+    cause = logic.both(unsharded, logic.both(one.case.when, one.wrapper.created_under))
+    # An option that chooses the sampler is taken to go with the launch.
+    choices = {logic.atoms[index] for _, when in plain for index in logic.support(when)}
+    origins = [one.case.when, one.wrapper.created_under]
+    return query.failing_worlds(one.point, cause, origins=origins, untrusted=choices.__contains__) & DDP
+
+
+def _is_map_style(data: slicing.Slice, is_shuffled: bool) -> bool:
+    if any(name.endswith(("IterableDataset", "__iter__")) for name in data.names):
+        return False
+    is_indexed = any(name.startswith((*torch.MAP_STYLE_DATA, "__getitem__")) for name in data.names)
+    return is_shuffled or is_indexed or data.packages <= _ARITHMETIC
+
+
+def _same_noise(query: Query, one: TrainingPass) -> Iterator[Finding]:
+    seeds = query.once(_common_seeds)
+    inputs = slicing.slice_of(query, one.point.frame, _inputs(one)) if seeds else slicing.Slice()
+    if not inputs.draws or inputs.may_differ or not set(inputs.draws.values()) <= seeds.keys():
+        return
+    if inputs.packages - _ARITHMETIC or any(name.endswith("DataLoader") for name in inputs.names):
+        return
+    if worlds := query.wrapper_worlds(one.point, [(one.case, one.wrapper)]) & DDP:
+        draw, package = next(iter(inputs.draws.items()))
+        yield diagnostics.finding(
+            MANUAL,
+            seeds[package],
+            worlds,
+            message="every rank gets this seed, and so draws the same inputs",
+            symptom=_SAME_WORK,
+            trace=[diagnostics.step(draw, "draws them"), diagnostics.step(one.point.site, "trains on them")],
+            suggestion=(None, "Add the rank to the seed, after any split of the data that the ranks must agree on."),
+            effect="silent",
+        )

@@ -1,0 +1,133 @@
+"""DataParallel gives one loss for each GPU, and it is used as one number."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from codemods.edits import HOLE, Insert
+from ddpfix.findings import FileEdit, Finding, Manual
+from ddpfix.flow.domain.training_facts import GatheredUse
+from ddpfix.flow.domain.worlds import NEVER, Cond
+from ddpfix.flow.index.modules import Module, Site
+from ddpfix.flow.index.syntax import SCOPES, span_of, targets
+from ddpfix.flow.semantics.torch.replicas import REDUCTIONS
+from ddpfix.query import data_parallel, diagnostics, exemptions
+from ddpfix.query.results import Query, by_node, first_fault
+from ddpfix.refactor import editing
+
+MANUAL = Manual(
+    name="vector-loss",
+    summary="DataParallel gives one loss for each GPU, and it is used as one number",
+    fault="""\
+DataParallel joins what its replicas return, so a model that computes its own loss gives a vector with one element for
+each GPU. `backward()` and `item()` work on one GPU, and raise on several.""",
+    fix="""\
+Unsafe. The loss gets `.mean()`, which changes nothing on one GPU. If the model sums its loss over the batch, use
+`.sum()` instead.""",
+    wrong="""\
+import torch
+
+
+class Fit(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x).pow(2).mean()
+
+
+model = torch.nn.DataParallel(Fit(4, 1).cuda())
+loss = model(torch.ones(2, 4))
+loss.backward()
+print("trained")
+""",
+    right="""\
+import torch
+
+
+class Fit(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x).pow(2).mean()
+
+
+model = torch.nn.DataParallel(Fit(4, 1).cuda())
+loss = model(torch.ones(2, 4)).mean()
+loss.backward()
+print("trained")
+""",
+)
+
+_SYMPTOMS = {
+    "backward": "RuntimeError: grad can be implicitly created only for scalar outputs",
+    "item": "RuntimeError: a Tensor with 2 elements cannot be converted to Scalar",
+}
+_ADVICE = "Take the `.mean()` of the GPUs' losses. If the model sums its loss over the batch, take their `.sum()`."
+
+
+def check(query: Query) -> Iterator[Finding]:
+    uses = query.facts(GatheredUse)
+    for visits in by_node(use for use in uses if use.method in _SYMPTOMS and not use.value.is_reduced):
+        if fault := first_fault(visits, lambda use: _fails(query, use)):
+            use, worlds = fault
+            assert isinstance(use.point.node, ast.Attribute)
+            loss = Site(use.point.module, use.point.node.value)
+            edits = [] if _reductions(query, use) else _at_its_source(*loss)
+            yield diagnostics.finding(
+                MANUAL,
+                use.point.site,
+                worlds,
+                message=f"{diagnostics.quote(loss.node)} has one element for each GPU, and `{use.method}()` needs one",
+                symptom=_SYMPTOMS[use.method],
+                trace=[
+                    diagnostics.wrap_step(use.value.wrapped[0][1]),
+                    diagnostics.step(use.value.call, "gathers a result from each GPU"),
+                ],
+                suggestion=(editing.fix_of("unsafe", edits or _mean_of(*loss)), _ADVICE),
+            )
+
+
+def _fails(query: Query, use: GatheredUse) -> Cond:
+    point, (_, wrapped, route, _) = use.point, use.value
+    # Any other result may have one element, from a batch of one sample.
+    trained = (other.value for other in query.facts(GatheredUse) if other.method == "backward")
+    if not any(one.route == route and one.wrapped[0][1] is wrapped[0][1] for one in trained):
+        return query.exempt(point, "nothing shows that this is a loss")
+    if exemptions.is_handled(point, "RuntimeError", "ValueError"):
+        return query.exempt(point, "a handler deals with the error")
+    worlds = query.wrapper_worlds(point, wrapped) & query.any_of(
+        data_parallel.replicated_in(query, wrapper) for _, wrapper in wrapped
+    )
+    others = (one.point.path for one in _reductions(query, use))
+    if worlds != NEVER and any(not query.logic.meet(path, point.path) for path in others):
+        return query.exempt(point, "another branch reduces the loss, and may be the one for several GPUs")
+    return worlds
+
+
+def _reductions(query: Query, use: GatheredUse) -> list[GatheredUse]:
+    same = (one for one in query.facts(GatheredUse) if one.value.call == use.value.call)
+    return [one for one in same if one.method in REDUCTIONS and one.value.route == use.value.route]
+
+
+def _mean_of(module: Module, loss: ast.AST) -> list[FileEdit]:
+    return editing.rewrite(Site(module, loss), f"{HOLE}.mean()", loss)
+
+
+def _at_its_source(module: Module, loss: ast.AST) -> list[FileEdit]:
+    """Take the mean where the variable gets the loss, so that every use of it has one number."""
+    if not isinstance(loss, ast.Name):
+        return []
+    line = module.statement_of(loss)
+    while not isinstance(line, SCOPES):
+        block = module.block_of(line)
+        for index in reversed(range(block.index(line))):
+            above = block[index]
+            if loss.id not in module.references(above).stored:
+                continue
+            if not isinstance(above, ast.Assign | ast.AnnAssign) or above.value is None:
+                return []
+            if len(list(targets(above))) > 1:
+                return editing.edits_in(module, Insert(span_of(block[index + 1]), f"{loss.id} = {loss.id}.mean()"))
+            if not (isinstance(above.value, ast.BinOp) and loss.id in editing.names_in(above.value)):
+                return _mean_of(module, above.value)
+        if not isinstance(parent := module.parent(line), ast.stmt):
+            break
+        line = parent
+    return []
