@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -43,8 +43,10 @@ def fault(rule: str | None, message: str, positions: Sequence[Position], hint: s
     return Verdict("fault", message, positions[0].rank, positions[0].location, tuple(positions), hint, rule)
 
 
-def unsupported(feature: str, rank: int | None, location: Location | None) -> Verdict:
-    return Verdict("unsupported", f"the script needs {feature}, which a rehearsal lacks", rank, location)
+def unsupported(crash: Verdict, feature: str) -> Verdict:
+    """For a crash that is the rehearsal's doing."""
+    message = f"the script needs {feature}, which a rehearsal lacks"
+    return replace(crash, result="unsupported", message=message, hint="", rule=None)
 
 
 class Unreached(NamedTuple):

@@ -29,7 +29,7 @@ def file_faults(history: History) -> list[Verdict]:
     by_name: dict[str, list[Event]] = defaultdict(list)
     by_path: dict[str, list[Event]] = defaultdict(list)
     for access in accesses:
-        if access["masked"]:
+        if access["masked"] and access["action"] != "appends to":  # A log for each rank does no harm.
             by_name[access["masked"]].append(access)
         if not access["is_guarded"] and access["path"] not in exempt:
             by_path[access["path"]].append(access)

@@ -26,10 +26,8 @@ _REFUSAL = re.compile(r"(?!.*\[Errno 13\])[\w./-]+: .*Permission denied$")
 
 def review_crash(crash: Verdict, history: History, plan: Plan, launch: Launch) -> Verdict:
     if _counts_on_a_whole_pass(crash, history, plan):
-        needed = f"a whole pass over a DataLoader ({_first_line(crash)})"
-        return replace(
-            unsupported(needed, crash.rank, crash.location), hint="Use a small data set and a large `--batches`."
-        )
+        cleared = unsupported(crash, f"a whole pass over a DataLoader ({_first_line(crash)})")
+        return replace(cleared, hint="Use a small data set and a large `--batches`.")
     if launch != "ddp" and re.search(_NO_RANK, crash.message):
         return replace(crash, hint="If the script is written for torchrun alone, rehearse it with `--launch ddp`.")
     if launch == "ddp" and history.spawns_ranks:
@@ -81,9 +79,7 @@ def review_refused_writes(crash: Verdict, logs: Iterable[Path]) -> Verdict:
         with log.open(errors="replace") as lines:
             for refusal in map(str.strip, filter(_REFUSAL.match, lines)):
                 if not names.isdisjoint(_names(refusal)):
-                    return unsupported(
-                        f"another program to change the real files ({refusal})", crash.rank, crash.location
-                    )
+                    return unsupported(crash, f"another program to change the real files ({refusal})")
                 hint = f"A rehearsal keeps other programs from changing files, and one said: {refusal}"
     return replace(crash, hint=hint)
 

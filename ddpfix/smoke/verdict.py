@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import signal
-from dataclasses import replace
 
 from ddpfix.findings import Launch
 from ddpfix.smoke import races, suitability, training, triage
@@ -61,9 +60,10 @@ def _how_it_ended(history: History, plan: Plan, launch: Launch, stacks: Stacks) 
 
 
 def _raised(error: Error, rank: int | None) -> Verdict:
-    crash = Verdict("crash", error.message, rank, error.location)
-    verdict = unsupported(error.missing, rank, error.location) if error.missing else crash
-    return replace(verdict, traceback=error.traceback, output_size=error.output_size)
+    crash = Verdict(
+        "crash", error.message, rank, error.location, traceback=error.traceback, output_size=error.output_size
+    )
+    return unsupported(crash, error.missing) if error.missing else crash
 
 
 def _shared_gpu(calls: list[Call]) -> Verdict:

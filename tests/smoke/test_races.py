@@ -93,6 +93,7 @@ def test_names_from_the_clock_that_are_agreed_or_not_shared(on_two_ranks):
         import datetime, pickle
         stamp = time.strftime("%H%M%S")
         open(f"{stamp}-rank{rank}.log", "w").close()
+        open(f"{stamp}.log", "a").close()
         agreed = [stamp, time.time(), datetime.datetime.now()]
         dist.broadcast_object_list(agreed)
         os.makedirs(agreed[0], exist_ok=True)

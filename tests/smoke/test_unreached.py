@@ -59,12 +59,14 @@ def test_code_that_never_ran_and_the_flags_that_reach_it(workspace, on_two_ranks
 
 
 def test_the_text_lists_what_no_launch_ran_and_probes_change_nothing(workspace):
+    workspace.write("deep.py", "rank = 0" + " + 1" * 1500)
     workspace.write(
         "train.py",
         '''
         """The docstring."""
         from __future__ import annotations
         import os
+        import deep
 
         class Writer:
             """Its own."""
@@ -77,6 +79,6 @@ def test_the_text_lists_what_no_launch_ran_and_probes_change_nothing(workspace):
         ''',
     )
     run = workspace.show("--launch", "single,dp", "train.py")
-    assert run.stdout.count("train.py:12 ") == 1 and "not tried" in run.stdout
+    assert run.stdout.count("train.py:13 ") == 1 and "not tried" in run.stdout
     assert run.log("single") == "The docstring. Its own.\n"
     assert run.status == 0

@@ -39,9 +39,13 @@ def compile_with_probes(source: bytes, path: str) -> CodeType:
     from . import probes
 
     absolute = os.path.abspath(path)
+    try:
+        code = compile(probes.parse_with_probes(source, absolute), path, "exec", dont_inherit=True)
+    except RecursionError:  # Python takes deeper nesting from source than from a tree.
+        return compile(source, path, "exec", dont_inherit=True)
     loaded.append(absolute)
     journal.write("loaded", path=absolute)
-    return compile(probes.parse_with_probes(source, absolute), path, "exec", dont_inherit=True)
+    return code
 
 
 def _get_code(get_code: Function, loader: SourceFileLoader, fullname: str) -> Any:

@@ -62,7 +62,7 @@ def _create_wrapper(init: Function, wrapper: Any, *args: Any, **kwargs: Any) -> 
 
 def _forward(forward: Function, wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
     if wrapper._is_root is not False:  # None until the first forward pass, which starts at the root.
-        batches.record(optimizers.sharded_models.get(wrapper), wrapper, (args, kwargs))
+        batches.record(optimizers.sharded_models.get(wrapper), wrapper.module, (args, kwargs))
     return forward(wrapper, *args, **kwargs)
 
 
