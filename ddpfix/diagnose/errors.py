@@ -152,6 +152,11 @@ KNOWN_ERRORS = (
         where="anywhere",
     ),
     KnownError(
+        r"DistributedDataParallel is not needed when",
+        ("unused-parameters",),
+        "DDP refuses a model that has no trainable parameter. Use a frozen model without a wrapper.",
+    ),
+    KnownError(
         r"StopIteration.*in replica",
         ("replica-state",),
         "DataParallel's replicas have no `parameters()`, so `next(self.parameters())` fails in a forward pass. Take "

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from codemods.edits import AddArgument
 from ddpfix.findings import Finding, Manual
+from ddpfix.flow.domain.facts import GroupCall
 from ddpfix.flow.domain.objects import Object, Wrapped, inner_models
 from ddpfix.flow.domain.values import TaintKind
 from ddpfix.flow.domain.worlds import DDP
@@ -15,7 +16,7 @@ from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import DEFS, chain_of, holds, identifier_of, is_literal, is_self, last_name, span_of
 from ddpfix.libraries import torch
 from ddpfix.libraries.schema import words
-from ddpfix.query import definitions, diagnostics, layers, training
+from ddpfix.query import definitions, diagnostics, freezing, layers, training
 from ddpfix.query.layers import Layer
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing
@@ -27,10 +28,10 @@ MANUAL = Manual(
     fault="""\
 DDP waits for a gradient for every trainable parameter. A layer that the constructor makes and nothing uses never gets
 one, so the second step raises. A layer is reported only if no code that may run names it, and nothing may freeze
-it.""",
+it. A model that is wholly frozen cannot be wrapped at all.""",
     fix="""\
 Unsafe. The wrap gets `find_unused_parameters=True`, which keeps checkpoints as they are, and costs time in each step.
-It is better to remove the layer, or to freeze it before the wrap.""",
+It is better to remove the layer, or to freeze it before the wrap. A frozen model needs no wrapper.""",
     wrong="""\
 import torch
 
@@ -89,6 +90,7 @@ class _Unused(NamedTuple):
 
 
 def check(query: Query) -> Iterator[Finding]:
+    yield from _frozen_models(query)
     by_wrapper: dict[Wrapped, list[training.TrainingPass]] = {}
     for one in query.once(training.passes):
         by_wrapper.setdefault(one.wrapper, []).append(one)
@@ -113,6 +115,26 @@ def check(query: Query) -> Iterator[Finding]:
                 symptom="RuntimeError: Expected to have finished reduction in the prior iteration",
                 trace=[*made, diagnostics.step(passes[0].backward.point.site, "the backward pass")],
                 suggestion=_suggest(wrapper, names),
+            )
+
+
+def _frozen_models(query: Query) -> Iterator[Finding]:
+    for wrap in query.facts(GroupCall):
+        module, call = wrap.point.site
+        if wrap.name != torch.DDP.name or not isinstance(call, ast.Call) or not call.args:
+            continue
+        freezer = freezing.freezer_of(query, Site(module, call.args[0]))
+        if freezer and (worlds := query.failing_worlds(wrap.point, DDP)):
+            when = ", for the loop's next pass" * (freezer.line > wrap.point.site.line)
+            yield diagnostics.finding(
+                MANUAL,
+                wrap.point.site,
+                worlds,
+                message=f"{diagnostics.quote(call.args[0])} is wholly frozen here, and DDP refuses such a model",
+                symptom="RuntimeError: DistributedDataParallel is not needed when a module doesn't have any parameter "
+                "that requires a gradient",
+                trace=[diagnostics.step(freezer, f"freezes it{when}")],
+                suggestion=(None, "Use the frozen model without a wrapper, or unfreeze it before the wrap."),
             )
 
 
