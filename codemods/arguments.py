@@ -23,8 +23,21 @@ class ArgumentAdder(cst.CSTTransformer):
 
     def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.Call:
         for argument in self._arguments.get(original_node, ()):
-            updated_node = _appended(updated_node, argument)
+            first = next((index for index, old in enumerate(updated_node.args) if old.keyword or old.star == "**"), 0)
+            if first and not argument.keyword:
+                args = list(updated_node.args)
+                args.insert(first, argument.with_changes(comma=_without_comment(args[first - 1].comma)))
+                updated_node = updated_node.with_changes(args=args)
+            else:
+                updated_node = _appended(updated_node, argument)
         return updated_node
+
+
+def _without_comment(comma: cst.Comma | cst.MaybeSentinel) -> cst.Comma:
+    gap = cst.ensure_type(comma, cst.Comma).whitespace_after
+    if isinstance(gap, cst.ParenthesizedWhitespace):
+        gap = gap.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=[])
+    return cst.Comma(whitespace_after=gap)
 
 
 def _appended(call: cst.Call, new: cst.Arg) -> cst.Call:

@@ -35,7 +35,7 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class AddArgument:
-    """Put an argument, such as `exist_ok=True`, after the last one of a call."""
+    """Put an argument, such as `exist_ok=True`, after the last one of a call; a positional one, before the keywords."""
 
     call: Span
     code: str

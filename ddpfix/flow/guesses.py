@@ -103,6 +103,10 @@ def is_per_node(rank: str) -> bool:
     return _has_word(rank, "local")
 
 
+def sets_a_seed(callee: str) -> bool:
+    return _has_word(callee, "seed seeds")
+
+
 def is_maker(callee: str) -> bool:
     return callee.endswith(("DataParallel", "DistributedSampler")) or "DDP" in callee
 

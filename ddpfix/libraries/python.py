@@ -1,6 +1,11 @@
 """The standard library, and small packages that a training script's values pass through."""
 
-from ddpfix.libraries.schema import Library, Role, each
+from __future__ import annotations
+
+from ddpfix.libraries.schema import Library, Role, each, words
+
+DRAWS = words("random.choice random.randint random.randrange numpy.random.choice numpy.random.randint os.getpid")
+"""They give each process another number, unless the program has set a seed."""
 
 LIBRARY = Library(
     {

@@ -55,6 +55,14 @@ REBUILDS = words("""
 WORLD_GROUP = ("distributed.group.WORLD", "distributed.GroupMember.WORLD")
 """The ends of the names of the default group, which is None until that is started."""
 
+SELECTS_DEVICE = words("""
+    torch.accelerator.set_device_idx torch.accelerator.set_device_index torch.cuda.device torch.cuda.set_device
+    torch.set_default_device
+""")
+DEVICE_KEYWORDS = ("device", "device_id", "device_ids", "map_location")
+OBJECT_COLLECTIVES = words("all_gather_object broadcast_object_list gather_object scatter_object_list")
+"""Under NCCL they send their objects through the current device."""
+
 DP = Wrapper(
     "DataParallel",
     words("device_ids dim gather output_device parallel_apply replicate scatter src_device_obj"),

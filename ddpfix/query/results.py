@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from ddpfix.findings import LAUNCHES, Launch
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Atom, AtomKind
-from ddpfix.flow.domain.facts import F, Fact, ProgramPoint, RootTrace
+from ddpfix.flow.domain.facts import F, Fact, ProgramPoint, RootTrace, RuledOut
 from ddpfix.flow.domain.objects import Function, Wrapped
 from ddpfix.flow.domain.values import Case, Value
 from ddpfix.flow.domain.worlds import ALWAYS, DP, NEVER, ONE_PROCESS, SINGLE, WORLDS_OF, Cond
@@ -152,6 +152,15 @@ class Query:
         if self.trace.launch_flag and not worlds & ONE_PROCESS:
             needed |= {f"with `{self.trace.launch_flag}`"}
         return Worlds.needing(worlds, needed)
+
+    def endings_without(self, ignored: Collection[RuledOut | None]) -> RuledOut | None:
+        """Where the whole run ends by design, were it not for some of the reasons."""
+        kept, ending = None, self.state.ruled_out
+        while ending:
+            if not any(ending is one for one in ignored):
+                kept = RuledOut(ending.when, kept)
+            ending = ending.before
+        return kept
 
     def viable(self, point: ProgramPoint, about: Cond) -> Cond:
         """Where the program is still running by design, as far as that bears on a condition."""

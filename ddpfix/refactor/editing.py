@@ -81,3 +81,10 @@ def call_around(site: Site) -> ast.Call | None:
     """The call whose callee this is."""
     parent = site.module.parent(site.node)
     return parent if isinstance(parent, ast.Call) and parent.func is site.node else None
+
+
+def import_of(module: Module, package: str) -> list[FileEdit]:
+    """`import package`, unless the file has that name already."""
+    aliases = (alias for line in module.tree.body if isinstance(line, ast.Import) for alias in line.names)
+    is_there = any(alias.name.partition(".")[0] == package and alias.asname is None for alias in aliases)
+    return [] if is_there else edits_in(module, AddImport(f"import {package}"))

@@ -30,3 +30,16 @@ def test_another_argument_can_be_rewritten_at_once():
     assert (
         apply_edits("f(a)\n", [AddArgument(span_of(call), "k=1"), Rewrite(span_of(call.args[0]), "b")]) == "f(b, k=1)\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("f(a)", "f(a, b)"),
+        ("f(a, k=1)", "f(a, b, k=1)"),
+        ("f(\n    a,  # one\n    k=1,\n)", "f(\n    a,  # one\n    b,\n    k=1,\n)"),
+    ],
+)
+def test_a_positional_argument_goes_before_the_keywords(before, after):
+    call = ast.parse(before).body[0].value
+    assert apply_edits(f"{before}\n", [AddArgument(span_of(call), "b")]) == f"{after}\n"

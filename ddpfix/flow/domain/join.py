@@ -84,6 +84,7 @@ class Joiner:
             blend = self._blends[key] = tainted(Object(objects[0].label), NO_TAINTS.union(*(o.taints for o in objects)))
             blend.site, blend.template, blend.created_under = objects[0].site, objects[0].template, NEVER
             blend.is_ema, blend.operands = objects[0].is_ema, tuple(case.value for case in bland)
+            blend.blend_of = tuple(bland)
             blend.kind = Kind.INSTANCE if all(one.kind is Kind.INSTANCE for one in objects) else Kind.UNKNOWN
             blend.is_guess = any(one.is_guess for one in objects)
             blend.is_option = any(one.is_option for one in objects)

@@ -67,6 +67,8 @@ class Process(Object):
 class Parser(Object):
     kind = Kind.INSTANCE
     relevance = Relevance.TRACKED
+    is_complete = True
+    """It has no options beyond `declared`."""
 
     def __init__(self) -> None:
         super().__init__("parser")

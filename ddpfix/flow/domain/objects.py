@@ -99,6 +99,8 @@ class Object(Value):
     """Of a string or a path: the parts that it was put together from."""
     operands: tuple[Value, ...] = ()
     """What it was computed from in some other way, or the values that it may be."""
+    blend_of: tuple[Case, ...] = ()
+    """The values that it stands for, where telling them apart would only make conditions grow."""
     inner_items: tuple[Value, ...] = ()
     """What a loop over it really loops over, as with a progress bar or a `zip`."""
     made_in: Loop | None = None

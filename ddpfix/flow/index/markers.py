@@ -19,7 +19,7 @@ _ORDINARY = frozenset(
 """The roles that any program has a use for. Every other meaning is about the launch."""
 WORTH_A_CALL = libraries.FACTORY_KEYWORDS | words("""
     ArgumentParser backward DataLoader distributed elastic_launch exit load_state_dict manual_seed rank
-    set_epoch world_size
+    set_device set_epoch world_size
 """)
 """A function with one of these names is interpreted when it is called, but does not make its callers relevant."""
 

@@ -11,7 +11,7 @@ from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.builtin_objects import Container, Range, Seq
 from ddpfix.flow.domain.facts import Access
 from ddpfix.flow.domain.library_objects import SavedWeights
-from ddpfix.flow.domain.objects import Class, Frame, Object, Super, unknown
+from ddpfix.flow.domain.objects import Class, Frame, Object, Super, concatenation, unknown
 from ddpfix.flow.domain.values import NONE, AtLeast, Case, Const, Relevance, Value, cases_of, is_launch_number, text_of
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER
 from ddpfix.flow.interp import calls, containers, expressions, inputs, operators, reflection
@@ -47,6 +47,10 @@ def _text(state: RootState, arguments: Arguments) -> Value | None:
     first = arguments.positional[0]
     if isinstance(first, Const):
         return Const(str(first.value))
+    if is_launch_number(first):
+        made = concatenation(first)
+        made.is_launch_like = True
+        return made
     return first if type(first) is Object and not first.taints and not first.relevance else None
 
 

@@ -37,6 +37,7 @@ def _by_its_name(state: RootState, name: str, arguments: Arguments, receiver: Va
     if hint is guesses.CallHint.WRAPPER_TEST and (model := arguments.get(0)):
         return state.flag(wrapper_protocol.is_parallel(state, model))
     if name.startswith("add_") and isinstance(parser := arguments.get(0), Parser):
+        parser.is_complete = False
         return parser  # a library's `add_arguments(parser)` hands it back
     return state.hooks.value_for_name(state, name, None) if guesses.hint_of(name) else None
 
@@ -94,6 +95,8 @@ def _hand_over(state: RootState, name: str, arguments: Arguments) -> None:
     for value in arguments:
         if type(value) in (Const, Object):
             continue
+        if isinstance(value, Parser):
+            value.is_complete = False
         if isinstance(value, SavedWeights):
             value.is_edited |= guesses.is_about_prefixes(name) or autograd.is_for_its_effect(state, name, arguments)
         function = value.function if isinstance(value, Partial) else value

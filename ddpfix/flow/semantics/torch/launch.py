@@ -9,6 +9,7 @@ from ddpfix import libraries
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.builtin_objects import Dict
 from ddpfix.flow.domain.facts import Division, RankTest
+from ddpfix.flow.domain.launch_facts import PortSet, VariableIndexed
 from ddpfix.flow.domain.library_objects import Environ
 from ddpfix.flow.domain.objects import Object, computed, unknown
 from ddpfix.flow.domain.values import (
@@ -43,9 +44,11 @@ from ddpfix.flow.domain.worlds import (
     SINGLE,
     Cond,
 )
+from ddpfix.flow.index.syntax import is_literal
 from ddpfix.flow.interp import inputs, operators
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
+from ddpfix.libraries import launchers
 from ddpfix.libraries.schema import Role, Trait
 
 RANK_VARIABLES = {"RANK": RankScope.GLOBAL, "LOCAL_RANK": RankScope.LOCAL}
@@ -60,7 +63,9 @@ def install(hooks: Hooks) -> None:
     hooks.call_external.add(_call)
     hooks.calculate.add(_calculate)
     hooks.call_missing_method.add(_call_method)
+    hooks.subscript.add(_index)
     hooks.get_item.add(_get_variable)
+    hooks.on_store_item.add(_note_port)
     hooks.set_item.add(_set_variable)
     hooks.contains.add(_contains)
     hooks.on_compare.add(_note_rank_test)
@@ -154,6 +159,34 @@ def _set_variables(state: RootState, names: Iterable[Hashable]) -> None:
 
 def _get_variable(state: RootState, holder: Object, key: Value) -> Value | None:
     return variable(state, str(key.value), None) if type(holder) is Environ and isinstance(key, Const) else None
+
+
+def _index(state: RootState, node: ast.Subscript, holder: Value, key: Value) -> Value | None:
+    """Note where `os.environ[name]` would raise for want of a launcher."""
+    if type(holder) is not Environ or not (name := text_of(key)):
+        return None
+    if name in LAUNCHER_VARIABLES and state.can(is_unset := state.logic.negate(_has_variable(state, name))):
+        point, value = state.point(node), variable(state, name, None)
+        if state.ruled_out is not point.ruled_out:
+            state.record(VariableIndexed(point, name, is_unset, state.ruled_out))
+        return value
+    if name in launchers.OTHER_VARIABLES and (is_set := _where_found(state, holder, name)) is not None:
+        state.record(VariableIndexed(state.point(node), name, state.logic.negate(is_set)))
+    return None
+
+
+def _where_found(state: RootState, environ: Environ, name: str) -> Cond | None:
+    """Where the program's own test for a variable has found it, if it has made one."""
+    held = state.environment.fields.get(f"${name}")
+    asked = held.predicates if isinstance(held, Object) else {}
+    if None in asked:
+        return state.logic.negate(asked[None])
+    return asked.get("true", environ.predicates.get(("in", name)))
+
+
+def _note_port(state: RootState, target: ast.Subscript, holder: Value, value: Value) -> None:
+    if type(holder) is Environ and is_literal(target.slice, "MASTER_PORT"):
+        state.record(PortSet(state.point(target)))
 
 
 def _set_variable(state: RootState, holder: Object, key: Value, value: Value) -> Value | None:
