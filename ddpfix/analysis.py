@@ -101,7 +101,8 @@ def _merge(project: Project, results: list[RootResult]) -> list[Finding]:
         by_rule[rule] += outputs
     merges = {rule: getattr(all_rules.load(rule), "merge", merging.merge) for rule in by_rule}
     findings = [finding for rule, outputs in by_rule.items() for finding in merges[rule](outputs)]
-    findings = planning.plan(Codebase(project), findings, [one for outputs in by_rule.values() for one in outputs])
+    by_root = [[one for _, outputs in result.outputs for one in outputs] for result in results]
+    findings = planning.plan(Codebase(project), findings, by_root)
     return sorted(findings, key=lambda finding: (finding.path, finding.span, finding.rule))
 
 

@@ -12,6 +12,7 @@ PREPARE_MODEL = Preparer(ddp=DDP, opt_outs=("evaluation_mode",))
 OTHER_BACKENDS = ("DeepSpeedPlugin", "FullyShardedDataParallelPlugin", "TorchDynamoPlugin", "deepspeed_plugin",
                   "fsdp_plugin", "dynamo_backend", "dynamo_plugin", "DistributedType.FSDP",
                   "DistributedType.DEEPSPEED")  # fmt: skip
+ENGINE_PLUGINS = words("deepspeed_plugin fsdp_plugin")
 ENGINE_NAMES = words("backward load_checkpoint optimizer save_checkpoint step zero_optimization_stage")
 """Names of DeepSpeed's engine, which code that is written for it uses on what `prepare` returns."""
 OTHER_BACKENDS_IN_CONFIG = r"distributed_type:\s*['\"]?(FSDP|DEEPSPEED)|dynamo_backend:\s*(?!['\"]?(NO|no)\b)\S"

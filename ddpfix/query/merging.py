@@ -59,17 +59,24 @@ def _join(findings: list[Finding]) -> Finding:
     if advised := next((finding for finding in findings if finding.fix is None), None):
         return replace(first, fix=None, advice=advised.advice)
     fixes = [(finding.fix, finding.advice) for finding in findings if finding.fix]
-    widest, advice = max(fixes, key=lambda pair: (len(_places(pair[0])), pair[0].safety == "unsafe"))
-    if not all(_places(fix) <= _places(widest) for fix, _ in fixes):
+    widest, advice = max(
+        fixes, key=lambda pair: (len(_rewrites(pair[0])), len(pair[0].edits), pair[0].safety == "unsafe")
+    )
+    if not all(_agree(fix, widest) for fix, _ in fixes):
         return replace(first, fix=None, advice=_DISAGREE + advice)
     unsafe = next((advice for fix, advice in fixes if fix.safety == "unsafe"), None)
     edits = tuple(dict.fromkeys(edit for fix in (widest, *(fix for fix, _ in fixes)) for edit in fix.edits))
     return replace(first, fix=Fix("unsafe" if unsafe else "safe", edits), advice=unsafe or advice)
 
 
-def _places(fix: Fix) -> set[object]:
-    """Its edits, without what each root adds to a rewrite that is yet to be spelt."""
-    return {
-        (path, edit.target, edit.template, edit.kept) if isinstance(edit, Rewrite) else (path, edit)
-        for path, edit in fix.edits
-    }
+def _rewrites(fix: Fix) -> dict[object, object]:
+    """By their targets, without what each root adds to a rewrite that is yet to be spelt."""
+    return {(path, edit.target): (edit.template, edit.kept) for path, edit in fix.edits if isinstance(edit, Rewrite)}
+
+
+def _agree(fix: Fix, widest: Fix) -> bool:
+    """Whether two fixes are the same one, apart from the places that only one root gets to."""
+    ours, theirs = _rewrites(fix), _rewrites(widest)
+    shared = ours.keys() & theirs.keys()
+    is_same_kind = (bool(shared) or not ours) and all(ours[target] == theirs[target] for target in shared)
+    return is_same_kind and all(edit in widest.edits for edit in fix.edits if not isinstance(edit.edit, Rewrite))

@@ -18,9 +18,13 @@ from ddpfix.refactor.via_forward import NewForward
 _CRASHES = ("assumed-wrapper", "wrapped-attribute")
 
 
-def plan(codebase: Codebase, findings: Sequence[Finding], records: Sequence[object]) -> list[Finding]:
-    """Settle the fixes. `records` is all that the rules' checks yielded."""
-    project = codebase.project
+def plan(codebase: Codebase, findings: Sequence[Finding], by_root: Sequence[Sequence[object]]) -> list[Finding]:
+    """Settle the fixes. `by_root` is all that the rules' checks yielded."""
+    project, records = codebase.project, [record for outputs in by_root for record in outputs]
+    roots: dict[Location, set[int]] = defaultdict(set)
+    for index, outputs in enumerate(by_root):
+        for found in (one for one in outputs if isinstance(one, Finding)):
+            roots[_place(found)].add(index)
     is_reported = {
         one: project.covers(one.path) and not project.suppressions(one.path).covers(one.rule, one.span.line)
         for one in findings
@@ -28,15 +32,19 @@ def plan(codebase: Codebase, findings: Sequence[Finding], records: Sequence[obje
     reported = _mend_helpers(codebase, [one for one in findings if is_reported[one]], records)
     reported = list(_with_one_forward(reported))
     quiet = [finding for finding in reported if finding.effect == "silent"]
-    reported = [_with_quiet_faults(finding, quiet) for finding in reported]
+    reported = [_with_quiet_faults(finding, quiet, roots) for finding in reported]
     # No helper is placed for a fix that will not be offered.
     others = [replace(one, fix=None) for one in findings if not is_reported[one]]
     return spelling.spell(codebase, [*reported, *others], records)
 
 
+def _place(finding: Finding) -> Location:
+    return Location(finding.path, finding.span)
+
+
 def _mend_helpers(codebase: Codebase, findings: list[Finding], records: Sequence[object]) -> list[Finding]:
     """One cause, one fix: a helper that misses a wrapper is mended, unless that would do harm somewhere."""
-    by_place = {Location(finding.path, finding.span): finding for finding in findings}
+    by_place = {_place(finding): finding for finding in findings}
     trained = {record.call for record in records if isinstance(record, TrainedThrough)}
     by_cause: dict[Step, set[Mend]] = defaultdict(set)
     for record in records:
@@ -77,7 +85,7 @@ def _with_one_forward(findings: list[Finding]) -> Iterator[Finding]:
         yield finding
 
 
-def _with_quiet_faults(crash: Finding, quiet: list[Finding]) -> Finding:
+def _with_quiet_faults(crash: Finding, quiet: list[Finding], roots: dict[Location, set[int]]) -> Finding:
     """A crash is never traded for silence: it is lifted only with the quiet faults of the same wrapper."""
     if crash.fix is None or crash.rule not in _CRASHES or crash.effect == "silent":
         return crash
@@ -86,13 +94,17 @@ def _with_quiet_faults(crash: Finding, quiet: list[Finding]) -> Finding:
     safety: Safety = crash.fix.safety
     advice = crash.advice
     for other in quiet:
+        if roots[_place(other)] and roots[_place(other)].isdisjoint(roots[_place(crash)]):
+            continue  # another program's
         if wraps & diagnostics.wraps_in(other) and set(other.launches) & set(crash.launches) and other.fix != crash.fix:
             fault = f"the {other.rule} fault at {other.path.name}:{other.span.line}, which raises no error"
-            if other.fix is None:
+            if other.fix is None and other.rule == "wrapped-probe":  # the model may well give the same answer
+                safety, advice = "unsafe", f"{crash.advice} The run will then go on to {fault}: check that too."
+            elif other.fix is None:
                 return replace(
                     crash, fix=None, advice=f"{advice} The run would then go on to {fault}: mend that first."
                 )
-            if not set(other.fix.edits) <= set(edits):
+            elif not set(other.fix.edits) <= set(edits):
                 edits += other.fix.edits
                 safety = "unsafe" if other.fix.safety == "unsafe" else safety
                 advice = f"{crash.advice} The run would then go on to {fault}, so the two are mended together."

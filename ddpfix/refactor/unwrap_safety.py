@@ -13,9 +13,10 @@ from ddpfix.flow.domain.objects import Object, Wrapped, inner_models
 from ddpfix.flow.domain.values import Taint, TaintKind, Value
 from ddpfix.flow.domain.worlds import DDP
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.index.syntax import is_self, last_name, value_of
+from ddpfix.flow.index.syntax import DEFS, chain_of, holds, is_self, last_name, value_of
 from ddpfix.flow.semantics.torch.model_classes import AttributeKind, ModelClass, kind_of
 from ddpfix.libraries import torch, transformers
+from ddpfix.libraries.schema import words
 from ddpfix.query import method_effects, state_dicts
 from ddpfix.query.method_effects import Does, Effects, Holds
 from ddpfix.query.results import Query
@@ -44,6 +45,9 @@ Verdict = Safe | Unsafe | Harmful
 ABOVE_THE_WRAP = "DDP only keeps the parameters in step that it found when it wrapped. Do this above the wrap."
 _COPIED_AT_THE_WRAP = "The ranks would end with different weights. Do it above the wrap, which copies the first rank's."
 _ON_EVERY_RANK = "Only some ranks get here: do it on every rank."
+_MODELS_FROM_ELSEWHERE = (*transformers.PRETRAINED, "importlib.", "timm.", "torch.hub.", "torch.load", "torchvision.")
+_COLLECTORS = ("append", "extend", "insert", "pop")
+_ASKS = words("bool float hasattr int isinstance len print range str")
 _NO_GRADIENT = "Check that no gradient flows through it: on the inner model it would not be averaged."
 _NO_CHANGE = "Check that it trains nothing, and changes the model alike on every rank."
 
@@ -56,9 +60,10 @@ def judge(query: Query, uses: Sequence[Use]) -> Verdict:
 
 
 def classes_of(query: Query, models: Sequence[Value], name: str) -> tuple[list[ModelClass], bool]:
-    """The classes in which to look a name up, and whether they are known.
+    """The classes in which to look a name up, and whether the model is surely of one of them.
 
-    For a model from a factory they are those of the project that have such a method, which is a guess.
+    Where its class is not known, they are all those of the program that have such a method. That is a guess, unless
+    the program has built the model itself.
     """
     found = [bare for model in models for bare in inner_models(model) if isinstance(bare, Object)]
     known = list(dict.fromkeys(ModelClass.of(bare.cls) for bare in found if bare.cls))
@@ -66,7 +71,25 @@ def classes_of(query: Query, models: Sequence[Value], name: str) -> tuple[list[M
         return (known, True) if all(cls.kind(name) for cls in known) else ([], False)
     if any(bare.maker for bare in found) or name.startswith("__"):
         return [], False
-    return method_effects.classes_defining(query, name), False
+    classes = method_effects.classes_defining(query, name)
+    reached = {method.name for cls in classes for _, method in cls.reached(name)} - {name, "forward", "__init__"}
+    overriding = [one for other in sorted(reached) for one in method_effects.classes_defining(query, other)]
+    classes += [one for one in overriding if any(cls.lineage[0] in one.lineage[1:] for cls in classes)]
+    is_closed = all(bare.cls or (bare.site and _builds_from_source(query, bare.site)) for bare in found)
+    return list(dict.fromkeys(classes)), is_closed and bool(classes) and not any(query.program.stores_of(name))
+
+
+def _builds_from_source(query: Query, call: Site) -> bool:
+    """Whether a call is of the project's factory or registry, and takes no model from elsewhere."""
+    node = call.node.func if isinstance(call.node, ast.Call) else call.node
+    while isinstance(node, ast.Call | ast.Subscript):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    found = query.codebase.lookup(call.module, chain) if (chain := chain_of(node)) else []
+    is_a_variable = isinstance(call.node, ast.Call) and isinstance(call.node.func, ast.Name)
+    if isinstance(found, str) or not found or (is_a_variable and not isinstance(found[0].node, DEFS)):
+        return False
+    used = (query.codebase.lookup(site.module, one) for site in found for one in site.references.chains)
+    return not any(isinstance(name, str) and name.startswith(_MODELS_FROM_ELSEWHERE) for name in used)
 
 
 def is_on_some_ranks(query: Query, point: ProgramPoint) -> bool:
@@ -104,7 +127,11 @@ def _sinks_by_node(query: Query) -> dict[ast.AST | None, list[Sink]]:
     found = defaultdict(list)
     for sink in query.facts(Sink):
         for taint in sink.taints:
-            is_tensor = taint.kind is TaintKind.COMPUTED and sink.effect not in (Effect.FREEZE, Effect.CHANGE)
+            is_tensor = taint.kind is TaintKind.COMPUTED and sink.effect in (
+                Effect.BACKWARD,
+                Effect.ESCAPE,
+                Effect.MATCH,
+            )
             if taint.kind is TaintKind.READ or is_tensor:
                 found[taint.node].append(sink)
     return found
@@ -115,6 +142,9 @@ class _Judge:
         self.query, self.uses, self.use, self.name = query, uses, uses[0], uses[0].name
         self.wrappers = list(dict.fromkeys(wrapper for use in uses for _, wrapper in use.blocked))
         self.classes, self.is_known = classes_of(query, self.wrappers, self.name)
+        self.is_guessed = not all(
+            isinstance(bare, Object) and bare.cls for one in self.wrappers for bare in inner_models(one)
+        )
         self.kind = max((cls.kind(self.name) for cls in self.classes), default=AttributeKind.ABSENT)
         self.call = editing.call_around(self.use.point.site)
         self.is_statement = self.call is not None and editing.is_discarded(Site(self.use.point.module, self.call))
@@ -152,12 +182,15 @@ class _Judge:
             yield Unsafe(f"ddpfix cannot tell the model's class, and so what `{self.name}` does. {_NO_CHANGE}")
         elif self.is_statement and self.kind is AttributeKind.UNSURE:
             yield Unsafe(f"ddpfix cannot see what `{self.name}` does. {_NO_CHANGE}")
-        gives_parts = not self.effects or any(one.result & ~(Holds.ARGUMENT | Holds.UNEVEN) for one in self.effects)
-        if gives_parts and not _is_only_looked_at(self.use):
-            for sink in sinks:
+        if _is_only_looked_at(self.use):
+            return
+        results = [effects.result for effects in self.effects] or [Holds.UNSURE | Holds.GRAPH]
+        if any(result & (Holds.MODEL | Holds.PART | Holds.UNSURE) for result in results):
+            is_computed = self.call is not None and not self.effects  # then only freezing shows that it is a part
+            for sink in (sink for sink in sinks if sink.effect is Effect.FREEZE or not is_computed):
                 yield from self._of_change(sink)
-            if not self.effects or any(effects.result & (Holds.GRAPH | Holds.MODEL) for effects in self.effects):
-                yield from self._of_graph(sinks)
+        if any(result & (Holds.MODEL | Holds.GRAPH) for result in results) and not _is_only_stored_in(self.use):
+            yield from self._of_graph(sinks)
 
     def _is_documented(self) -> bool:
         found = [bare for wrapper in self.wrappers for bare in inner_models(wrapper) if isinstance(bare, Object)]
@@ -183,6 +216,7 @@ class _Judge:
         uneven = _ON_EVERY_RANK if is_alone else "Its arguments are drawn anew on each rank: draw them once."
         read = {name for cls in self.classes for name in method_effects.effects_of(self.query, cls, "forward").reads}
         written = {n for cls in self.classes for n in method_effects.effects_of(self.query, cls, "forward").stores}
+        may_be_trained = self._runs_layers and any(sink.effect is Effect.BACKWARD for sink in self.query.facts(Sink))
         harms = {
             Does.TRAIN: "DDP would not average its gradients. Return the loss from forward() instead.",
             Does.REBUILD: ABOVE_THE_WRAP,
@@ -190,7 +224,7 @@ class _Judge:
             Does.WRITE: uneven if is_uneven else "",
             Does.COLLECTIVE: _ON_EVERY_RANK if is_alone else "",
             Does.SET_CHILD: uneven if is_uneven and self.is_statement else "",
-            Does.KEEP_GRAPH: "Compute that in forward(), or DDP will not average its gradients." * self._runs_layers,
+            Does.KEEP_GRAPH: "Compute that in forward(), or DDP will not average its gradients." * may_be_trained,
         }
         doubts = {
             Does.WRITE_ARGUMENT: "Check that those are the same on every rank.",
@@ -200,12 +234,12 @@ class _Judge:
         for does, site in effects.does.items():
             seen = f"`{self.name}` {does.value}, at {self.at(site)}."
             if harms.get(does):
-                yield Harmful(f"{seen} {harms[does]}", is_guess=not self.is_known)
+                yield Harmful(f"{seen} {harms[does]}", is_guess=self.is_guessed)
             elif does in doubts:
                 yield Unsafe(f"{seen} {doubts[does]}")
         if is_uneven and (settings := sorted(effects.stores & read - written)):
             reason = f"`{self.name}` sets `{settings[0]}`, which forward() reads. {uneven}"
-            yield Harmful(reason, is_guess=not self.is_known) if self.is_statement else Unsafe(reason)
+            yield Harmful(reason, is_guess=self.is_guessed) if self.is_statement else Unsafe(reason)
 
     @property
     def _runs_layers(self) -> bool:
@@ -235,12 +269,12 @@ class _Judge:
         elif sink.effect is Effect.CHANGE:
             if name in torch.DRAWS:
                 yield Harmful(f"`{name}` at {where} may draw its weights anew. {_COPIED_AT_THE_WRAP}")
-            elif name in torch.REBUILDS or (name in ("append", "extend", "insert") and self._runs_layers):
+            elif name in torch.REBUILDS or (name in _COLLECTORS and self._runs_layers):
                 yield Harmful(f"`{name}` at {where} changes which parameters it has. {ABOVE_THE_WRAP}")
             elif guesses.changes_the_model(name):
                 reason = f"By its name, `{name}` at {where} changes which parameters it has. {ABOVE_THE_WRAP}"
                 yield Harmful(reason, is_guess=True)
-            else:
+            elif name not in _COLLECTORS or holds(node, self.use.point.node):  # else a list has only been given it
                 yield Unsafe(f"ddpfix cannot see what `{name}` at {where} does to it. {_NO_CHANGE}")
 
     def _children(self) -> Iterator[ModelClass]:
@@ -303,12 +337,29 @@ class _Judge:
         )
 
 
-def _is_only_looked_at(use: Use) -> bool:
-    """Whether what is read goes straight into a comparison or a string."""
+def _end_of_chain(use: Use) -> tuple[ast.AST, ast.AST]:
+    """The last attribute or item that is taken of what is read, and the node above that."""
     module, node = use.point.site
     while isinstance(above := module.parent(node), ast.Attribute | ast.Subscript) and above.value is node:
         node = above
-    return isinstance(above, ast.Compare | ast.FormattedValue | ast.If | ast.Assert) and use.access is Access.READ
+    return node, above
+
+
+def _is_only_looked_at(use: Use) -> bool:
+    """Whether what is read goes straight into a test, a string or a plain number."""
+    node, above = _end_of_chain(use)
+    while isinstance(above, ast.BoolOp):
+        node, above = above, use.point.module.parent(above)
+    is_test = isinstance(above, ast.If | ast.IfExp | ast.While | ast.Assert) and above.test is node
+    is_asked = isinstance(above, ast.Call) and isinstance(above.func, ast.Name) and above.func.id in _ASKS
+    is_negated = isinstance(above, ast.UnaryOp) and isinstance(above.op, ast.Not)
+    is_looked_at = is_test or is_asked or is_negated or isinstance(above, ast.Compare | ast.FormattedValue)
+    return is_looked_at and use.access is Access.READ
+
+
+def _is_only_stored_in(use: Use) -> bool:
+    node, _ = _end_of_chain(use)
+    return isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load)
 
 
 def _draws(site: Site) -> bool:

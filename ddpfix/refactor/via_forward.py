@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
 from codemods.edits import HOLE, Insert
@@ -53,23 +54,16 @@ def suggest(query: Query, calls: Sequence[Call], wrappers: Sequence[Wrapped], ba
     """Mend all the calls that feed one backward pass. The advice is about the first."""
     first = calls[0]
     classes, is_known = unwrap_safety.classes_of(query, wrappers, first.method)
-    # DataParallel's forward would give one loss for each GPU.
-    is_alone = len(calls) == 1 and not any(wrapper.spec.replicates for wrapper in wrappers)
-    is_forward = first.method == "forward" or (classes and all(_is_forward(cls, first.method) for cls in classes))
     reason = _obstacle(query, calls, wrappers, backward)
-    if reason is None and is_forward and (is_alone or first.method == "forward"):
+    # DataParallel's forward would give one loss for each GPU.
+    has_replicas = any(wrapper.spec.replicates for wrapper in wrappers) and first.method != "forward"
+    if reason is None and not has_replicas and all(call.method == first.method for call in calls):
         edits = [edit for call in calls for edit in _calling_the_wrapper(call)]
-        if all(call.method == first.method for call in calls):
+        if first.method == "forward" or all(_is_forward(cls, first.method) for cls in classes):
             return editing.fix_of("unsafe", edits), f"Call the wrapper, `{first.spelt()}`. {_CHECK}"
-    if (
-        reason is None
-        and is_alone
-        and is_known
-        and len(classes) == 1
-        and (new := _new_forward(query, classes[0], first))
-    ):
-        advice = f"Make `{first.method}` the model's forward(), and call the wrapper. {_CHECK}"
-        return editing.fix_of("unsafe", [*new, *_calling_the_wrapper(first)]), advice
+        if is_known and len(classes) == 1 and (new := _new_forward(query, classes[0], first)):
+            advice = f"Make `{first.method}` the model's forward(), and call the wrapper. {_CHECK}"
+            return editing.fix_of("unsafe", [*new, *edits]), advice
     if reason is None and all(wrapper.spec in (torch.DP, torch.DDP) and not wrapper.cls for wrapper in wrappers):
         edits = [_through(call) for call in calls]
         advice = f'Call `{THROUGH}({first.spelt()}, "{first.method}")`, which runs it inside DDP\'s forward. {_CHECK}'
@@ -102,7 +96,9 @@ def _obstacle(query: Query, calls: Sequence[Call], wrappers: Sequence[Wrapped], 
         return "Only some ranks make this call, and all must."
     if all(call.method == "forward" for call in calls):
         return None
-    if len({call.point.path for call in calls}) > 1:
+    pairs = list(combinations(calls, 2))
+    is_one = all(a.method == b.method and not query.logic.meet(a.point.path, b.point.path) for a, b in pairs)
+    if any(a.method != b.method for a, b in pairs) and any(a.point.path != b.point.path for a, b in pairs):
         return "The calls that feed this backward pass differ from step to step."
     classes, _ = unwrap_safety.classes_of(query, wrappers, calls[0].method)
     if not classes:
@@ -113,7 +109,7 @@ def _obstacle(query: Query, calls: Sequence[Call], wrappers: Sequence[Wrapped], 
         if any(Does.TRAIN in one.does for one in effects):
             return "It runs the backward pass itself, before DDP is ready for it: return the loss instead."
         used = {call.method for call in calls}.union(*(one.reads for one in effects))
-        if finds_unused != {False} and (len(calls) > 1 or not _returns_plainly(cls, calls[0].method)):
+        if finds_unused != {False} and (not is_one or not _returns_plainly(cls, calls[0].method)):
             return (
                 "With `find_unused_parameters`, a step must be one call that returns its tensors in plain containers."
             )

@@ -26,8 +26,8 @@ MANUAL = Manual(
     name="assumed-wrapper",
     summary="`.module`, `no_sync()` or `join()` on a model that is only sometimes wrapped",
     fault="""\
-Only a wrapper has `.module`, and only DDP has `no_sync()` and `join()`. Code that was written on several GPUs uses
-them freely, and raises `AttributeError` in the launches that skip the wrap.""",
+Only a wrapper has `.module`, and only DDP has `no_sync()`, `join()` and `register_comm_hook()`. Code that was written
+on several GPUs uses them freely, and raises `AttributeError` in the launches that skip the wrap.""",
     fix="""\
 Safe. `model.module` becomes `unwrap(model)`, and `no_sync()` and `join()` fall back to a null context. Where the line
 may also get FSDP or an EMA, whose `.module` must stay, it becomes `getattr(model, "module", model)`.
@@ -112,6 +112,8 @@ def _lacking(query: Query, use: Use) -> list[Case]:
 def _fails(query: Query, use: Use) -> Cond:
     if exemptions.is_handled(use.point, "AttributeError", skipping_is_meant=use.name == "module"):
         return query.exempt(use.point, "a handler takes care of a bare model")
+    if use.name not in ("join", "module", "no_sync") and any(query.program.stores_of(use.name)):
+        return query.exempt(use.point, "the program sets this name itself")
     cause = query.any_of(case.when for case in _lacking(query, use))
     wraps = [wrapper.created_under for wrapper in _wrappers(query, use)]
     models, logic = set(inner_models(use.subject)), query.logic
@@ -226,6 +228,11 @@ def _is_swallowed_after(query: Query, crash: Use, other: Use) -> bool:
 
 def _null_context(use: Use) -> Suggestion:
     site, subject = use.point.site, use.expression
+    if use.name not in ("join", "no_sync"):
+        return (
+            None,
+            f"Test `isinstance({ast.unparse(subject)}, DistributedDataParallel)` first, or do this at the wrap.",
+        )
     null, imports = editing.imported(site.module, "contextlib", "nullcontext")
     call = editing.call_around(site)
     if call is None:

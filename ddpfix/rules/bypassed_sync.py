@@ -127,7 +127,7 @@ def _suggest(query: Query, call: Forward, backward: Sink) -> Suggestion:
     for visits in by_node([call, *feeding]):
         found = [_through_wrapper(query, one.point, call.wrapper, model) for one in visits]
         if not found[0] or any(not one or one[1:] != found[0][1:] for one in found):
-            return None, "Pass the wrapper in, and call that. Compute the loss in the model's forward()."
+            return None, "No name here surely holds the wrapper. Pass that in, and compute the loss by calling it."
         calls.append(found[0])
     wrappers = [wrapper for wrapper in model.wraps if not wrapper.is_undone]
     return via_forward.suggest(query, calls, wrappers, backward)

@@ -15,6 +15,7 @@ from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import holds, is_self, last_name
 from ddpfix.flow.semantics.torch import wrapping
+from ddpfix.libraries import torch
 from ddpfix.query import definitions, diagnostics, method_effects, state_dicts, wrapper_writes
 from ddpfix.query.diagnostics import quote
 from ddpfix.query.results import Query, by_node, first_fault
@@ -113,6 +114,8 @@ def _misled(query: Query, use: Use) -> list[tuple[Case, Wrapped]]:
         return [pair for pair in pairs if any(_may_have(query, bare, use.name) for bare in inner_models(pair[1]))]
     cases = cases_of(use.subject)
     pairs = [(case, wrapper) for case in cases for wrapper in state_dicts.parallel_wrappers(case.value)[:1]]
+    if pairs and _is_compared_with_a_bare_model(query, use):
+        return pairs
     asked = _classes_asked(query, use) if pairs else {}
     if any(name == "Module" or guesses.is_wrapper_class(name) for name in asked):
         return []
@@ -131,11 +134,15 @@ def _may_have(query: Query, model: Value, name: str) -> bool:
 
 
 def _classes_asked(query: Query, use: Use) -> dict[str, bool]:
-    """Their names, each with whether it is a model class of the project."""
+    """Their names, each with whether it is a model class of the project that wraps nothing itself."""
     if use.other:
         classes = _classes_in(use.other)
         found = {cls.dotted.rpartition(".")[2]: False for cls in classes if isinstance(cls, External)}
-        return found | {cls.label: cls.is_module for cls in classes if isinstance(cls, Class)}
+        return found | {
+            cls.label: cls.is_module and not cls.mentions(torch.DP.name, torch.DDP.name)
+            for cls in classes
+            if isinstance(cls, Class)
+        }
     # `type(model) is Net`, or `type(model).__name__ == "Net"`
     module, node = use.point.site
     above = module.parent(node)
@@ -148,6 +155,22 @@ def _classes_asked(query: Query, use: Use) -> dict[str, bool]:
         name = str(part.value) if isinstance(part, ast.Constant) else module.name_of(part)
         found[name] = any(method_effects.is_module(query, method_effects.class_at(query, site)) for site in own)
     return found
+
+
+def _is_compared_with_a_bare_model(query: Query, use: Use) -> bool:
+    """As in `isinstance(bare, type(model))`, where a library has unwrapped `bare`."""
+    module, node = use.point.site
+    match module.parent(node):
+        case ast.Call(func=ast.Name(id="isinstance"), args=[other, asked]) if asked is node:
+            pass
+        case ast.Compare(ast.Call(args=[left]) as first, _, [ast.Call(args=[right]) as second]):
+            if not last_name(first) == last_name(second) == "type":
+                return False
+            other = right if first is node else left
+        case _:
+            return False
+    sources = definitions.bindings(query, use.point.site, other.id) if isinstance(other, ast.Name) else [other]
+    return any(isinstance(source, ast.Call) and last_name(source) == "unwrap_model" for source in sources)
 
 
 def _may_be(model: Value, asked: dict[str, bool]) -> bool:

@@ -5,13 +5,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from ddpfix import libraries
 from ddpfix.findings import Manual, Step
 from ddpfix.flow.domain.facts import Access, InnerUse, Use
 from ddpfix.flow.domain.objects import Object, inner_models, wrappers_of
-from ddpfix.flow.domain.values import possible
+from ddpfix.flow.domain.values import cases_of, possible
 from ddpfix.flow.domain.worlds import Cond
-from ddpfix.flow.index.syntax import FunctionNode, body_of, identifier_of, statements
+from ddpfix.flow.index.modules import Site
+from ddpfix.flow.index.syntax import FunctionNode, body_of, identifier_of, statements, value_of
 from ddpfix.flow.semantics.torch.model_classes import ModelClass
+from ddpfix.flow.semantics.torch.pickles import Pickled
+from ddpfix.libraries.schema import Role
 from ddpfix.query import diagnostics, method_effects
 from ddpfix.query.results import Query, by_node, first_fault
 from ddpfix.refactor import editing, helper_mending, unwrap_safety, unwrapping
@@ -84,7 +88,7 @@ def check(query: Query) -> Iterator[object]:
                 trace=[
                     diagnostics.wrap_step(wrapper),
                     *diagnostics.provenance_steps(case.provenance),
-                    _readers(write)[0],
+                    _readers(query, write)[0],
                 ],
                 suggestion=(fix, advice),
                 effect="silent",
@@ -93,7 +97,7 @@ def check(query: Query) -> Iterator[object]:
 
 
 def _fails(query: Query, write: Use) -> Cond:
-    if not _readers(write):
+    if not _readers(query, write):
         return query.exempt(write.point, "nothing reads this name from the inner model")
     if _is_also_set_inside(query, write):
         return query.exempt(write.point, "the inner model has the same value")
@@ -110,7 +114,7 @@ def _classes(write: Use) -> list[ModelClass]:
     return [ModelClass.of(model.cls) for model in _models(write) if model.cls]
 
 
-def _readers(write: Use) -> list[Step]:
+def _readers(query: Query, write: Use) -> list[Step]:
     """Where the model reads the name itself, or is asked for it after the write."""
     found = [
         diagnostics.step(site, f"{identifier_of(site.module.scope_of(site.node))}() reads the model's own value")
@@ -124,7 +128,32 @@ def _readers(write: Use) -> list[Step]:
             is_later_copy = use.model.copy_of in inner and use.model.copied_at > written_at
             if use.model in inner or is_later_copy:
                 found.append(diagnostics.step(use.point.site, "read from the inner model, or a copy of it"))
+        elif isinstance(use, Pickled) and _pickles_the_inner_model(query, use, write):
+            reads = (site for site in query.program.find(write.name) if _follows_a_load(site))
+            found += [diagnostics.step(site, "read from a pickle of the inner model") for site in reads]
     return found
+
+
+def _pickles_the_inner_model(query: Query, save: Pickled, write: Use) -> bool:
+    wrapped = query.logic.both(save.point.path, query.any_of(case.when for case, _ in write.blocked))
+    return any(case.value in _models(write) and query.logic.meet(case.when, wrapped) for case in cases_of(save.value))
+
+
+def _follows_a_load(site: Site) -> bool:
+    """Whether this reads an attribute of a variable that is given what `torch.load` returns."""
+    module, node = site
+    if not (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load) and isinstance(node.value, ast.Name)):
+        return False
+    stores = [one for one in module.find(node.value.id, module.scope_of(node)) if one is not node.value]
+    values = [
+        value_of(module.statement_of(one))
+        for one in stores
+        if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Store)
+    ]
+    return bool(values) and all(
+        value and any(libraries.meaning_of(module.dotted(part)) is Role.LOAD for part in ast.walk(value))
+        for value in values
+    )
 
 
 def _is_also_set_inside(query: Query, write: Use) -> bool:

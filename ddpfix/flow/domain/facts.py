@@ -41,6 +41,10 @@ class RootTrace:
     """Apart from `facts`, since a call that only tests the rank has done nothing that matters."""
     launch_flag: str = ""
     """The switch, such as `--distributed`, that is taken to be on in a distributed launch and off in the others."""
+    under_engine: Cond = NEVER
+    """Where the program has used accelerate's plugin for DeepSpeed or FSDP, which is None in any other launch."""
+    frozen: dict[Value, Cond] = field(default_factory=dict)
+    """Where a loop has frozen all the parameters of a model."""
     declined_to_start: bool = False
     """A branch that starts a group was seen, and could not be taken."""
     skipped_calls: dict[SkippedCall, None] = field(default_factory=dict)

@@ -52,6 +52,8 @@ def call_method(state: RootState, name: str, receiver: Value, arguments: Argumen
     if not is_wanted or guesses.is_everyones_method(name):
         return None
     classes = [cls for cls in classes_defining(state, name) or () if _accepts(cls.member(name), arguments)]
+    # A base's method may never get these arguments as they are. Where it does, `super()` leads there.
+    classes = [cls for cls in classes if not any(cls in other.lineage[1:] for other in classes)]
     return _try_each(state, receiver, classes, lambda cls: _call_on_stand_in(state, receiver, cls, name, arguments))
 
 

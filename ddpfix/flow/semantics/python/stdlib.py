@@ -7,7 +7,7 @@ import copy
 from ddpfix import libraries
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.builtin_objects import Container
-from ddpfix.flow.domain.objects import Kind, Object, Wrapped
+from ddpfix.flow.domain.objects import Kind, Object, Wrapped, computed
 from ddpfix.flow.domain.values import FALSE, Guarded, Partial, TupleClass, Value, text_of
 from ddpfix.flow.interp import builtin, containers
 from ddpfix.flow.interp.hooks import Hooks
@@ -61,6 +61,7 @@ def _copy(state: RootState, value: Value, copies: dict[Object, Object]) -> Value
         made = copies[value] = copy.copy(value)
         made.fields = {key: held for key, held in value.fields.items() if key != "module"}
         made.wraps, made.holder, made.copy_of, made.copied_at = (), None, value, len(state.trace.facts)
+        made.taints = computed(value).taints  # what is done to a copy is not done to the model
         if isinstance(made, Wrapped):
             made.inner = _copy(state, made.inner, copies)
         else:

@@ -9,8 +9,8 @@ from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.facts import Access, Effect, InnerUse, NamesListed
 from ddpfix.flow.domain.library_objects import StateDict
 from ddpfix.flow.domain.objects import Class, Function, Object, inner_models, unknown, wrappers_of
-from ddpfix.flow.domain.values import Const, Value, is_none
-from ddpfix.flow.domain.worlds import ALWAYS, Cond
+from ddpfix.flow.domain.values import Const, TaintKind, Value, is_none
+from ddpfix.flow.domain.worlds import ALWAYS, NEVER, Cond
 from ddpfix.flow.interp import containers, dispatch, scopes
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
@@ -29,6 +29,10 @@ def install(hooks: Hooks) -> None:
     hooks.set_attribute.add(lambda state, model, name, _, node: _note_inner_use(state, Access.WRITE, model, name, node))
     hooks.call_missing_method.add(lambda state, at, model, _: _note_inner_use(state, Access.METHOD, model, at.attr, at))
     hooks.has_attribute.add(_has)
+    hooks.on_loop.add(_note_freezing)
+    hooks.on_write.add(
+        lambda state, node, subject, name, value: _thaw(state, value) if name == "requires_grad" else None
+    )
     hooks.on_unknown_argument.add(_read_annotation)
 
 
@@ -77,11 +81,39 @@ def _call_method(state: RootState, method: ast.Attribute, model: Value, argument
         if isinstance(bare, Object) and name in ("requires_grad_", "parameters", "named_parameters"):
             bare.is_frozen, bare.has_parameters = name == "requires_grad_" and is_freezing, True
     if name == "requires_grad_":
+        _thaw(state, flag)
         autograd.sink(state, method, Effect.FREEZE, model.taints)
     return model if name in RETURNS_SELF else autograd.parameters(model, name)
 
 
+def _note_freezing(state: RootState, loop: ast.AST, items: Value) -> None:
+    match loop:
+        case ast.For(iter=ast.Call(func=ast.Attribute(attr="parameters" | "named_parameters"))):
+            if any(map(_freezes, loop.body)):
+                for model in (taint.model for taint in items.taints if taint.kind is TaintKind.PARAMETERS):
+                    if model:
+                        state.trace.frozen[model] = state.logic.either(state.trace.frozen.get(model, NEVER), state.path)
+
+
+def _freezes(line: ast.stmt) -> bool:
+    match line:
+        case ast.Assign([ast.Attribute(attr="requires_grad")], ast.Constant(value=False)):
+            return True
+        case ast.Expr(ast.Call(ast.Attribute(attr="requires_grad_"), [ast.Constant(value=False)])):
+            return True
+    return False
+
+
+def _thaw(state: RootState, flag: Value | None) -> None:
+    """Whose parameter it is, is seldom known, so no model is taken to be wholly frozen any longer."""
+    if not isinstance(flag, Const) or flag.value:
+        frozen = state.trace.frozen
+        frozen.update({model: state.logic.without(when, state.path) for model, when in frozen.items()})
+
+
 def _note_inner_use(state: RootState, access: Access, model: Object, name: str, node: ast.AST) -> None:
+    if access is Access.METHOD and name not in MODULE_NAMES:
+        state.trace.frozen.pop(model, None)
     if not (model.is_model or (model.is_frozen and access is not Access.WRITE)):
         return
     if name not in RETURNS_SELF:

@@ -14,8 +14,9 @@ from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
 from ddpfix.flow.semantics import spellings
 from ddpfix.flow.semantics.torch import wrapping
+from ddpfix.libraries.accelerate import ENGINE_PLUGINS
 
-WRAPPER_ONLY = frozenset({"module", "no_sync", "join"})
+WRAPPER_ONLY = frozenset({"module", "no_sync", "join", "output_device", "register_comm_hook", "_set_static_graph"})
 _ALWAYS_NOTED = WRAPPER_ONLY | {"state_dict"}
 
 
@@ -34,6 +35,8 @@ def _note(
     other: Value | None,
 ) -> Use | None:
     """Record an operation on `subject`, the value of `expression`, if a rule could care."""
+    if type(expression) is ast.Attribute and expression.attr in ENGINE_PLUGINS and access is not Access.PROBE:
+        state.trace.under_engine = state.logic.either(state.trace.under_engine, NEVER if state.tries else state.path)
     if type(subject) is not Guarded or subject.relevance is not Relevance.TRACKED:
         if (name in WRAPPER_ONLY and isinstance(subject, Object | Guarded)) or _has_a_module_of_its_own(subject):
             state.record(Use(state.point(node), access, name, subject, expression))

@@ -177,7 +177,8 @@ def prepare(state: RootState, preparer: Preparer, dotted: str, arguments: Argume
 def wrap_per_launch(state: RootState, preparer: Preparer, dotted: str, model: Value, node: ast.AST) -> Value:
     logic = state.logic
     # What is None, frozen or wrapped already comes back as it is.
-    plain = state.where(model, lambda option: ALWAYS if _can_be_wrapped(option) else NEVER)
+    frozen = state.trace.frozen
+    plain = state.where(model, lambda one: logic.negate(frozen.get(one, NEVER)) if _can_be_wrapped(one) else NEVER)
     cases, untouched = [], ALWAYS
     for worlds, wrapper in ((DDP, preparer.ddp), (DP, preparer.dp)):
         when = logic.both(plain, worlds)
