@@ -395,3 +395,8 @@ def is_about_seeds(name: str) -> bool:
 
 def is_on_the_nodes_own_disk(name: str) -> bool:
     return _has_word(name, "cache gettempdir local scratch shm temp tmp tmpdir")
+
+
+def counts_shards(name: str) -> bool:
+    """Whether a count of parameters is meant to be that of one rank, or is scaled up to all."""
+    return is_world_size(name) or not pieces(name).isdisjoint({"fsdp", "local", "rank", "shard", "sharded", "shards"})

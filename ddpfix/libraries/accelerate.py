@@ -6,7 +6,7 @@ from ddpfix.libraries.schema import Collective, Library, Preparer, Role, Trait, 
 from ddpfix.libraries.torch import DDP
 
 PREPARE = Preparer(ddp=DDP, takes_anything=True)
-PREPARE_MODEL = Preparer(ddp=DDP, opt_outs=("evaluation_mode",))
+PREPARE_MODEL = Preparer(ddp=DDP, opt_outs=("evaluation_mode",), stays_bare_after="evaluation_mode")
 
 # Signs that `prepare` may return FSDP, a DeepSpeed engine or a compiled model.
 OTHER_BACKENDS = ("DeepSpeedPlugin", "FullyShardedDataParallelPlugin", "TorchDynamoPlugin", "deepspeed_plugin",
@@ -45,7 +45,7 @@ LIBRARY = Library(
             },
         ),
         **collectives("accelerate", {op: op for op in ("broadcast", "broadcast_object_list")}, in_place=True),
-        **each("accelerate", "local_main_process_first main_process_first", Collective("barrier", takes_turns=True)),
+        **each("accelerate", "local_main_process_first main_process_first", Collective("barrier")),
         "accelerate:save_state": Collective(
             "barrier", only_with=("automatic_checkpoint_naming", "deepspeed_plugin", "fsdp_plugin")
         ),

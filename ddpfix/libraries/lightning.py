@@ -127,7 +127,7 @@ LIBRARY = Library(
         **collectives(STRATEGY.name, {**_SHARED, "all_reduce": "all_reduce reduce reduce_boolean_decision"}),
         **collectives(FABRIC.name, {**_SHARED, "barrier": "barrier load save"}),
         f"{FABRIC.name}:all_reduce": Collective("all_reduce", in_place=True),
-        f"{FABRIC.name}:rank_zero_first": Collective("barrier", takes_turns=True),
+        f"{FABRIC.name}:rank_zero_first": Collective("barrier"),
         f"{FABRIC.name}:launch": Role.LAUNCH,
         # What these return forwards reads and writes, has bare keys, and sets its sampler's epoch.
         **each(FABRIC.name, "setup setup_dataloaders setup_module", Role.OPAQUE_WRAPPER),

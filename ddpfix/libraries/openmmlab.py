@@ -1,10 +1,13 @@
 """mmcv 1.7 and mmengine 0.10."""
 
-from ddpfix.libraries.schema import Library, Role, Trait, Wrapper, collectives, each, keys, words
+from __future__ import annotations
+
+from ddpfix.libraries.schema import Collective, Library, Role, Trait, Wrapper, collectives, each, keys, words
 from ddpfix.libraries.torch import DDP, DP
 
 _MMCV_STEPS = words("train_step val_step")
 _MMENGINE_STEPS = words("train_step val_step test_step")
+_AVERAGE = Collective("all_reduce", in_place=True, takes_parameters=True)
 
 LIBRARY = Library(
     {
@@ -31,11 +34,12 @@ LIBRARY = Library(
         "mmengine:get_world_size": Role.WORLD_SIZE,
         "mmengine:is_distributed": Role.IS_DISTRIBUTED,
         "mmengine:is_main_process": Role.IS_MAIN,
-        **collectives("mmcv", {"all_reduce": "allreduce_grads allreduce_params"}, in_place=True),
+        **each("mmcv", "allreduce_grads allreduce_params", _AVERAGE),
+        "mmengine:all_reduce_params": _AVERAGE,
         **collectives(
             "mmengine",
             {
-                "all_reduce": "all_reduce all_reduce_dict all_reduce_params",
+                "all_reduce": "all_reduce all_reduce_dict",
                 "broadcast": "broadcast",
                 "broadcast_object_list": "broadcast_object_list",
             },

@@ -57,6 +57,10 @@ class Role(Enum):
     WRAPPED_MODEL = auto()  # the model as it is wrapped while the running hook is called
     LAUNCH = auto()  # calls a function on every rank, with its own object first
 
+    # Trackers
+    START_RUN = auto()
+    NEEDS_RUN = auto()
+
     # Plumbing
     LIBRARY_OBJECT = auto()  # a class whose members have roles of their own
     LAUNCHING_OBJECT = auto()  # one that starts a group by itself, if the launch is distributed
@@ -115,6 +119,8 @@ class Preparer:
     """It is also given optimizers and loaders, and sets the loaders' epochs itself."""
     opt_outs: tuple[str, ...] = ()
     """Keywords that select another wrapper, or none."""
+    stays_bare_after: str = ""
+    """One of those, with which the model counts as prepared: no later call wraps it."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +171,19 @@ class LibraryClass:
 
 
 @dataclass(frozen=True, eq=False)
+class Sharder:
+    """A callable that spreads a model's parameters over the ranks. Its wrapper must never be unwrapped."""
+
+    name: str
+    wrapper: str = ""
+    """The name under which the members of its wrapper are listed. Without one, it changes the model in place."""
+    uses_dtensor: bool = False
+    """A parameter keeps its shape, and knows of the other ranks. Otherwise it is a plain tensor that holds a piece."""
+    is_engine: bool = False
+    """It also starts the group, takes over the optimizer, and has each layer gather its own weights."""
+
+
+@dataclass(frozen=True, eq=False)
 class LoaderFactory:
     """A function that leaves its sampler in the dict that it is given under this keyword."""
 
@@ -185,10 +204,12 @@ class Collective:
     """If there are any, it is a collective only where one of these keywords is set: on the call, or on its object."""
     unless: Mapping[str, bool] = field(default_factory=dict)
     """Keywords, and the values with which it waits for no one."""
+    takes_parameters: bool = False
+    """It is given a model's parameters, and averages them or their gradients."""
+    needs_shards: bool = False
+    """It is a collective only if its object, or its first argument, is a sharded model."""
     is_cached: bool = False
     """A second call on the same object may give the first one's result, and wait for no one."""
-    takes_turns: bool = False
-    """It is a context manager, whose block the first rank runs while the others wait."""
 
     @property
     def role(self) -> Role:
@@ -211,11 +232,15 @@ class Trait(Enum):
     SETS_DEVICE = auto()  # makes each rank's own GPU the current one
     SHARDS_LOADERS = auto()  # gives each rank its share of the loaders that it gets or makes, and sets their epochs
     SHARED_DECISION = auto()  # a field that each rank obeys by itself, so that all must write the same
+    GATHERS = auto()  # a context in which a sharded model has all of its weights
+    OPTIMIZER = auto()
+    CLIPS_BY_NORM = auto()  # of the gradients that this rank holds
+    SCALES_GRADIENTS = auto()  # and skips a step if those that this rank holds overflow
     MAY_FORK = auto()  # starts processes by the method that it is told, where others always spawn
     WRAPS_OVERRIDE = auto()  # a method that keeps its meaning in a subclass that defines it
 
 
-Meaning = Role | Wrapper | Preparer | LibraryClass | Stage | LoaderFactory
+Meaning = Role | Wrapper | Preparer | LibraryClass | Stage | Sharder | LoaderFactory
 
 
 @dataclass(frozen=True)

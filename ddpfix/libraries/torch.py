@@ -5,7 +5,6 @@ from __future__ import annotations
 from ddpfix.libraries.schema import (
     Collective,
     Library,
-    LibraryClass,
     Role,
     Trait,
     Wrapper,
@@ -158,15 +157,13 @@ ALONE = {
         ("output input", "{0}.copy_({1}.detach().reshape_as({0}))"),
     ),
 }
-_ZERO = "torch.distributed.optim.ZeroRedundancyOptimizer"
-
 LIBRARY = Library(
     {
         "torch:DataParallel": DP,
         "torch:DistributedDataParallel": DDP,
         "torch:compile": COMPILED,
         "torch:OptimizedModule": COMPILED,
-        **each("torch", "FullyShardedDataParallel AveragedModel", Role.OPAQUE_WRAPPER),
+        "torch:AveragedModel": Role.OPAQUE_WRAPPER,
         "torch:convert_sync_batchnorm": Role.SAME_MODEL,
         **each("torch", "no_grad inference_mode", Role.NO_GRAD),
         "torch:enable_grad": Role.ENABLE_GRAD,
@@ -194,9 +191,6 @@ LIBRARY = Library(
             for name in (op, f"{op}_state_dict")
         },
         "torch.distributed.checkpoint:async_save": Collective("save", unless={"no_dist": True}),
-        "torch.distributed:ZeroRedundancyOptimizer": LibraryClass(_ZERO),
-        f"{_ZERO}:consolidate_state_dict": Collective("consolidate_state_dict"),
-        f"{_ZERO}:step": Collective("step"),
         **each("torch.multiprocessing", "spawn start_processes", Role.SPAWN),
         "torch.multiprocessing:Process": Role.PROCESS,
         **each("torch.multiprocessing", "get_context set_start_method", Role.START_METHOD),
@@ -213,6 +207,12 @@ LIBRARY = Library(
     traits={
         Trait.PER_NODE: keys("torch.distributed", "get_node_local_rank"),
         Trait.SETS_DEVICE: keys("torch.distributed", "init_device_mesh"),
+        Trait.OPTIMIZER: keys(
+            "torch.optim",
+            "ASGD Adadelta Adafactor Adagrad Adam AdamW Adamax LBFGS Muon NAdam RAdam RMSprop Rprop SGD SparseAdam",
+        ),
+        Trait.CLIPS_BY_NORM: keys("torch.nn.utils", "clip_grad_norm clip_grad_norm_"),
+        Trait.SCALES_GRADIENTS: keys("torch", "GradScaler"),
         Trait.MAY_FORK: keys("torch.multiprocessing", "start_processes"),
     },
 )

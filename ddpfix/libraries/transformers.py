@@ -77,7 +77,7 @@ LIBRARY = Library(
         **each(TRAINER.name, "evaluate predict", Stage(_EVALUATION)),
         **each(TRAINER.name, "is_local_process_zero is_world_process_zero", Role.IS_MAIN),
         f"{TRAINER.name}:save_model": Collective("save_model", only_with=("fsdp",)),
-        f"{ARGUMENTS.name}:main_process_first": Collective("barrier", takes_turns=True),
+        f"{ARGUMENTS.name}:main_process_first": Collective("barrier"),
     },
     properties=frozenset(_PROPERTIES),
     traits={

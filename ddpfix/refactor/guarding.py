@@ -25,7 +25,7 @@ from ddpfix.refactor.effects import Loss
 
 def guard(query: Query, uses: Sequence[Use]) -> Suggestion:
     use, module = uses[0], uses[0].point.module
-    statement, name = module.statement_of(use.point.node), quote(use.expression)
+    statement, name = module.statement_of(use.point.node), quote(use.spelling)
     if own_calls(module, use.expression, statement) is None or not editing.is_plain_reference(use.expression):
         return None, (
             f"The statement does more than act on {name}: skipping it would take a name or a step that later code "
@@ -46,7 +46,7 @@ def guard(query: Query, uses: Sequence[Use]) -> Suggestion:
     bindings = bindings_to_none(query, uses)
     if bindings is None:
         return None, f"Put this under the test that creates {name}. Binding it to None would change other code."
-    edits = editing.edits_in(module, Guard(span_of(statement), f"{ast.unparse(use.expression)} is not None"))
+    edits = editing.edits_in(module, Guard(span_of(statement), f"{ast.unparse(use.spelling)} is not None"))
     first = "Bind it to None first, and run" if bindings else "Run"
     return skipping(edits + bindings, loss, f"{first} the statement only where {name} is not None.")
 

@@ -59,14 +59,23 @@ def check(query: Query) -> Iterator[Finding]:
             call, worlds = fault
             backward = _unsynced_backward(call)
             assert backward
+            message = "this runs the model past its DDP wrapper, and the result is trained on"
+            steps, suggestion = [diagnostics.wrap_step(call.wrapper)], _suggest(query, call, backward)
+            if earlier := call.wrapper.left_bare_at:
+                message = "this trains a model that `prepare` has left without DDP"
+                steps = [
+                    diagnostics.step(earlier, "prepared for evaluation"),
+                    diagnostics.step(call.wrapper.site, "accelerate 1.16 takes it to be prepared, and wraps nothing"),
+                ]
+                suggestion = None, "Prepare the model for training first, or prepare a copy of it for evaluation."
             yield diagnostics.finding(
                 MANUAL,
                 call.point.site,
                 worlds,
-                message="this runs the model past its DDP wrapper, and the result is trained on",
+                message=message,
                 symptom="no error: the gradients are not averaged, so each rank trains a model of its own",
-                trace=[diagnostics.wrap_step(call.wrapper), diagnostics.step(backward.point.site, "the backward pass")],
-                suggestion=_suggest(query, call, backward),
+                trace=[*steps, diagnostics.step(backward.point.site, "the backward pass")],
+                suggestion=suggestion,
                 effect="silent",
             )
 
@@ -108,7 +117,10 @@ def _unsynced_backward(call: Forward) -> Sink | None:
 
 
 def _reduces_by_hand(query: Query) -> bool:
-    for point in (reduction.point for reduction in query.facts(GroupCall) if "reduce" in reduction.name):
+    for reduction in (call for call in query.facts(GroupCall) if "reduce" in call.name):
+        point = reduction.point
+        if reduction.collective and reduction.collective.takes_parameters:
+            return True
         loops = [(loop.frame.module, loop.node.iter) for loop in point.loops[-1:] if isinstance(loop.node, ast.For)]
         walked = {name for module, items in loops for name in module.references(items).names}
         if walked & {"named_parameters", "parameters", "state_dict"} or any(

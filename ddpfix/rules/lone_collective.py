@@ -27,7 +27,8 @@ MANUAL = Manual(
     fault="""\
 A collective waits until every rank has made the same call. Under a rank test, or past an early return, it waits for
 ever, or pairs up with some other call. DDP's forward is a collective too if the model has buffers, as batch norm
-does. Calls that pair up across the arms of a rank test are right, and so are those on a sub-group.""",
+does, and so is a sharded model's. So are many calls of frameworks, such as `trainer.save_checkpoint()`. Calls that pair
+up across the arms of a rank test are right, and so are those on a sub-group.""",
     fix="""\
 Unsafe for a collective that is the first or the last statement under a plain rank test: it moves out of the test.
 Elsewhere, make the call on every rank, and keep only the use of its result under the test.

@@ -16,6 +16,7 @@ from ddpfix.flow.domain.objects import Class, is_an_ema
 from ddpfix.flow.domain.values import Case, Unbound, cases_of, is_missing, is_none, possible
 from ddpfix.flow.domain.worlds import DDP, MAIN_RANK, NEVER, ONE_PROCESS, OTHER_RANK, Cond
 from ddpfix.flow.index.syntax import last_name
+from ddpfix.libraries import wandb
 from ddpfix.query import diagnostics, exemptions
 from ddpfix.query.diagnostics import quote
 from ddpfix.query.results import Query, by_node, first_fault
@@ -27,8 +28,9 @@ MANUAL = Manual(
     summary="Use of an object that is None or unbound on some ranks, or of an EMA that an option turns off",
     fault="""\
 An EMA, a writer or a logger is often made on the first rank alone. One use outside the rank test is enough to crash
-every other rank. An EMA that an option turns off fails in the same way, in every launch, and so does a variable that
-only a distributed launch binds, in one process. Other optional values are a type checker's business.""",
+every other rank; so is a `wandb.log` where only the first rank has called `wandb.init`. An EMA that an option turns
+off fails in the same way, in every launch, and so does a variable that only a distributed launch binds, in one
+process. Other optional values are a type checker's business.""",
     fix="""\
 The statement goes under `if writer is not None:`, and an unbound name is first bound to None. That is safe where all
 that the guard skips is known to change only the object itself, or to write output. A library's EMA, writer or logger
@@ -225,7 +227,7 @@ def _describe(query: Query, visits: Sequence[Use], use: Use, worlds: Cond) -> Fi
         MANUAL,
         use.point.site,
         worlds,
-        message=f"{quote(use.expression)} is {state} {where}",
+        message=f"{quote(use.spelling)} is {state} {where}",
         symptom=_error(use),
         trace=_trace(query, use, where),
         suggestion=_suggest(query, visits),
@@ -243,6 +245,8 @@ def _suggest(query: Query, visits: Sequence[Use]) -> Suggestion:
 
 def _error(use: Use) -> str:
     name = last_name(use.expression)
+    if use.through:
+        return wandb.ERROR.format(use.name)
     if use.access is not Access.NAME:
         return _ERRORS.get(use.access, f"AttributeError: 'NoneType' object has no attribute '{use.name}'")
     if isinstance(use.expression, ast.Attribute):

@@ -9,6 +9,7 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
 from ddpfix.flow.domain.bdd import Logic
+from ddpfix.flow.domain.library_objects import Shards
 from ddpfix.flow.domain.objects import Frame, Loop, Object, Wrapped
 from ddpfix.flow.domain.values import NO_TAINTS, Case, Guarded, Taint, Value
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, ONE_PROCESS, Cond
@@ -145,6 +146,13 @@ class Use(Fact):
     """What was written, or the class that was tested for."""
     accelerator: str | None = None
     """How the code at this place could spell the accelerator."""
+    through: str = ""
+    """If the expression is a library that keeps the subject, as `wandb` keeps its run: the attribute that holds it."""
+
+    @property
+    def spelling(self) -> ast.expr:
+        """How the code at this place could name the subject."""
+        return ast.Attribute(self.expression, self.through) if self.through else self.expression
 
 
 @dataclass(eq=False)
@@ -288,3 +296,39 @@ class Loaded(Fact):
     expression: ast.expr
     source: Value
     is_strict: bool
+
+
+@dataclass(eq=False)
+class Sharded(Fact):
+    shards: Shards
+
+
+class ShardAction(Enum):
+    RUN = auto()  # the model's own method `name`, which is not that of its wrapper
+    COPY = auto()
+    TAKE_STATE = auto()  # the subject is the state dict
+    CLIP = auto()  # the subject is the parameters
+    MIX = auto()  # a shard was given to a method of the subject, which holds none
+    TO_PLAIN = auto()
+    SCALE = auto()  # the subject is the scaler that stepped their optimizer
+    STEP_OLD = auto()  # the subject is an optimizer of the parameters as they were before
+
+
+@dataclass(eq=False)
+class ShardUse(Fact):
+    """Something was done to a sharded model, or to its parameters."""
+
+    action: ShardAction
+    subject: Value
+    shards: Shards
+    name: str
+
+
+@dataclass(eq=False)
+class Gathered(Fact):
+    """A context was made in which sharded models are whole."""
+
+
+@dataclass(eq=False)
+class ParametersCounted(Fact):
+    shards: frozenset[Shards]

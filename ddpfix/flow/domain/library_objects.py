@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.objects import Kind, Object, Option
-from ddpfix.flow.domain.values import Relevance, Value
+from ddpfix.flow.domain.values import Relevance, Value, possible
+from ddpfix.flow.domain.worlds import Cond
 from ddpfix.flow.index.modules import Site
+from ddpfix.libraries.schema import Sharder
 
 
 class SavedWeights(Object):
@@ -79,3 +82,24 @@ class Environ(Object):
     """`os.environ`."""
 
     kind = Kind.INSTANCE
+
+
+class Shards(Object):
+    """How a model was sharded. The model and its wrapper hold it in a field, whose key is this class."""
+
+    kind = Kind.INSTANCE
+    relevance = Relevance.TRACKED
+    was_unsharded = False
+
+    def __init__(self, sharder: Sharder, model: Value, arguments: Arguments, site: Site, created_under: Cond) -> None:
+        super().__init__(sharder.name)
+        self.sharder = sharder
+        self.model = model
+        self.arguments = arguments
+        self.site: Site = site
+        self.created_under = created_under
+
+
+def shards_of(value: Value) -> list[Shards]:
+    held = value.fields.get(Shards) if isinstance(value, Object) else None
+    return [one for one in possible(held) if isinstance(one, Shards)] if held else []

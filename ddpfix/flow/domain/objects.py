@@ -115,6 +115,8 @@ class Object(Value):
     has_parameters = False
     is_frozen = False
     wraps: tuple[Wrapped, ...] = ()
+    left_bare_at: Site | None = None
+    """A call after which `prepare` hands it back as it is. A wrapper that has this was meant, and never made."""
 
     def __init__(self, label: str = "") -> None:
         self.label = label
@@ -378,7 +380,8 @@ def member_name(value: Value, name: str) -> str | None:
         return None
     if value.cls and isinstance(value.cls.meaning, LibraryClass):
         return f"{value.cls.meaning.name}.{name}"
-    return f"{value.maker}.{name}" if value.kind in (Kind.LIBRARY_OBJECT, Kind.OPAQUE_WRAPPER) else None
+    is_listed_wrapper = value.kind is Kind.OPAQUE_WRAPPER and libraries.has_members(value.maker)
+    return f"{value.maker}.{name}" if value.kind is Kind.LIBRARY_OBJECT or is_listed_wrapper else None
 
 
 def is_an_ema(value: Value) -> bool:

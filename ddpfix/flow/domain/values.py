@@ -24,6 +24,7 @@ class TaintKind(Enum):
     FORWARD = auto()  # computed by a DDP wrapper's forward
     BYPASS = auto()  # computed by its model, called directly
     PARAMETERS = auto()  # a model's parameters, or an optimizer of them
+    SHARDS = auto()  # comes of the parameters or the state of a sharded model; `model` is its `Shards`
     NAMES = auto()  # comes of a wrapper's `named_parameters()` or its kin, whose names start with `module`
     READ = auto()  # comes of an attribute that the wrapper lacks, had the read gone through
     COMPUTED = auto()  # comes of arithmetic on that, so it is no layer

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ddpfix import libraries
-from ddpfix.libraries.schema import LibraryClass, LoaderFactory, Meaning, Preparer, Role, Wrapper, words
+from ddpfix.libraries.schema import LibraryClass, LoaderFactory, Meaning, Preparer, Role, Sharder, Wrapper, words
 
 ACCELERATOR = "accelerate.Accelerator"
 _ORDINARY = frozenset(
@@ -13,13 +13,13 @@ _ORDINARY = frozenset(
         *(Role.IS_AVAILABLE, Role.PROCESS, Role.SAME_MODEL, Role.SAME_PAIR, Role.UNWRAP, Role.BARE_WEIGHTS),
         *(Role.OPAQUE_WRAPPER, Role.COPY, Role.NO_GRAD, Role.ENABLE_GRAD, Role.SET_GRAD, Role.SAVE, Role.LOAD),
         *(Role.LOADER, Role.PLAIN_SAMPLER, Role.BATCH_SAMPLER, Role.SAME_ITEMS, Role.PARTIAL, Role.PARSER),
-        *(Role.GETENV, Role.ENVIRON, Role.NAMESPACE, Role.TUPLE_CLASS, Role.DICT, Role.EXIT),
+        *(Role.GETENV, Role.ENVIRON, Role.NAMESPACE, Role.TUPLE_CLASS, Role.DICT, Role.EXIT, Role.NEEDS_RUN),
     }
 )
 """The roles that any program has a use for. Every other meaning is about the launch."""
 WORTH_A_CALL = libraries.FACTORY_KEYWORDS | words("""
     ArgumentParser backward DataLoader distributed elastic_launch exit load_state_dict manual_seed rank
-    set_device set_epoch world_size
+    set_device set_epoch world_size all_gather is_global_zero sync_dist
 """)
 """A function with one of these names is interpreted when it is called, but does not make its callers relevant."""
 
@@ -37,14 +37,14 @@ def is_marker(meaning: Meaning) -> bool:
     """Whether it is reason enough to run a file. Many a script for one GPU counts them."""
     if isinstance(meaning, LibraryClass):
         return bool(meaning.hooks or meaning.launcher)
-    return depends_on_launch(meaning) and meaning is not Role.GPU_COUNT
+    return depends_on_launch(meaning) and meaning not in (Role.GPU_COUNT, Role.START_RUN)
 
 
 def is_maker(meaning: Meaning) -> bool:
     if isinstance(meaning, LibraryClass):
         return bool(meaning.hooks)
     is_wrapper = isinstance(meaning, Wrapper) and meaning.is_parallel
-    return is_wrapper or isinstance(meaning, Preparer) or meaning is Role.DISTRIBUTED_SAMPLER
+    return is_wrapper or isinstance(meaning, Preparer | Sharder) or meaning is Role.DISTRIBUTED_SAMPLER
 
 
 def _spellings() -> dict[tuple[bytes, ...], list[bytes]]:

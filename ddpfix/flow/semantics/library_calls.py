@@ -8,7 +8,7 @@ from dataclasses import replace
 from ddpfix import libraries
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.objects import Kind, Object, computed, member_name
-from ddpfix.flow.domain.values import Const, TaintKind, Value, possible
+from ddpfix.flow.domain.values import Const, Relevance, TaintKind, Value, possible
 from ddpfix.flow.domain.worlds import NEVER
 from ddpfix.flow.interp import attributes, calls, inputs, methods
 from ddpfix.flow.interp.hooks import Hooks
@@ -29,6 +29,8 @@ def install(hooks: Hooks) -> None:
 def library_object(maker: str) -> Object:
     made = Object(maker.rpartition(".")[2])
     made.kind, made.maker = Kind.LIBRARY_OBJECT, maker
+    if isinstance(meaning := libraries.meaning_of(maker), LibraryClass) and meaning.launcher:
+        made.relevance = Relevance.TRACKED  # a function that is given one may ask it for the rank
     return made
 
 
@@ -76,13 +78,13 @@ def _init_base(state: RootState, made: Object, arguments: Arguments) -> None:
     made.made_with = arguments
 
 
-def _listed_member(subject: Object, name: str) -> str | None:
+def listed_member(subject: Object, name: str) -> str | None:
     dotted = member_name(subject, name)
-    return dotted if dotted and libraries.meaning_of(dotted) else None
+    return dotted if dotted and libraries.is_member(dotted) else None
 
 
 def _member(state: RootState, subject: Object, name: str, node: ast.expr) -> Value | None:
-    if not (dotted := _listed_member(subject, name)) or (subject.cls and subject.cls.stores(name)):
+    if not (dotted := listed_member(subject, name)) or (subject.cls and subject.cls.stores(name)):
         return None
     meaning = libraries.meaning_of(dotted)
     if libraries.is_property(dotted) and isinstance(meaning, LibraryClass):
@@ -93,7 +95,7 @@ def _member(state: RootState, subject: Object, name: str, node: ast.expr) -> Val
 
 
 def _call_member(state: RootState, method: ast.Attribute, receiver: Object, arguments: Arguments) -> Value | None:
-    dotted = _listed_member(receiver, method.attr)
+    dotted = listed_member(receiver, method.attr)
     if not dotted or (receiver.cls and receiver.cls.stores(method.attr)):
         return None
     if libraries.is_property(dotted):

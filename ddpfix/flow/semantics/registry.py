@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ddpfix.flow.interp.hooks import Hooks
-from ddpfix.flow.semantics import library_calls, names, trainers, unknown_calls
+from ddpfix.flow.semantics import library_calls, names, trackers, trainers, unknown_calls
 from ddpfix.flow.semantics.python import parsers, paths, stdlib
 from ddpfix.flow.semantics.torch import (
     autograd,
@@ -17,6 +17,7 @@ from ddpfix.flow.semantics.torch import (
     pickles,
     process_groups,
     replicas,
+    sharding,
     uses,
     wrapper_protocol,
     wrapping,
@@ -29,6 +30,8 @@ _PLUGINS = (
     uses,
     devices,
     trainers,
+    trackers,
+    sharding,
     process_groups,
     launch,
     names,

@@ -13,6 +13,7 @@ from ddpfix.flow.domain.facts import Effect, GroupCall, Spawn
 from ddpfix.flow.domain.objects import Class, Frame, Function, Object, member_name, unknown
 from ddpfix.flow.domain.values import NONE, Const, Value, is_none, possible, text_of
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, FIRST_PROCESS, NEVER
+from ddpfix.flow.index.syntax import last_name
 from ddpfix.flow.interp import calls, inputs
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
@@ -149,9 +150,10 @@ def _run_hook(
     node, wraps, outer = call or method.node, len(state.wraps), (state.grad, state.is_repeated, state.rank_branch)
     state.environment.fields[_RunningHook] = _RunningHook(model, hook.preparer)
     state.grad, state.is_repeated = hook.has_grad, True
-    if hook.on_first_rank:
+    is_alone = hook.on_first_rank and not _is_called_by_the_program(state, hook)
+    if is_alone:
         state.rank_branch = method.definition
-    with state.assume(state.logic.both(instance.created_under, FIRST_PROCESS if hook.on_first_rank else ALWAYS)):
+    with state.assume(state.logic.both(instance.created_under, FIRST_PROCESS if is_alone else ALWAYS)):
         if state.path != NEVER:
             given = [_argument(state, one, trainer, node) for one in cls.meaning.hook_arguments]
             arguments = Arguments(node, [instance, *given], is_open=True)
@@ -165,6 +167,12 @@ def _run_hook(
     del state.environment.fields[_RunningHook]
     for wrapper in state.wraps[wraps:]:
         wrapper.is_undone |= wrapper.prepared_by == "Trainer"
+
+
+def _is_called_by_the_program(state: RootState, hook: Hook) -> bool:
+    """Then every rank may have run it."""
+    found = (site.node for site in state.program.find(hook.name))
+    return any(isinstance(node, ast.Attribute) and last_name(node.value) != "super" for node in found)
 
 
 def _argument(state: RootState, meaning: LibraryClass | Role, trainer: Object | None, node: ast.AST) -> Value:

@@ -175,7 +175,8 @@ def _detach(state: RootState, value: Object, name: str, node: ast.expr) -> Value
     """What is left of a value's taints without its graph. `.data` still shares the weights' memory."""
     if not value.taints or name not in DETACHED:
         return None
-    shared = frozenset(taint for taint in value.taints if taint.kind is TaintKind.READ and name == "data")
+    kept = (TaintKind.READ, TaintKind.PARAMETERS, TaintKind.SHARDS) if name == "data" else ()
+    shared = frozenset(taint for taint in value.taints if taint.kind in kept)
     return unknown(name, shared | divergence.passed_on(state, name, value.taints, node))
 
 

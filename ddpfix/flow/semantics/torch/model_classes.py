@@ -163,10 +163,16 @@ def turns_gradients_off(module: Module, guards: list[ast.expr]) -> bool:
 
 
 def runs_layers(cls: Class, name: str) -> bool:
-    """Whether calling this attribute certainly runs the model, or one of its layers, with gradients."""
+    """As `calls_layers`, and with gradients."""
+    methods = ModelClass.of(cls).methods(name)
+    return not any(turns_gradients_off(module, one.decorator_list) for module, one in methods) and calls_layers(
+        cls, name
+    )
+
+
+def calls_layers(cls: Class, name: str) -> bool:
+    """Whether calling this attribute certainly runs the model, or one of its layers."""
     model = ModelClass.of(cls)
-    if any(turns_gradients_off(module, method.decorator_list) for module, method in model.methods(name)):
-        return False
     used = [module.references(method) for module, method in model.reached(name)]
     called = {name}.union(*(one.called & (one.of_self | {"self"}) for one in used))
     return any(one in ("self", "forward") or model.kind(one) is AttributeKind.LAYER for one in called)

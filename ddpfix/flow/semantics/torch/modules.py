@@ -23,7 +23,7 @@ _WHOLE = RETURNS_SELF | {"forward", "state_dict", "load_state_dict", "parameters
 
 
 def install(hooks: Hooks) -> None:
-    hooks.call_method.add(_call_method)
+    hooks.call_method.add(call_method)
     hooks.call_external.add(_call)
     hooks.get_attribute.add(lambda state, model, name, node: _note_inner_use(state, Access.READ, model, name, node))
     hooks.set_attribute.add(lambda state, model, name, _, node: _note_inner_use(state, Access.WRITE, model, name, node))
@@ -56,7 +56,7 @@ def _is_module_call(receiver: Value, name: str) -> bool:
     )
 
 
-def _call_method(state: RootState, method: ast.Attribute, model: Value, arguments: Arguments) -> Value | None:
+def call_method(state: RootState, method: ast.Attribute, model: Value, arguments: Arguments) -> Value | None:
     name = method.attr
     if (
         name in ("named_buffers", "named_parameters", "state_dict")

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ast
+from functools import reduce
 
 from ddpfix import libraries
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.builtin_objects import Container
 from ddpfix.flow.domain.facts import GroupCall, Spawn
-from ddpfix.flow.domain.library_objects import Process
+from ddpfix.flow.domain.library_objects import Process, shards_of
 from ddpfix.flow.domain.objects import Object, unknown
-from ddpfix.flow.domain.values import FALSE, TRUE, ZERO, Const, RankScope, Value, is_none, possible, text_of
+from ddpfix.flow.domain.values import FALSE, NONE, TRUE, ZERO, Const, RankScope, Value, is_none, possible, text_of
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, DP, NEVER, ONE_PROCESS, SINGLE, Cond
 from ddpfix.flow.interp import calls, containers, operators, scopes
 from ddpfix.flow.interp.hooks import Hooks
@@ -74,10 +75,17 @@ def _where_it_waits(state: RootState, collective: Collective, arguments: Argumen
     logic, when = state.logic, NEVER if collective.only_with else ALWAYS
     for given in filter(None, (library_calls.setting(arguments, keyword) for keyword in collective.only_with)):
         when = logic.either(when, operators.truth(state, given))
+    if collective.needs_shards:
+        model = arguments.receiver or arguments.get(0, "model", "module") or NONE
+        when = logic.both(when, state.where(model, lambda one: _where_sharded(state, one)))
     if collective.is_cached and isinstance(receiver := arguments.receiver, Object):
         when = logic.without(when, operators.truth(state, receiver.fields.get(collective, FALSE)))
         state.write(receiver, collective, TRUE, lambda: FALSE)
     return when
+
+
+def _where_sharded(state: RootState, model: Value) -> Cond:
+    return reduce(state.logic.either, (shards.created_under for shards in shards_of(model)), NEVER)
 
 
 def _may_be_for_some_ranks(name: str, arguments: Arguments, collective: Collective | None) -> bool:

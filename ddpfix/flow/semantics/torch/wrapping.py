@@ -151,6 +151,9 @@ def _home_made_wrapper(name: str, is_distributed: bool) -> Wrapper:
 
 def prepare(state: RootState, preparer: Preparer, dotted: str, arguments: Arguments) -> Value:
     """Call a function that wraps models as the launch requires, and returns what it was given."""
+    is_for_good = arguments.keywords.get(preparer.stays_bare_after)
+    if isinstance(is_for_good, Const) and is_for_good.value and type(model := arguments.get(0, "model")) is Object:
+        model.left_bare_at = state.site(arguments.node) if state.path == model.created_under else None
     for keyword in preparer.opt_outs:
         given = arguments.keywords.get(keyword, FALSE)
         if given is not FALSE and text_of(given) != "ddp" and not (isinstance(given, Const) and given.value is False):
@@ -186,8 +189,10 @@ def wrap_per_launch(state: RootState, preparer: Preparer, dotted: str, model: Va
             inner = state.choose(case for case in cases_of(model) if _can_be_wrapped(case.value))
             made = wrap(state, wrapper, inner, node, logic.both(state.path, when))
             made.prepared_by = dotted
-            cases.append(Case(when, made))
-            untouched = logic.without(untouched, when)
+            made.left_bare_at = model.left_bare_at if isinstance(model, Object) else None
+            if not made.left_bare_at:
+                cases.append(Case(when, made))
+                untouched = logic.without(untouched, when)
     return state.choose([*cases, Case(untouched, model)])
 
 

@@ -1,0 +1,44 @@
+"""The run of wandb, which a rank has only if it has called `init`."""
+
+from __future__ import annotations
+
+import ast
+
+from ddpfix import libraries
+from ddpfix.flow.domain.arguments import Arguments
+from ddpfix.flow.domain.facts import Access, Use
+from ddpfix.flow.domain.objects import Kind, Object
+from ddpfix.flow.domain.values import Guarded, Value
+from ddpfix.flow.domain.worlds import DDP, MAIN_RANK
+from ddpfix.flow.interp.hooks import Hooks
+from ddpfix.flow.interp.state import RootState
+from ddpfix.libraries import wandb
+from ddpfix.libraries.schema import Role
+
+_RUN = f"{wandb.PACKAGE}.{wandb.RUN}"
+"""Also a field of the environment, from the first `init` that is seen."""
+
+
+def install(hooks: Hooks) -> None:
+    hooks.read_external.add(lambda state, dotted: state.environment.fields.get(_RUN) if dotted == _RUN else None)
+    hooks.call_external.add(_call)
+
+
+def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
+    role, node = libraries.meaning_of(dotted), arguments.node
+    if role is Role.START_RUN:
+        run = Object("run")
+        run.kind, run.maker, run.site, run.created_under = Kind.INSTANCE, dotted, state.site(node), state.path
+        state.write(state.environment, _RUN, run, lambda: state.none(node))
+        if state.logic.worlds[state.path] & DDP == MAIN_RANK:  # so that the functions which use it are followed
+            state.tracked_globals.update((wandb.PACKAGE, name.partition(".")[0]) for name in wandb.NEED_A_RUN)
+        return run
+    held = state.environment.fields.get(_RUN)
+    if role is Role.NEEDS_RUN and isinstance(held, Guarded) and isinstance(node, ast.Call):
+        package = node.func
+        while isinstance(package, ast.Attribute):
+            package = package.value
+        if state.frame.module.dotted(package) == wandb.PACKAGE:
+            name = dotted.partition(".")[2]
+            state.record(Use(state.point(node.func), Access.METHOD, name, held, package, through=wandb.RUN))
+    return None

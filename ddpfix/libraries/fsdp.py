@@ -1,0 +1,45 @@
+"""PyTorch's sharding: FSDP1, FSDP2, DTensor, the state dicts of its checkpoints, and the ZeRO optimizer."""
+
+from ddpfix.libraries.schema import Collective, Library, LibraryClass, Sharder, Trait, each, keys, words
+
+FSDP1 = Sharder("FSDP", wrapper="torch.distributed.fsdp.FullyShardedDataParallel")
+FSDP2 = Sharder("fully_shard", uses_dtensor=True)
+ZERO = LibraryClass("torch.distributed.optim.ZeroRedundancyOptimizer")
+
+NOT_SHARDED = "ShardingStrategy.NO_SHARD"
+KEEPS_PARAMETERS = "use_orig_params"
+"""The keyword with which FSDP1 leaves the parameters that an optimizer already holds in place."""
+WRAPS_CHILDREN = ("auto_wrap_policy", "ignored_modules", "ignored_states", "ignored_params")
+"""With these keywords, some layers gather their own weights, or are not sharded."""
+TO_PLAIN_TENSOR = words("full_tensor to_local")
+MIXES_TENSORS = words("add add_ copy_ lerp lerp_ sub sub_")
+"""Methods of a plain tensor that raise if they are given a DTensor."""
+
+LIBRARY = Library(
+    {
+        "torch.distributed:FullyShardedDataParallel": FSDP1,
+        "torch.distributed:fully_shard": FSDP2,
+        f"{FSDP1.wrapper}:clip_grad_norm_": Collective("all_reduce", needs_shards=True),
+        f"{FSDP1.wrapper}:state_dict": Collective("state_dict", needs_shards=True),
+        "torch.distributed:summon_full_params": Collective("summon_full_params", needs_shards=True),
+        **each(
+            "torch.distributed",
+            "full_optim_state_dict optim_state_dict",
+            Collective("optim_state_dict", needs_shards=True),
+        ),
+        **each(
+            "torch.distributed.checkpoint",
+            "get_model_state_dict get_optimizer_state_dict get_state_dict",
+            Collective("state_dict", needs_shards=True, only_with=("full_state_dict",)),
+        ),
+        **each(
+            "torch.distributed.checkpoint",
+            "set_model_state_dict set_optimizer_state_dict set_state_dict",
+            Collective("load_state_dict", only_with=("broadcast_from_rank0",)),
+        ),
+        "torch.distributed:ZeroRedundancyOptimizer": ZERO,
+        f"{ZERO.name}:consolidate_state_dict": Collective("consolidate_state_dict"),
+        f"{ZERO.name}:step": Collective("step"),
+    },
+    traits={Trait.GATHERS: keys("torch.distributed", "summon_full_params")},
+)
