@@ -23,7 +23,7 @@ Progress = Callable[[int, int], None]
 _WORTH_A_POOL = 150_000
 """Bytes of source. Below this, starting processes costs more than it saves."""
 _MOST_WORKERS = 8
-_MOST_PARSED = 7_000_000
+_MOST_PARSED = 9_000_000
 """Characters. Their trees take some forty times as much memory, so past this a worker starts afresh."""
 
 

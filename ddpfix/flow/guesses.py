@@ -62,33 +62,33 @@ def is_ema(name: str) -> bool:
 # Names that make code worth interpreting
 
 _LAUNCH_PARTS = (
-    *("DataParallel", "DDP", "DistributedSampler", "RANK", "WORLD_SIZE", "get_rank", "local_rank", "global_rank"),
-    *("is_main", "is_master", "main_process"),
+    *("DataParallel", r"DDP(?![A-Z](?![a-z]))", "DistributedSampler", r"RANK(?<![A-Z]RANK)(?![A-Z])", "WORLD_SIZE"),
+    *(r"_rank(?:(?<=get_rank)|(?<=local_rank)|(?<=global_rank))", "is_ma(?:in|ster)", "main_process"),
+    r"distributed(?<!\wdistributed)\b",
 )
-_LAUNCH_BYTES = [part.encode() for part in ("rank", "distributed", "ccelerator", *_LAUNCH_PARTS) if "_rank" not in part]
-_EMA_BYTES = re.compile(rb"ema(?<![A-Za-z]ema)(?![a-z])")
+_LAUNCH_NAME = re.compile("|".join(_LAUNCH_PARTS))
+_TESTED_RANK = re.compile(r"rank(?<![a-z]rank)(?<!lora_rank)\b")
+_EMA = re.compile(r"ema(?<![A-Za-z]ema)(?![a-z])")
+LAUNCH_NAME_ENDINGS = (
+    *(rf"{part}\w*" for part in (*_LAUNCH_PARTS, _EMA.pattern)),
+    _TESTED_RANK.pattern,
+    r"ccelerator(?=_*\s*\.)",
+)
+"""Whatever `speaks_of_launch` accepts ends in one of these. Each starts with a literal, which `re` finds fast."""
 
 
 @cache
 def _names_the_launch(name: str) -> bool:
-    is_inside_a_word = "RANK" in name and "rank" not in pieces(name)
-    return name == "distributed" or (
-        name.isidentifier() and not is_inside_a_word and any(p in name for p in _LAUNCH_PARTS)
-    )
+    return name.isidentifier() and bool(_LAUNCH_NAME.search(name))
 
 
 def speaks_of_launch(names: Iterable[str], *, tested: Iterable[str], stored: Iterable[str]) -> bool:
     """A bare `rank` counts only in a test, as it may be a matrix's. An EMA counts where it is assigned."""
     return (
         any(map(_names_the_launch, names))
-        or any(name.endswith("rank") and "rank" in pieces(name) and "lora" not in name for name in tested)
-        or any("ema" in name and _EMA_BYTES.search(name.encode()) for name in stored)
+        or any("rank" in name and _TESTED_RANK.search(name) for name in tested)
+        or any("ema" in name and _EMA.search(name) for name in stored)
     )
-
-
-def may_speak_of_launch(raw: bytes) -> bool:
-    """False if `speaks_of_launch` is false of everything in a file."""
-    return any(part in raw for part in _LAUNCH_BYTES) or bool(_EMA_BYTES.search(raw))
 
 
 def is_world_size(name: str) -> bool:
@@ -108,7 +108,7 @@ def sets_a_seed(callee: str) -> bool:
 
 
 def is_maker(callee: str) -> bool:
-    return callee.endswith(("DataParallel", "DistributedSampler")) or "DDP" in callee
+    return callee.endswith(("DataParallel", "DistributedSampler")) or _has_word(callee, "ddp")
 
 
 @cache

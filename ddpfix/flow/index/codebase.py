@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import os
+import re
 from collections.abc import Callable, Hashable
 from functools import partial
 from pathlib import Path
@@ -15,7 +17,11 @@ from ddpfix.flow.index.symbols import Import
 from ddpfix.project import Project
 
 T = TypeVar("T")
+Enters = Callable[[Path], bool]
 _LONGEST_REEXPORT = 8
+_MOST_STARS = 30
+"""A file with more is a catalogue, as of a library's models, and looking through it would read them all."""
+_STAR_IMPORT = re.compile(rb"import[\s\\]*\*")
 
 
 class Search(NamedTuple):
@@ -73,6 +79,10 @@ class Codebase:
     def may_mention(self, path: Path, word: str) -> bool:
         return os.fsencode(word) in self.raw(path)
 
+    def may_export(self, path: Path, name: str) -> bool:
+        has_star = self.memoised((path, "star"), lambda: bool(_STAR_IMPORT.search(self.raw(path))))
+        return has_star or self.may_mention(path, name)
+
     def search(self, word: str, scope: tuple[Path, ...] | None = None) -> list[Path]:
         """The files that are worth parsing to find a word."""
 
@@ -88,21 +98,30 @@ class Codebase:
         parts = (self.project.root,) if scope is None else scope
         return sorted({path for part in parts for path in self.memoised((word, part), partial(compute, part))})
 
-    def lookup(self, module: Module, parts: tuple[str, ...], depth: int = 0) -> list[Site] | str:
-        """The definitions that a dotted name starts with, through imports; or its full name, if it is a library's."""
+    def lookup(
+        self, module: Module, parts: tuple[str, ...], enters: Enters | None = None, depth: int = 0
+    ) -> list[Site] | str:
+        """The definitions that a dotted name starts with, through imports; or its full name, if it is a library's.
+
+        `enters` tells which files to look into, if not all.
+        """
         if parts[0] in module.definitions:
             return [Site(module, node) for node in module.definitions[parts[0]]]
         if depth > _LONGEST_REEXPORT:
             return []
         if imported := module.imports.get(parts[0]):
-            return self._follow(module, imported, (*filter(None, [imported.name]), *parts[1:]), depth)
-        for name, star in reversed(module.all_imports) if "*" in module.imports else ():
-            found = self._follow(module, star, parts, depth + 2) if name == "*" else None
+            return self._follow(module, imported, (*filter(None, [imported.name]), *parts[1:]), enters, depth)
+        for star in (
+            reversed(module.stars) if len(module.stars) <= _MOST_STARS and not hasattr(builtins, parts[0]) else ()
+        ):
+            found = self._follow(module, star, parts, enters, depth + 2)
             if found and (isinstance(found, list) or libraries.meaning_of(found)):
                 return found
         return []
 
-    def _follow(self, importer: Module, imported: Import, parts: tuple[str, ...], depth: int) -> list[Site] | str:
+    def _follow(
+        self, importer: Module, imported: Import, parts: tuple[str, ...], enters: Enters | None, depth: int
+    ) -> list[Site] | str:
         resolver = self.resolver
         key = resolver.resolve(importer.path, imported.module, imported.level)
         if key is None:
@@ -110,9 +129,9 @@ class Codebase:
         while len(parts) > 1 and resolver.exists(f"{key}/{parts[0]}"):
             key, parts = f"{key}/{parts[0]}", parts[1:]
         path = resolver.file_at(key)
-        is_worth_parsing = path and parts and (self.may_mention(path, parts[0]) or self.may_mention(path, "*"))
+        is_worth_parsing = path and parts and self.may_export(path, parts[0]) and (enters is None or enters(path))
         module = self.module(path) if is_worth_parsing else None
-        return self.lookup(module, parts, depth + 1) if module else []
+        return self.lookup(module, parts, enters, depth + 1) if module else []
 
     def imported_by(self, module: Module) -> list[str]:
         """The keys of the project's modules and packages that a file imports, anywhere in it."""

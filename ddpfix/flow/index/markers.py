@@ -47,15 +47,13 @@ def is_maker(meaning: Meaning) -> bool:
     return is_wrapper or isinstance(meaning, Preparer | Sharder) or meaning is Role.DISTRIBUTED_SAMPLER
 
 
-def _spellings() -> dict[tuple[bytes, ...], list[bytes]]:
-    found: dict[tuple[bytes, ...], list[bytes]] = defaultdict(list)
-    found[()] = [keyword.encode() for keyword in libraries.FACTORY_KEYWORDS]
-    for key, meaning in libraries.MEANINGS.items():
-        if is_marker(meaning):
-            *package, name = key.replace(":", ".").strip(".").replace("*", "").encode().split(b".")
-            found[tuple(package[::-1])].append(name)
+def _spellings() -> dict[str, list[list[str]]]:
+    found = defaultdict(list)
+    for key in (key for key, meaning in libraries.MEANINGS.items() if is_marker(meaning)):
+        package, *parts = key.replace(":", ".").strip(".*").split(".")
+        found[package].append(parts)
     return found
 
 
 SPELLINGS = _spellings()
-"""For each package, the names of its markers. A file that uses one spells every part of the package, and the name."""
+"""For each package, the rest of each marker's dotted name. A file that uses the marker spells every part."""

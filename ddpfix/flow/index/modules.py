@@ -52,6 +52,10 @@ class Module:
         return {(top := name.partition(".")[0]): one if top == name else Import(top) for name, one in found}
 
     @cached_property
+    def stars(self) -> list[Import]:
+        return [one._replace(name="") for name, one in self.all_imports if name == "*"]
+
+    @cached_property
     def _aliases(self) -> dict[str, str]:
         own = {name: one.dotted.rpartition(".")[2] for name, one in self.imports.items()}
         return {name: original for name, original in own.items() if name != original}

@@ -30,6 +30,8 @@ class References:
     """The last names of what is called."""
     stored: set[str] = field(default_factory=set)
     """The variables and attributes that are assigned."""
+    variables: set[str] = field(default_factory=set)
+    """The variables and parameters that are bound."""
     tested: set[str] = field(default_factory=set)
     """The last names of what is compared, or is the test of a branch."""
     strings: set[str] = field(default_factory=set)
@@ -48,6 +50,7 @@ class References:
         self.chains |= other.chains
         self.called |= other.called
         self.stored |= other.stored
+        self.variables |= other.variables
         self.tested |= other.tested
         self.strings |= other.strings
         self.of_self |= other.of_self
@@ -66,6 +69,7 @@ def collect(nodes: Iterable[ast.AST], aliases: Mapping[str, str]) -> References:
             names.add(node.id)
             if type(node.ctx) is not ast.Load:
                 found.stored.add(node.id)
+                found.variables.add(node.id)
             elif node.id == "self":
                 found.passes_self = True
             else:
@@ -81,8 +85,11 @@ def collect(nodes: Iterable[ast.AST], aliases: Mapping[str, str]) -> References:
                 () if name == "super" and type(node.func) is ast.Name else (node.func, *node.args, *node.keywords)
             )
         else:
-            if kind is ast.keyword or kind is ast.arg:
+            if kind is ast.keyword:
                 names.add(node.arg or "")
+            elif kind is ast.arg:
+                names.add(node.arg)
+                found.variables.add(node.arg)
             elif kind is ast.Global:
                 found.declares_globals = True
             elif kind is ast.Compare:

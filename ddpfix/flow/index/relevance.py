@@ -1,7 +1,8 @@
 """Which code is worth interpreting. Most of a project has nothing to do with the launch, and is passed over.
 
 Code is *marked* if it uses, through its imports, something that `libraries` ties to the launch, or a name that
-`guesses` does. It *reaches* the launch if it is marked or may call code that is.
+`guesses` does. It *reaches* the launch if it is marked or may call code that is. Those calls are followed from its own
+file into any other, and from there only into marked files, which keeps a large library from being read whole.
 """
 
 from __future__ import annotations
@@ -9,12 +10,13 @@ from __future__ import annotations
 import ast
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import cast
 
 from ddpfix import libraries
 from ddpfix.flow import guesses
-from ddpfix.flow.index import markers
+from ddpfix.flow.index import markers, prefilter
 from ddpfix.flow.index.codebase import Codebase
 from ddpfix.flow.index.modules import Location, Module, Site
 from ddpfix.flow.index.symbols import Store
@@ -23,7 +25,8 @@ from ddpfix.libraries.schema import Meaning, Role, Wrapper
 
 _SMALL_FUNCTION = 5
 _MOST_NAMESAKES = 3
-_Edges = Callable[[Site], Iterable[Site]]
+_Edges = Callable[[Site, bool], Iterable[Site]]
+"""From a site, and whether they may lead into any file."""
 
 
 class RelevanceIndex:
@@ -41,17 +44,24 @@ class RelevanceIndex:
         """Whether a file is worth parsing to see if it is."""
         return (
             any(name.rpartition(".")[2].encode() in raw for name in self._own_wrappers)
-            or guesses.may_speak_of_launch(raw)
-            or any(
-                all(part in raw for part in package) and any(name in raw for name in names)
-                for package, names in markers.SPELLINGS.items()
-            )
+            or any(prefilter.may_use(raw, ending) for ending in guesses.LAUNCH_NAME_ENDINGS)
+            or any(keyword.encode() in raw for keyword in libraries.FACTORY_KEYWORDS)
+            or any(_may_import_from(raw, package, names) for package, names in markers.SPELLINGS.items())
         )
 
     def is_entry_file(self, module: Module) -> bool:
         """Whether a file is marked, or imports something through which a wrapper, a rank or a loader may reach it."""
         whole = Site(module, module.tree)
-        return self._is_marked(whole, markers.is_marker) or any(map(self._is_exported, self._definitions_used(whole)))
+        return self._is_marked(whole, markers.is_marker) or any(
+            map(self._is_exported, self._definitions_used(whole, anywhere=True))
+        )
+
+    def _is_marked_file(self, path: Path) -> bool:
+        def compute() -> bool:
+            module = self.codebase.module(path) if self.may_be_marked(self.codebase.raw(path)) else None
+            return module is not None and self.is_marked(Site(module, module.tree))
+
+        return self.codebase.memoised((path, "is marked"), compute)
 
     def exports(self, module: Module) -> list[str]:
         """The names that make entry files of their importers."""
@@ -102,7 +112,7 @@ class RelevanceIndex:
             elif len(parts) > 1 and guesses.hint_of(parts[-2]) is guesses.NameHint.ACCELERATOR:
                 dotted = f"{markers.ACCELERATOR}.{parts[-1]}"
             elif "*" in imports:
-                stars = (f"{one.dotted}.{parts[0]}" for name, one in site.module.all_imports if name == "*")
+                stars = (f"{one.dotted}.{parts[0]}" for one in site.module.stars)
                 dotted = next(filter(libraries.meaning_of, stars), "")
             else:
                 continue
@@ -118,10 +128,14 @@ class RelevanceIndex:
     def is_maker(self, site: Site) -> bool:
         """Whether a function or a class makes a wrapper, a sampler, a group or one rank's object; or builds on one."""
 
-        def edges(one: Site) -> Iterable[Site]:
+        def edges(one: Site, _: bool) -> Iterable[Site]:
             if isinstance(one.node, ast.ClassDef):
                 return self._bases(one)
-            return (callee for callee in self._definitions_used(one) if not isinstance(callee.node, Assignment))
+            return (
+                callee
+                for callee in self._definitions_used(one, anywhere=False)
+                if not isinstance(callee.node, Assignment)
+            )
 
         return self._search("makes", site, edges, self._makes)
 
@@ -184,13 +198,16 @@ class RelevanceIndex:
                     continue
                 if self.codebase.memoised((name, "goal", site), partial(is_goal, site)):
                     return True
-                onward = self.codebase.memoised((name, "edges", site), lambda: list(edges(site)))  # noqa: B023
+                onward = self._onward(name, edges, site, anywhere=site.module is start.module)
                 pending += (one for one in onward if one not in seen)
                 seen.update(onward)
             self._dead_ends[name, start] = None
             return False
 
         return self.codebase.memoised((name, start), compute)
+
+    def _onward(self, name: str, edges: _Edges, site: Site, anywhere: bool) -> list[Site]:
+        return self.codebase.memoised((name, site, anywhere), lambda: list(dict.fromkeys(edges(site, anywhere))))
 
     def is_long(self, start: Site, limit: int) -> bool:
         """Whether a function, with those that it may call and that reach the launch, has this many statements."""
@@ -201,33 +218,39 @@ class RelevanceIndex:
                 size += sum(1 for _ in statements(site.node.body)) if isinstance(site.node, DEFS) else 0
                 if size >= limit:
                     return True
-                onward = self.codebase.memoised(("reaches", "edges", site), lambda: list(self._callees(site)))  # noqa: B023
-                found += [one for one in dict.fromkeys(onward) if one not in found and self.reaches(one)]
+                onward = self._onward("reaches", self._callees, site, anywhere=site.module is start.module)
+                found += [one for one in onward if one not in found and self.reaches(one)]
             return False
 
         return self.codebase.memoised(("long", start, limit), compute)
 
-    def _lookups(self, site: Site) -> Iterator[list[Site] | str]:
-        module, codebase = site.module, self.codebase
+    def _lookups(self, site: Site, anywhere: bool) -> Iterator[list[Site] | str]:
+        module, codebase, variables = site.module, self.codebase, site.references.variables
         for parts in sorted(site.references.chains):
-            if parts[0] in module.definitions or parts[0] in module.imports or "*" in module.imports:
-                yield codebase.memoised((module, parts), partial(codebase.lookup, module, parts))
+            is_known = parts[0] in module.definitions or parts[0] in module.imports
+            if is_known or ("*" in module.imports and parts[0] not in variables and not parts[0].startswith("__")):
+                enters = None if anywhere else self._is_on_the_way
+                yield codebase.memoised((module, parts, anywhere), partial(codebase.lookup, module, parts, enters))
 
-    def _definitions_used(self, site: Site) -> Iterator[Site]:
-        return (one for found in self._lookups(site) if isinstance(found, list) for one in found)
+    def _is_on_the_way(self, path: Path) -> bool:
+        return path.name == "__init__.py" or self._is_marked_file(path)
+
+    def _definitions_used(self, site: Site, anywhere: bool) -> Iterator[Site]:
+        return (one for found in self._lookups(site, anywhere) if isinstance(found, list) for one in found)
 
     def uses(self, site: Site) -> set[Location]:
         """The top-level definitions that some code names."""
-        return {one.location for one in self._definitions_used(site) if one != site}
+        return {one.location for one in self._definitions_used(site, anywhere=True) if one != site}
 
     def _reexported_meanings(self, site: Site) -> Iterator[Meaning]:
-        return filter(None, (libraries.meaning_of(found) for found in self._lookups(site) if isinstance(found, str)))
+        names = (found for found in self._lookups(site, anywhere=False) if isinstance(found, str))
+        return filter(None, map(libraries.meaning_of, names))
 
-    def _callees(self, site: Site) -> Iterator[Site]:
+    def _callees(self, site: Site, anywhere: bool) -> Iterator[Site]:
         if isinstance(site.node, Assignment) and site.module.parent(site.node) is site.module.tree:
             return  # else each user of a logger that knows its rank would be relevant
         called = sorted(name for name in site.references.called if not guesses.is_common_method(name))
-        for used in self._definitions_used(site):
+        for used in self._definitions_used(site, anywhere):
             if isinstance(used.node, ast.ClassDef):
                 lineage = self.lineage(used)
                 yield from (method for name in ("__init__", *called) for method in _methods_named(lineage, name))
@@ -245,9 +268,8 @@ class RelevanceIndex:
             for name, method in _methods(base):
                 found[name].append(method)
         for path in filter(None, map(codebase.resolver.file_at, codebase.imported_by(module))):
-            may_be_marked = codebase.memoised((path, "bytes"), lambda: self.may_be_marked(codebase.raw(path)))  # noqa: B023
-            imported = codebase.module(path) if may_be_marked else None
-            for cls in _classes(imported) if imported and self.is_marked(Site(imported, imported.tree)) else ():
+            imported = codebase.module(path) if self._is_marked_file(path) else None
+            for cls in _classes(imported) if imported else ():
                 for name, method in _methods(cls):
                     others[name].append(method)
         return {name: sites for name, sites in others.items() if len(sites) <= _MOST_NAMESAKES} | found
@@ -267,6 +289,13 @@ class RelevanceIndex:
         for parts in filter(None, map(chain_of, cls.node.bases if isinstance(cls.node, ast.ClassDef) else ())):
             found = self.codebase.lookup(cls.module, parts)
             yield from (one for one in found if isinstance(one, Site) and isinstance(one.node, ast.ClassDef))
+
+
+def _may_import_from(raw: bytes, package: str, names: Iterable[list[str]]) -> bool:
+    if not prefilter.may_import(raw, package):
+        return False
+    spells = cache(partial(prefilter.may_use, raw))
+    return any(all(map(spells, parts)) for parts in names)
 
 
 def _classes(module: Module) -> list[Site]:

@@ -166,7 +166,7 @@ def _from_stars(state: RootState, frame: Frame, name: str, seen: set[Frame]) -> 
 
 def _may_export(state: RootState, key: str, name: str) -> bool:
     path = state.codebase.resolver.file_at(key)
-    return path is not None and (state.codebase.may_mention(path, name) or state.codebase.may_mention(path, "*"))
+    return path is not None and state.codebase.may_export(path, name)
 
 
 def run_import(state: RootState, node: ast.Import) -> None:

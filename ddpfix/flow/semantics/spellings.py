@@ -29,7 +29,7 @@ def within_reach(frame: Frame, is_wanted: Callable[[Value], bool]) -> Iterator[t
 
 def _hides(frame: Frame, name: str) -> bool:
     """A local hides an outer name even before it is assigned."""
-    return name in frame.fields or (frame.function is not None and name in frame.function.references.stored)
+    return name in frame.fields or (frame.function is not None and name in frame.function.references.variables)
 
 
 def options(state: RootState, value: Value, path: Cond) -> list[Value]:

@@ -1,0 +1,24 @@
+"""Searches of a file's bytes that tell whether it is worth parsing. They may say yes in vain, and never no."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from functools import cache
+
+_ENDS_IN_CODE = rf"\b(?! +(?!(?:{'|'.join(keyword.kwlist)})\b)[A-Za-z])"
+"""In code, no name is followed by another word unless that is a keyword. So prose, as in a licence, is passed over."""
+
+
+@cache
+def _pattern(ending: str) -> re.Pattern[bytes]:
+    return re.compile((ending + _ENDS_IN_CODE).encode())
+
+
+def may_use(raw: bytes, ending: str) -> bool:
+    """Whether a name, or a string that is one, may end in this pattern."""
+    return _pattern(ending).search(raw) is not None
+
+
+def may_import(raw: bytes, package: str) -> bool:
+    return package.encode() in raw and may_use(raw, package)
