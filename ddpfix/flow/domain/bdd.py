@@ -197,6 +197,8 @@ class Logic:
         """`a` without the atoms that `known` settles: the same wherever `known` holds."""
         if a < _LEAVES or known < _LEAVES:
             return a
+        if a == known:
+            return self.worlds[a]
         key = a << 32 | known
         found = self._within.get(key)
         if found is None:
