@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from itertools import takewhile
 
+from ddpfix.flow import guesses
 from ddpfix.flow.domain.objects import Object, inner_models
 from ddpfix.flow.domain.values import Value
 from ddpfix.flow.index.modules import Site
@@ -23,7 +24,8 @@ def sign_of_buffers(query: Query, model: Value) -> Site | None:
     for bare in inner_models(model):
         if bare not in known:
             makers = _makers(query, bare)
-            known[bare] = _search(query, makers) if makers else query.once(_in_any_class)
+            is_open = not makers or _is_built_around_an_input(query, bare)
+            known[bare] = _search(query, makers) or (query.once(_in_any_class) if is_open else None)
         if known[bare]:
             return known[bare]
     return None
@@ -43,6 +45,17 @@ def _makers(query: Query, model: Value) -> list[Site]:
         isinstance(found := definitions.resolve(query, one), str) or definitions.are_classes(found) for one in callees
     )
     return call if is_class or _search(query, call) else []
+
+
+def _is_built_around_an_input(query: Query, model: Value) -> bool:
+    """Whether its constructor keeps a model that a library's user gave, and whose class is therefore unknown."""
+    if query.trace.is_script or not (isinstance(model, Object) and model.cls and model.site):
+        return False
+    module, call = model.site
+    kept = (name for name in model.cls.references.stored if guesses.is_a_model(name))
+    parameters = {store.value.id for name in kept for store in model.cls.stores(name) if type(store.value) is ast.Name}
+    given = parameters & module.references(call).names
+    return any(type(one) is ast.arg for name in given for one in definitions.bindings(query, model.site, name))
 
 
 def _search(query: Query, start: list[Site]) -> Site | None:
