@@ -85,7 +85,9 @@ class Worker:
         return loads or (Role.SAVE in entry.other_ends and Role.SAVE in self.index.meanings(site))
 
     def _is_due(self, entry: EntryPoint, site: Site) -> bool:
-        return self._holds_an_end(site, entry) if entry.other_ends else self.index.reaches(site)
+        if entry.other_ends:
+            return self._holds_an_end(site, entry)
+        return self.index.reaches(site) or self.index.expects_a_wrapper(site)
 
     def _candidates(self, module: Module, entry: EntryPoint) -> Iterator[Candidate]:
         state = self._state(module, is_script=False)

@@ -64,6 +64,7 @@ def wrap_step(wrapped: Wrapped, when: str = "") -> Step:
     name = wrapped.cls.label if wrapped.cls else wrapped.spec.name
     maker = wrapped.prepared_by.rpartition(".")[2]
     by = f" by {maker}{'' if maker[0].isupper() else '()'}" if maker else ""
+    when = ", as this test shows" if wrapped.is_inferred else when
     return step(wrapped.site, f"{_WRAPPED}{name}{by}{when}")
 
 

@@ -117,6 +117,7 @@ class Object(Value):
     wraps: tuple[Wrapped, ...] = ()
     left_bare_at: Site | None = None
     """A call after which `prepare` hands it back as it is. A wrapper that has this was meant, and never made."""
+    wrapper_tests: tuple[WrapperTest, ...] = ()
 
     def __init__(self, label: str = "") -> None:
         self.label = label
@@ -136,6 +137,8 @@ class Wrapped(Object):
     takes_any_name = False
     """Names that we could not see were written on it."""
     broadcasts_buffers = True
+    is_inferred = False
+    """We did not see it made: `site` is a test that it passed."""
     is_undone = False
     """It was made by a method whose stores have been taken back."""
 
@@ -145,6 +148,16 @@ class Wrapped(Object):
         self.inner = inner
         self.site: Site = site
         self.created_under = created_under
+
+
+@dataclass(frozen=True)
+class WrapperTest:
+    """Where it `holds`, an unknown value is one of `wrappers`."""
+
+    holds: Cond
+    wrappers: list[Wrapped]
+    names: frozenset[str] | None
+    """The only attributes for which that is to be trusted."""
 
 
 class Function(Value):

@@ -20,11 +20,12 @@ from ddpfix.flow.index import markers, prefilter
 from ddpfix.flow.index.codebase import Codebase
 from ddpfix.flow.index.modules import Location, Module, Site
 from ddpfix.flow.index.symbols import Store
-from ddpfix.flow.index.syntax import DEFS, Assignment, Def, chain_of, statements, value_of
+from ddpfix.flow.index.syntax import DEFS, Assignment, Def, chain_of, identifier_of, statements, value_of
 from ddpfix.libraries.schema import Meaning, Role, Wrapper
 
 _SMALL_FUNCTION = 5
 _MOST_NAMESAKES = 3
+_PROBE_OF_MODULE = r"""hasattr\W[^()]*[.'"]\s*module"""
 _Edges = Callable[[Site, bool], Iterable[Site]]
 """From a site, and whether they may lead into any file."""
 
@@ -45,6 +46,7 @@ class RelevanceIndex:
         return (
             any(name.rpartition(".")[2].encode() in raw for name in self._own_wrappers)
             or any(prefilter.may_use(raw, ending) for ending in guesses.LAUNCH_NAME_ENDINGS)
+            or prefilter.may_use(raw, _PROBE_OF_MODULE)
             or any(keyword.encode() in raw for keyword in libraries.FACTORY_KEYWORDS)
             or any(_may_import_from(raw, package, names) for package, names in markers.SPELLINGS.items())
         )
@@ -52,9 +54,9 @@ class RelevanceIndex:
     def is_entry_file(self, module: Module) -> bool:
         """Whether a file is marked, or imports something through which a wrapper, a rank or a loader may reach it."""
         whole = Site(module, module.tree)
-        return self._is_marked(whole, markers.is_marker) or any(
-            map(self._is_exported, self._definitions_used(whole, anywhere=True))
-        )
+        if self._is_marked(whole, markers.is_marker) or self.expects_a_wrapper(whole):
+            return True
+        return any(map(self._is_exported, self._definitions_used(whole, anywhere=True)))
 
     def _is_marked_file(self, path: Path) -> bool:
         def compute() -> bool:
@@ -155,6 +157,15 @@ class RelevanceIndex:
         branch = store.value if isinstance(store.value, ast.IfExp) else module.parent(store.statement)
         is_branch = isinstance(branch, ast.If | ast.IfExp)
         return is_branch and any(map(guesses.is_about_ranks, module.references(cast("ast.If", branch).test).names))
+
+    @staticmethod
+    def expects_a_wrapper(site: Site) -> bool:
+        """Whether it asks `hasattr` for or of a `module`. Then it is worth running, but its callers need not be."""
+        if "hasattr" not in site.references.called or not site.references.mentions(["module"]):
+            return False
+        calls = map(site.module.parent, site.module.find("hasattr", site.node))
+        asked = (argument for call in calls if isinstance(call, ast.Call) for argument in call.args)
+        return any(identifier_of(one) == "module" and not isinstance(one, ast.Name) for one in asked)
 
     def makes_a_wrapper(self, site: Site) -> bool:
         return any(isinstance(meaning, Wrapper) and meaning.is_parallel for meaning in self.meanings(site))

@@ -14,6 +14,7 @@ from ddpfix.flow.semantics.torch import (
     launch,
     loaders,
     modules,
+    narrowing,
     pickles,
     process_groups,
     replicas,
@@ -24,6 +25,7 @@ from ddpfix.flow.semantics.torch import (
 )
 
 _PLUGINS = (
+    narrowing,
     paths,
     batches,
     divergence,
