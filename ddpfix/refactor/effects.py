@@ -6,22 +6,33 @@ import ast
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ddpfix import libraries
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.builtin_objects import Container
 from ddpfix.flow.domain.facts import Effect, Forward, GroupCall, ProgramPoint, Sink
 from ddpfix.flow.domain.objects import Object
 from ddpfix.flow.domain.values import External, Value
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.index.syntax import DEFS, FunctionNode, holds, last_name, parameters_of
-from ddpfix.libraries import purity
+from ddpfix.flow.index.syntax import DEFS, FunctionNode, holds, identifier_of, last_name, parameters_of
+from ddpfix.libraries import purity, torch
 from ddpfix.libraries.purity import Purity
 from ddpfix.libraries.schema import Role
 from ddpfix.query import definitions
+from ddpfix.query.diagnostics import quote
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing
 from ddpfix.refactor.ownership import Maker, Scope
 
 _DEEPEST = 6
+_TRAINING_NAMES = {
+    "backward",
+    "data",
+    "load_state_dict",
+    "lr",
+    "requires_grad",
+    "step",
+    *" ".join(torch.COLLECTIVES.values()).split(),
+}
 _MOST_NAMESAKES = 12
 
 
@@ -30,6 +41,10 @@ class Loss(NamedTuple):
 
     node: ast.AST
     does_harm: bool
+
+    @property
+    def quoted(self) -> str:
+        return quote(ast.Call(self.node.func, [], []) if isinstance(self.node, ast.Call) else self.node)
 
 
 def shared_work(point: ProgramPoint, statement: ast.stmt) -> str | None:
@@ -64,8 +79,21 @@ def lost_with(
         found = makers if any(makers) else scope.makers(Site(point.module, subject[0]))
         scope = scope._replace(subject=(subject[0], tuple(found)))
     reader, parts = _Reader(query), (part for part in ast.walk(statement) if part not in meant)
-    losses = (Loss(part, loss.does_harm) for part in parts for loss in reader.of_node(scope, Site(point.module, part)))
+    losses = [
+        Loss(part, loss.does_harm and not (loss.node is not part and _is_a_loggers_business(scope, part, loss.node)))
+        for part in parts
+        for loss in reader.of_node(scope, Site(point.module, part))
+    ]
     return max(losses, key=lambda loss: loss.does_harm, default=None)
+
+
+def _is_a_loggers_business(scope: Scope, call: ast.AST, change: ast.AST) -> bool:
+    """A logger that edits the dict of values it is given, or draws a sample to show, need not do harm by that."""
+    if not (scope.subject and holds(call, scope.subject[0])):
+        return False
+    classes = (identifier_of(one.node) if isinstance(one, Site) else "" for one in scope.subject[1])
+    touches_training = last_name(change).endswith("_") or last_name(change) in _TRAINING_NAMES
+    return not touches_training and all(guesses.is_observer(name or "") for name in classes)
 
 
 def makers_of(query: Query, value: Value) -> list[Maker]:
@@ -109,7 +137,8 @@ class _Reader:
         module, callee = site.module, call.func
         found = definitions.resolve(self.query, Site(module, callee))
         if isinstance(found, str):
-            kind = Purity.STATEFUL if any(word.arg == "out" for word in call.keywords) else purity.of_function(found)
+            is_stateful = libraries.collective_of(found) or any(word.arg == "out" for word in call.keywords)
+            kind = Purity.STATEFUL if is_stateful else purity.of_function(found)
             first = call.args[0] if call.args else callee
             is_new_iterator = found == "builtins.next" and isinstance(first, ast.Call)
             yield from _judged(call, kind, is_new_iterator or scope.owns(Site(module, first)))

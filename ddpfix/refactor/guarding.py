@@ -42,7 +42,7 @@ def guard(query: Query, uses: Sequence[Use]) -> Suggestion:
         mending = (
             f"Create {name} everywhere" if holds(loss.node, use.expression) else "Do that first, then guard the rest"
         )
-        return None, f"A guard would skip {quote(loss.node)}, which changes more than {name}. {mending}."
+        return None, f"A guard would skip {loss.quoted}, which changes more than {name}. {mending}."
     bindings = bindings_to_none(query, uses)
     if bindings is None:
         return None, f"Put this under the test that creates {name}. Binding it to None would change other code."
@@ -80,9 +80,9 @@ def _stays_in_sight(query: Query, use: Use) -> bool:
 def skipping(edits: list[FileEdit], loss: Loss | None, advice: str) -> Suggestion:
     """A guard is safe only if all that it skips is known."""
     if loss and loss.does_harm:
-        return None, f"A guard would also skip {quote(loss.node)}. Compute that first, then guard the call."
+        return None, f"A guard would also skip {loss.quoted}. Compute that first, then guard the call."
     if loss:
-        return editing.fix_of("unsafe", edits), f"{advice} Check that {quote(loss.node)} may be skipped."
+        return editing.fix_of("unsafe", edits), f"{advice} Check that {loss.quoted} may be skipped."
     return editing.fix_of("safe", edits), advice
 
 

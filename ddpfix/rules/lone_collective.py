@@ -166,8 +166,11 @@ def _sync_points(query: Query) -> list[SyncPoint]:
 
 
 def _reach(query: Query, sync: SyncPoint) -> Cond:
-    path = sync.point.path
-    return query.logic.both(path, sync.case.when) if isinstance(sync, Forward) else path
+    both, path = query.logic.both, sync.point.path
+    if isinstance(sync, GroupCall):
+        return path
+    # Inside `torch.compile`, the wrapper is there only where it was made.
+    return both(both(path, sync.case.when), ALWAYS if sync.case.value is sync.wrapper else sync.wrapper.created_under)
 
 
 def _alone(query: Query, sync: SyncPoint, side: Cond) -> Cond:

@@ -23,6 +23,7 @@ from ddpfix.flow.domain.values import (
     Unbound,
     Value,
     cases_of,
+    is_missing,
     is_none,
     possible,
 )
@@ -287,7 +288,7 @@ def _follow(state: RootState, value: Value, route: tuple[str, ...], path: Cond) 
     """What a chain of attributes may give; None if it may raise."""
     held = spellings.options(state, value, path)
     for name in route:
-        held = [one for one in held if not isinstance(one, Unbound)]  # a loader that is looped over is bound
+        held = [one for one in held if not is_missing(one)]  # a loader that is looped over is there
         fields = [one.fields[name] for one in held if isinstance(one, Object) and name in one.fields]
         if len(fields) < len(held):
             return None
