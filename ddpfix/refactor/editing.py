@@ -65,11 +65,7 @@ def imported(module: Module, source: str, name: str) -> tuple[str, list[FileEdit
 
 
 def is_rebound(module: Module, name: str) -> bool:
-    return any(
-        (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store))
-        or (isinstance(node, ast.arg) and node.arg == name)
-        for node in ast.walk(module.tree)
-    )
+    return name in module.references(module.tree).variables
 
 
 def is_discarded(site: Site) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from ddpfix.flow.index.codebase import Codebase
@@ -119,14 +119,18 @@ class Importer:
     def _loaded(self, keys: list[str], present: set[Module]) -> set[Module]:
         """The modules that importing these runs, with their packages, other than those that are `present`."""
         found: set[Module] = set()
+        done = set(keys)
         for key in keys:
             module = self.codebase.module_at(key)
             if module and module not in found and module not in present and len(found) <= _MOST_MODULES:
                 found.add(module)
-                run = (one for _, one in _imports_run_by(module))
-                keys += filter(None, (_key(self.codebase, module, one) for one in run))
-            if (above := key.rpartition("/")[0]) not in keys and not self.module.path.is_relative_to(above):
+                run = self.codebase.memoised((module, "runs"), partial(_keys_run_by, self.codebase, module))
+                keys += (one for one in run if one not in done)
+                done.update(run)
+            above = key.rpartition("/")[0]
+            if above not in done and not self.module.path.as_posix().startswith(f"{above}/"):
                 keys.append(above)
+                done.add(above)
         return found
 
     def _libraries(self, module: Module) -> set[str]:
@@ -136,6 +140,10 @@ class Importer:
 
 def _imports_run_by(module: Module) -> Iterator[tuple[str, Import]]:
     return imports_in([line for line in statements(module.tree.body) if isinstance(line, ast.Import | ast.ImportFrom)])
+
+
+def _keys_run_by(codebase: Codebase, module: Module) -> list[str]:
+    return list(dict.fromkeys(filter(None, (_key(codebase, module, one) for _, one in _imports_run_by(module)))))
 
 
 def _key(codebase: Codebase, module: Module, one: Import) -> str | None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import sys
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +40,9 @@ class Module:
         self._parents: dict[ast.AST, ast.AST] = {}
         self._references: dict[ast.AST, References] = {}
         self._bodies: dict[ast.ClassDef, ClassBody] = {}
+        self._spans: dict[ast.AST, list[tuple[int, int, ast.AST]]] = {}
+        self._near: dict[tuple[str, ast.AST], list[ast.AST]] = {}
+        self._lines: dict[str, list[int]] = {}
 
     # Names
 
@@ -107,45 +112,55 @@ class Module:
     def find(self, name: str, within: ast.AST | None = None) -> Iterator[ast.AST]:
         """The nodes that spell a name (see `identifier_of`), also through an import's alias."""
         spellings = [name, *(alias for alias, original in self._aliases.items() if original == name)]
-        return (node for node in self._nodes_near(spellings, within) if identifier_of(node) in spellings)
+        return (node for one in spellings for node in self._nodes_near(one, within) if identifier_of(node) == one)
 
     def strings(self, part: str, within: ast.AST | None = None) -> Iterator[ast.Constant]:
         """The string literals that hold some text, apart from docstrings."""
-        for node in self._nodes_near([part], within):
+        for node in self._nodes_near(part, within):
             is_match = isinstance(node, ast.Constant) and isinstance(node.value, str) and part in node.value
             if is_match and isinstance(node, ast.Constant) and not isinstance(self.parent(node), ast.Expr):
                 yield node
 
     def nones(self, within: ast.AST) -> Iterator[ast.Constant]:
-        return (n for n in self._nodes_near(["None"], within) if isinstance(n, ast.Constant) and n.value is None)
+        return (n for n in self._nodes_near("None", within) if isinstance(n, ast.Constant) and n.value is None)
 
-    def _nodes_near(self, texts: list[str], within: ast.AST | None) -> Iterator[ast.AST]:
-        """The tree without the branches on whose lines none of the texts stands. That only saves time."""
-        numbers = sorted({number for text in texts for number in self._lines_with(text)})
-        pending: list[ast.AST] = [within or self.tree] if numbers else []
-        while pending:
-            node = pending.pop()
-            yield node
-            pending += [child for child in reversed(self._children(node)) if _spans_one_of(child, numbers)]
-
-    def _lines_with(self, text: str) -> Iterator[int]:
-        number = 1
-        for piece in self.text.split(text)[:-1]:
-            number += piece.count("\n")
-            yield number
+    def _nodes_near(self, text: str, within: ast.AST | None) -> list[ast.AST]:
+        """The tree without the branches on whose lines the text does not stand. That only saves time."""
+        top = within or self.tree
+        if (text, top) not in self._near:
+            if text not in self._lines:
+                self._lines[text] = list(
+                    accumulate((part.count("\n") for part in self.text.split(text)[:-1]), initial=1)
+                )[1:]
+            numbers, found = self._lines[text], self._near.setdefault((text, top), [])
+            pending = [top] if numbers else []
+            while pending:
+                found.append(node := pending.pop())
+                for first, last, child in reversed(self._children(node)):
+                    if (index := bisect_left(numbers, first)) < len(numbers) and numbers[index] <= last:
+                        pending.append(child)
+        return self._near[text, top]
 
     # The way up
 
-    def _children(self, node: ast.AST) -> list[ast.AST]:
-        children = list(ast.iter_child_nodes(node))
-        self._parents.update(dict.fromkeys(children, node))
-        return children
+    def _children(self, node: ast.AST) -> list[tuple[int, int, ast.AST]]:
+        """Each with its first and last line."""
+        found = self._spans.get(node)
+        if found is None:
+            found = self._spans[node] = [
+                _with_lines(child)
+                for child in ast.iter_child_nodes(node)
+                if child._fields or isinstance(child, ast.stmt)
+            ]
+            self._parents.update((child, node) for _, _, child in found)
+        return found
 
     def parent(self, node: ast.AST) -> ast.AST:
         """The node above. It is found by going down from the top, since most of a file is never asked about."""
-        pending: list[ast.AST] = [self.tree]
-        while node not in self._parents:
-            pending += [child for child in self._children(pending.pop()) if _spans_one_of(child, [span_of(node).line])]
+        if node not in self._parents:
+            pending, line = list[ast.AST]([self.tree]), span_of(node).line
+            while node not in self._parents:
+                pending += [child for first, last, child in self._children(pending.pop()) if first <= line <= last]
         return self._parents[node]
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
@@ -196,9 +211,8 @@ class Location(NamedTuple):
     span: Span
 
 
-def _spans_one_of(node: ast.AST, lines: list[int]) -> bool:
+def _with_lines(node: ast.AST) -> tuple[int, int, ast.AST]:
     if not isinstance(node, LOCATED):
-        return True
-    decorators = getattr(node, "decorator_list", None)
-    index = bisect_left(lines, decorators[0].lineno if decorators else node.lineno)
-    return index < len(lines) and lines[index] <= (node.end_lineno or node.lineno)
+        return 0, sys.maxsize, node
+    decorators = node.decorator_list if isinstance(node, (*DEFS, ast.ClassDef)) else None
+    return (decorators[0] if decorators else node).lineno, node.end_lineno or node.lineno, node
