@@ -39,6 +39,8 @@ class Weights(NamedTuple):
     unwrap: tuple[FileEdit, ...]
     finding: Finding | None
     """What to report if a bare model gets them."""
+    of_children: Finding | None
+    """What to report if a model with bare children gets them."""
 
 
 class Load(NamedTuple):
@@ -48,6 +50,7 @@ class Load(NamedTuple):
     handed: tuple[Weights, ...]
     is_strict: bool
     needs_bare_keys: bool
+    needs_bare_children: bool
     may_need_prefix: bool
     """It loads into a wrapper, or makes keys of its own."""
     unwrap: tuple[FileEdit, ...]
@@ -83,7 +86,7 @@ def matches(roots: Sequence[Root]) -> Iterator[Match]:
 
 def _saves_of(entry: Entry, load: Load, root: Root, related: list[Root]) -> list[Weights]:
     found = [(other, save) for other in related for save in other.saves if save.entry and save.entry.keys == entry.keys]
-    same_file = [(other, save) for other, save in found if _is_same_file(entry, save.entry, other is root)]
+    same_file = [(other, save) for other, save in found if is_same_entry(entry, save.entry, other is root)]
     if not same_file:
         found = [(other, save) for other, save in found if _may_be_same_file(entry, save)]
         # A script that resumes into its wrapper takes what it loads into a bare model from somewhere else.
@@ -104,8 +107,8 @@ def _saves_of(entry: Entry, load: Load, root: Root, related: list[Root]) -> list
     return [save for other, save in fitting if closeness(other) == nearest]
 
 
-def _is_same_file(ours: Entry, theirs: Entry | None, in_one_root: bool) -> bool:
-    if theirs is None:
+def is_same_entry(ours: Entry, theirs: Entry | None, in_one_root: bool) -> bool:
+    if theirs is None or ours.keys != theirs.keys:
         return False
     return (in_one_root and ours.identity == theirs.identity) or (bool(ours.name) and ours.name == theirs.name)
 

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Iterator
 from enum import Flag, auto
+from functools import reduce
 
 from ddpfix.flow import guesses
+from ddpfix.flow.domain.facts import Loaded
+from ddpfix.flow.domain.library_objects import Checkpoint
+from ddpfix.flow.domain.values import possible
 from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.program import Program
 from ddpfix.flow.index.syntax import last_name
+from ddpfix.query import exemptions
 from ddpfix.query.checkpoint_matching import are_related
 from ddpfix.query.results import Query
 
@@ -27,7 +33,7 @@ class Handling(Flag):
 def handling_in(module: Module, code: ast.AST) -> Handling:
     found = Handling.NONE
     for literal in module.strings("module", code):
-        found |= _handling_by(literal, module.parent(literal))
+        found |= _kind_of(literal, module.parent(literal))
     for name in filter(guesses.is_about_prefixes, module.references(code).names):
         found |= Handling.ADDS if "add" in guesses.pieces(name) else Handling.OTHER
     return found | Handling.OTHER if any(map(_cuts_its_length, ast.walk(code))) else found
@@ -37,7 +43,37 @@ def handling_around(site: Site) -> Handling:
     return handling_in(site.module, site.module.scope_of(site.node))
 
 
-def _handling_by(literal: ast.Constant, parent: ast.AST) -> Handling:
+def loading_code(load: Loaded) -> list[Site]:
+    sites = [Site(frame.module, node) for frame, node in list(load.point.stack())[:2]]
+    return sites + [source.site for source in possible(load.source) if isinstance(source, Checkpoint) and source.site]
+
+
+def handling_by(load: Loaded) -> Handling:
+    return reduce(operator.or_, map(handling_around, loading_code(load)))
+
+
+def reads_own_keys(site: Site) -> bool:
+    """Whether the function looks at a model's keys, and does not merely save them."""
+    module, scope = site.module, site.module.scope_of(site.node)
+    calls = (module.parent(node) for name in ("named_parameters", "state_dict") for node in module.find(name, scope))
+    return any(
+        isinstance(call, ast.Call)
+        and last_name(call) in ("named_parameters", "state_dict")
+        and module.name_of(module.parent(call)) != "save"
+        for call in calls
+    )
+
+
+def is_chosen_by_its_keys(load: Loaded) -> bool:
+    """Whether it stands in the arm that is taken for prefixed keys."""
+    module, node = load.point.site
+    for test, is_true in exemptions.tests_above(module, node):
+        if Handling.TESTS in handling_in(module, test):
+            return is_true is not any(isinstance(part, ast.Not | ast.NotIn | ast.NotEq) for part in ast.walk(test))
+    return False
+
+
+def _kind_of(literal: ast.Constant, parent: ast.AST) -> Handling:
     text = str(literal.value).lstrip("^").replace("\\", "").removeprefix("_orig_mod.")
     if text.startswith((PREFIX + "{", PREFIX + "%")):
         return Handling.ADDS

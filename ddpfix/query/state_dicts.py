@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ddpfix.flow.domain.facts import Access, Loaded, Use
 from ddpfix.flow.domain.library_objects import StateDict
-from ddpfix.flow.domain.objects import Wrapped, wrappers_of
+from ddpfix.flow.domain.objects import Object, Wrapped, inner_models, wrappers_of
 from ddpfix.flow.domain.values import Case, Value, cases_of, possible
 from ddpfix.flow.domain.worlds import Cond
 from ddpfix.flow.index.syntax import body_of, holds, last_name, span_of, statements
@@ -23,6 +23,12 @@ def parallel_wrappers(model: Value) -> list[Wrapped]:
 
 def wrapped_cases(model: Value) -> list[tuple[Case, Wrapped]]:
     return [(case, wrapper) for case in cases_of(model) for wrapper in parallel_wrappers(case.value)]
+
+
+def wrapped_children(model: Value) -> list[tuple[Case, Wrapped]]:
+    """The wrappers among a model's fields. Each puts `module.` in the middle of its keys."""
+    models = (bare for bare in inner_models(model) if isinstance(bare, Object) and bare.cls and bare.cls.is_module)
+    return [pair for bare in models for child in bare.fields.values() for pair in wrapped_cases(child)]
 
 
 def where_wrapped(query: Query, model: Value) -> Cond:

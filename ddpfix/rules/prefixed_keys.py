@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import ast
-import operator
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
 
 from ddpfix.findings import Effect, FileEdit, Finding, Manual, Step
 from ddpfix.flow import guesses
@@ -17,7 +15,6 @@ from ddpfix.flow.domain.objects import Kind, Object, inner_models, template_of
 from ddpfix.flow.domain.values import Case, Value, cases_of, possible
 from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.index.syntax import last_name
 from ddpfix.query import checkpoint_matching, diagnostics, exemptions, key_flow, merging, prefixes, state_dicts
 from ddpfix.query.checkpoint_matching import Entry, Load, Match, Model, Root, Weights
 from ddpfix.query.diagnostics import quote
@@ -33,6 +30,8 @@ MANUAL = Manual(
 A wrapper's `state_dict()` has `module.` before every key. Such keys do not load into a bare model, and bare keys do
 not load into a wrapper. With `strict=False` nothing is loaded, and nothing says so. The same prefix keeps a
 wrapper's `named_parameters()` from matching an EMA's names, or a filter such as `name.startswith("head.")`.
+
+A wrapped child puts the prefix in the middle of the keys, and `key[7:]` ruins keys that have none.
 
 Saves and loads are matched by their file names, the keys of the checkpoint and the model's class, among scripts that
 share a folder or some code. A loader that strips the prefix is right unless it loads into a wrapper, and so are a save
@@ -80,6 +79,8 @@ def check(query: Query) -> Iterator[Root | Finding]:
     for visits in by_node(query.facts(Loaded)):
         if fault := first_fault(visits, lambda load: _strips_for_a_wrapper(query, load)):
             yield _stripped_load(query, visits, *fault)
+        if fault := first_fault(visits, lambda load: _cuts_bare_keys(query, recorder, load)):
+            yield _cut_keys_finding(*fault)
     yield from _prefixed_names(query)
 
 
@@ -92,12 +93,15 @@ def merge(results: Iterable[object]) -> Iterable[Finding]:
 
 def _mismatches(match: Match, matches: list[Match]) -> Iterator[Finding]:
     _, load, sources = match
-    if load.needs_bare_keys and all(source.is_prefixed for source in sources):
-        symptom, effect = _SYMPTOMS[load.is_strict]
+    symptom, effect = _SYMPTOMS[load.is_strict]
+    step = Step(load.location.path, load.location.span.line, "loaded into a bare model")
+    if load.needs_bare_children and all(source.of_children for source in sources):
+        for one in filter(None, (source.of_children for source in sources)):
+            yield replace(one, symptom=symptom, effect=effect, trace=(*one.trace, step))
+    elif load.needs_bare_keys and all(source.is_prefixed for source in sources):
         for source in sources:
             if found := source.finding:
-                trace = (*found.trace, Step(load.location.path, load.location.span.line, "loaded into a bare model"))
-                found = replace(found, symptom=symptom, effect=effect, trace=trace)
+                found = replace(found, symptom=symptom, effect=effect, trace=(*found.trace, step))
                 if source.entry and any(_is_unmatched_reader(match.root, other) for other in matches):
                     found = replace(found, fix=None, advice=_OTHER_LOADERS)
                 yield replace(found, fix=found.fix and editing.fix_of("unsafe", _move_inward(source, matches)))
@@ -169,7 +173,10 @@ class _Recorder:
                 trace=[*_wrap_steps(model), *([diagnostics.step(point.site, "saved here")] if entry else [])],
                 suggestion=_suggest_for_weights(query, edits, is_saved=entry is not None),
             )
-        return Weights(site.location, self.model(model), entry, bool(worlds), may_be_prefixed, edits, finding)
+        of_children = None if wrapped else _wrapped_children_finding(query, point, Site(site.module, subject), model)
+        return Weights(
+            site.location, self.model(model), entry, bool(worlds), may_be_prefixed, edits, finding, of_children
+        )
 
     def load(self, load: Loaded, visits: Sequence[Loaded]) -> Load:
         query, point = self.query, load.point
@@ -177,22 +184,54 @@ class _Recorder:
         cases = [case for case in cases if isinstance(case.value, StateDict | Checkpoint) and not case.value.is_edited]
         wrapped = query.logic.both(point.path, state_dicts.where_wrapped(query, load.model))
         edits, finding = _unwrap(query, point.site, load.expression, [visit.model for visit in visits]), None
-        if wrapped and cases and Handling.ADDS not in _handling(load) and not _is_chosen_by_its_keys(load):
+        if (
+            wrapped
+            and cases
+            and Handling.ADDS not in prefixes.handling_by(load)
+            and not prefixes.is_chosen_by_its_keys(load)
+        ):
             worlds = query.wrapper_worlds(point, state_dicts.wrapped_cases(load.model))
             suggestion = editing.fix_of("unsafe", edits), _LOAD_INWARD
             finding = _bare_keys_finding(load, worlds, [], suggestion) if worlds else None
         makes_keys = any(isinstance(source, Container) and not source.stripped for source in possible(load.source))
+        has_bare_children = not wrapped and _has_bare_children(query, load)
+        read = [case.value for case in cases] + [held.cut_from for _, held in _stripped(load) if has_bare_children]
         return Load(
             point.site.location,
             self.model(load.model),
-            tuple(self.entry(one.file, one.keys) for _, one, _ in cases if isinstance(one, Checkpoint)),
+            tuple(self.entry(one.file, one.keys) for one in read if isinstance(one, Checkpoint)),
             tuple(self.weights(point, one, one.value, None) for one in cases if isinstance(one.value, StateDict)),
             load.is_strict,
             needs_bare_keys=bool(cases) and not wrapped and not _may_be_stripped(query, load),
+            needs_bare_children=has_bare_children,
             may_need_prefix=makes_keys or bool(state_dicts.parallel_wrappers(load.model)),
             unwrap=edits,
             finding=finding,
         )
+
+
+def _wrapped_children_finding(query: Query, point: ProgramPoint, subject: Site, model: Value) -> Finding | None:
+    children = state_dicts.wrapped_children(model)
+    if not (worlds := query.wrapper_worlds(point, children)):
+        return None
+    return diagnostics.finding(
+        MANUAL,
+        subject,
+        worlds,
+        message=f"a child of {quote(subject.node)} is wrapped, so `module.` stands in the middle of its keys",
+        symptom="",
+        trace=[diagnostics.wrap_step(children[0][1])],
+        suggestion=(None, 'Save the child\'s inner model, or load with `key.replace(".module.", ".")`.'),
+    )
+
+
+def _has_bare_children(query: Query, load: Loaded) -> bool:
+    """Whether the model was built in sight without a wrapper in it, and its loader edits no key in the middle."""
+    is_seen = all(isinstance(bare, Object) and bare.cls and bare.site for bare in inner_models(load.model))
+    if not is_seen or state_dicts.wrapped_children(load.model) or not _is_judged(query, load):
+        return False
+    scopes = (module.references(module.scope_of(node)) for module, node in prefixes.loading_code(load))
+    return not any(scope.called & {"replace", "split", "sub"} for scope in scopes)
 
 
 def _unwrap(query: Query, site: Site, expression: ast.AST, models: list[Value]) -> tuple[FileEdit, ...]:
@@ -248,8 +287,10 @@ def _names_finding(query: Query, listing: NamesListed, use: Site, note: str) -> 
         raises = isinstance(use.module.parent(use.node), ast.Assert) or (
             isinstance(use.node, ast.Subscript) and not is_tested and not point.tries
         )
-        tied = [one for one in key_flow.connected(query, listing) if state_dicts.parallel_wrappers(one.model)]
-        tied = list({one.point.node: one for one in tied}.values())
+        connected = key_flow.connected(query, listing)
+        tied = [one for one in connected if state_dicts.parallel_wrappers(one.model)]
+        # A line that lists a bare model's names in one call and a wrapper's in another may work today.
+        is_mixed = any(one.point.node is other.point.node for one in tied for other in connected if other not in tied)
         edits = [edit for one in tied for edit in _unwrap(query, one.point.site, one.expression, [one.model])]
         advice = "Take the names from the inner model."
         suggestion: Suggestion = (
@@ -258,7 +299,7 @@ def _names_finding(query: Query, listing: NamesListed, use: Site, note: str) -> 
         )
         if "requires_grad" in scope.stored or "requires_grad_" in scope.called:
             suggestion = None, "Do this above the wrap: DDP does not follow parameters that are frozen after it."
-        elif raises and all(map(key_flow.stays_in_its_function, tied)):
+        elif raises and not is_mixed and all(map(key_flow.stays_in_its_function, tied)):
             suggestion = editing.fix_of("safe", edits), advice
         yield diagnostics.finding(
             MANUAL,
@@ -283,27 +324,47 @@ def _strips_for_a_wrapper(query: Query, load: Loaded) -> Cond:
     stripped = query.any_of(both(case.when, held.stripped) for case, held in _stripped(load))
     if not stripped or not _is_judged(query, load):
         return NEVER
-    if Handling.ADDS in _handling(load) or any(map(_reads_own_keys, _loading_code(load))):
+    if Handling.ADDS in prefixes.handling_by(load) or any(map(prefixes.reads_own_keys, prefixes.loading_code(load))):
         return query.exempt(load.point, "the loader may put the prefix back")
     point = replace(load.point, path=both(load.point.path, stripped))
     return query.wrapper_worlds(point, state_dicts.wrapped_cases(load.model))
 
 
-def _reads_own_keys(site: Site) -> bool:
-    """Whether the function looks at a model's keys, and does not merely save them."""
-    module, scope = site.module, site.module.scope_of(site.node)
-    calls = (module.parent(node) for name in ("named_parameters", "state_dict") for node in module.find(name, scope))
-    return any(
-        isinstance(call, ast.Call)
-        and last_name(call) in ("named_parameters", "state_dict")
-        and module.name_of(module.parent(call)) != "save"
-        for call in calls
+def _cuts_bare_keys(query: Query, recorder: _Recorder, load: Loaded) -> Cond:
+    """The worlds in which a slice cuts, without looking, keys that the same run saved without a prefix."""
+    logic, cause = query.logic, NEVER
+    for case, held in _stripped(load):
+        if held.site and isinstance(held.site.node, ast.Subscript) and isinstance(read := held.cut_from, Checkpoint):
+            entry = recorder.entry(read.file, read.keys)
+            saves = (
+                one
+                for one in query.facts(Saved)
+                if checkpoint_matching.is_same_entry(entry, recorder.entry(one.file, one.keys), True)
+            )
+            models = [one.model for save in saves for one in possible(save.weights) if isinstance(one, StateDict)]
+            if models and all(map(_is_seen_bare, models)):
+                prefixed = query.any_of(state_dicts.where_wrapped(query, model) for model in models)
+                cause = logic.either(cause, logic.without(logic.both(case.when, held.stripped), prefixed))
+    return query.failing_worlds(load.point, cause, origins=(), untrusted=lambda atom: True)
+
+
+def _cut_keys_finding(load: Loaded, worlds: Cond) -> Finding:
+    symptom, effect = _SYMPTOMS[load.is_strict]
+    return diagnostics.finding(
+        MANUAL,
+        load.point.site,
+        worlds,
+        message="the length of `module.` is cut off keys that were saved without it",
+        symptom=symptom,
+        trace=[diagnostics.step(held.site, "cut here") for _, held in _stripped(load) if held.site],
+        suggestion=(None, 'Cut only the keys for which `key.startswith("module.")`.'),
+        effect=effect,
     )
 
 
 def _stripped_load(query: Query, visits: Sequence[Loaded], load: Loaded, worlds: Cond) -> Finding:
     suggestion: Suggestion = None, "Load the stripped keys into the inner model."
-    is_always_bare = len(cases_of(load.source)) == 1 or Handling.TESTS in _handling(load)
+    is_always_bare = len(cases_of(load.source)) == 1 or Handling.TESTS in prefixes.handling_by(load)
     if is_always_bare and all(map(_stripped, visits)):
         edits = _unwrap(query, load.point.site, load.expression, [visit.model for visit in visits])
         suggestion = editing.fix_of("unsafe", edits), _LOAD_INWARD
@@ -323,15 +384,6 @@ def _bare_keys_finding(load: Loaded, worlds: Cond, origin: list[Step], suggestio
         suggestion=suggestion,
         effect=effect,
     )
-
-
-def _is_chosen_by_its_keys(load: Loaded) -> bool:
-    """Whether it stands in the arm that is taken for prefixed keys."""
-    module, node = load.point.site
-    for test, is_true in exemptions.tests_above(module, node):
-        if Handling.TESTS in prefixes.handling_in(module, test):
-            return is_true is not any(isinstance(part, ast.Not | ast.NotIn | ast.NotEq) for part in ast.walk(test))
-    return False
 
 
 def _is_known(model: Value) -> bool:
@@ -356,18 +408,11 @@ def _is_judged(query: Query, load: Loaded) -> bool:
 def _may_be_stripped(query: Query, load: Loaded) -> bool:
     """Whether the loader deals with the prefix, and what it loads need not be the very dict that it read."""
     is_as_read = all(isinstance(source, StateDict | Checkpoint) for source in possible(load.source))
-    if found := bool(_handling(load) & (Handling.TESTS if is_as_read and not load.point.tries else Handling.ANY)):
+    if found := bool(
+        prefixes.handling_by(load) & (Handling.TESTS if is_as_read and not load.point.tries else Handling.ANY)
+    ):
         query.exempt(load.point, "the loader deals with the prefix")
     return found
-
-
-def _loading_code(load: Loaded) -> list[Site]:
-    sites = [Site(frame.module, node) for frame, node in list(load.point.stack())[:2]]
-    return sites + [source.site for source in possible(load.source) if isinstance(source, Checkpoint) and source.site]
-
-
-def _handling(load: Loaded) -> Handling:
-    return reduce(operator.or_, map(prefixes.handling_around, _loading_code(load)))
 
 
 def _is_mended_with_its_crash(query: Query, site: Site) -> bool:

@@ -16,6 +16,8 @@ class Container(Object):
     """Where something was put in after it was made."""
     stripped = NEVER
     """Where it was given keys that had `module.` cut off, at `site`."""
+    cut_from: Value | None = None
+    """The state dict that those keys came from."""
     keys_from: Value | None = None
     """The state dict whose keys it was given, if it has no others."""
     length: Object | None = None

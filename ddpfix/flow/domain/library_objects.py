@@ -43,6 +43,7 @@ class Key(Object):
 
     kind = Kind.INSTANCE
     is_option = False
+    cut_from: SavedWeights | None = None
 
     def __init__(self, source: SavedWeights | None) -> None:
         super().__init__("key")

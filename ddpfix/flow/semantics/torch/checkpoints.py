@@ -107,7 +107,7 @@ def _replace_prefix(state: RootState, method: ast.Attribute, key: Value, argumen
     if method.attr not in ("replace", "removeprefix") or not isinstance(method.value, ast.Name):
         return None
     cuts = text_of(arguments.get(0)) == _PREFIX and text_of(arguments.get(1) or Const("")) == ""
-    return _bare_key(state, arguments.node) if cuts else None
+    return _bare_key(state, arguments.node, key) if cuts else None
 
 
 def _slice_off_prefix(state: RootState, node: ast.Subscript, key: Value, part: Value) -> Value | None:
@@ -115,11 +115,12 @@ def _slice_off_prefix(state: RootState, node: ast.Subscript, key: Value, part: V
         return None
     texts = state.frame.module.references(state.frame.scope_node).strings
     is_meant = any(isinstance(option, Key) for option in possible(key)) or any("module" in text for text in texts)
-    return _bare_key(state, node) if is_meant and part.upper is None else None
+    return _bare_key(state, node, key) if is_meant and part.upper is None else None
 
 
-def _bare_key(state: RootState, node: ast.AST) -> Value:
+def _bare_key(state: RootState, node: ast.AST, whole: Value) -> Value:
     key = Key(None)
+    key.cut_from = whole.source if isinstance(whole, Key) else None
     key.relevance, key.site = Relevance.LAUNCH_DEPENDENT, state.site(node)
     return key
 
@@ -133,7 +134,7 @@ def _note_key(state: RootState, weights: Container, key: Value) -> None:
     for when, one in keys:
         if one.source is None:
             weights.stripped = state.logic.either(weights.stripped, state.logic.both(state.path, when))
-            weights.site = one.site
+            weights.site, weights.cut_from = one.site, one.cut_from
 
 
 def other_ends(trace: RootTrace) -> frozenset[Role]:
