@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -183,7 +184,7 @@ class _Speller:
         yield from ((path, {path}) for path in sorted(paths))
 
     def _possible_homes(self, paths: set[Path]) -> Iterator[Path]:
-        """The modules of utilities that these files import, and then a new one in each folder, the deepest first."""
+        """The modules of utilities that these files import, and then a new one: above them all, or else deep down."""
         codebase = self.codebase
         keys = Counter(key for path in sorted(paths) for key in self.importers[path].imported)
         for module in filter(None, (codebase.module_at(key) for key, _ in keys.most_common())):
@@ -194,7 +195,11 @@ class _Speller:
         name = next((name for name in _NEW_MODULES if name not in taken), None)
         folders = {folder for path in paths for folder in path.parents if folder.is_relative_to(codebase.project.root)}
         folders |= {Path(key) for key in keys if guesses.is_module_of_utilities(Path(key).name) and Path(key).is_dir()}
-        yield from (folder / f"{name}.py" for folder in sorted(folders, key=lambda f: (-len(f.parts), f)) if name)
+        common = Path(os.path.commonpath([path.parent for path in paths]))
+        ranked = sorted(
+            folders, key=lambda one: (not guesses.is_module_of_utilities(one.name), one != common, -len(one.parts), one)
+        )
+        yield from (folder / f"{name}.py" for folder in ranked if name)
 
     def _served_by(self, home: Path, paths: set[Path]) -> set[Path]:
         if self.codebase.project.why_not_editable(home):

@@ -239,7 +239,8 @@ class _Judge:
                 yield Unsafe(f"{seen} {doubts[does]}")
         if is_uneven and (settings := sorted(effects.stores & read - written)):
             reason = f"`{self.name}` sets `{settings[0]}`, which forward() reads. {uneven}"
-            yield Harmful(reason, is_guess=self.is_guessed) if self.is_statement else Unsafe(reason)
+            is_for_that = self.is_statement or not effects.result  # else it may be a cache, or be put back
+            yield Harmful(reason, is_guess=self.is_guessed) if is_for_that else Unsafe(reason)
 
     @property
     def _runs_layers(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -70,10 +71,20 @@ class Unwrapper(NamedTuple):
         return f"{UNWRAP}({ast.unparse(expression)})"
 
 
-def choose(query: Query, site: Site, models: Sequence[Value], spelt: Sequence[str] = ()) -> Unwrapper:
-    """Unwrap any of these values at this place."""
+def choose(query: Query, site: Site, models: Sequence[Value], names: Sequence[str] = ()) -> Unwrapper:
+    """Unwrap any of these values at this place. `names` hold the inner model there."""
     shapes = frozenset(shape for model in models for shape in shapes_of(query, model))
-    return Unwrapper(Unwrap(span_of(site.node), f"{UNWRAP}({HOLE})", None, "", shapes, tuple(spelt)))
+    spelt = (*names, *_by_the_accelerator(query, site, models))
+    return Unwrapper(Unwrap(span_of(site.node), f"{UNWRAP}({HOLE})", None, "", shapes, spelt))
+
+
+def inner_names(query: Query, subject: ast.expr, visits: Iterable[tuple[ProgramPoint, Value]]) -> list[str]:
+    """The names that hold the model inside `subject` at each of these visits."""
+    offers = [
+        [name for name, value in names_beside(point, subject) if holds_inner_model(query, point, model, value)]
+        for point, model in visits
+    ]
+    return [name for name in offers[0] if all(name in other for other in offers)]
 
 
 def edits_for(query: Query, use: Use) -> list[FileEdit]:
@@ -91,9 +102,8 @@ def instead_of_module(query: Query, use: Use, callers: Iterable[Site], is_unders
 
 def _for_visits(query: Query, use: Use) -> Unwrap:
     visits = query.once(_uses_by_node)[use.point.node]
-    offers = [list(_spellings(query, visit)) for visit in visits]
-    shared = [spelling for spelling in offers[0] if all(spelling in other for other in offers)]
-    edit = choose(query, use.point.site, [visit.subject for visit in visits], shared).edit
+    names = inner_names(query, use.expression, ((visit.point, visit.subject) for visit in visits))
+    edit = choose(query, use.point.site, [visit.subject for visit in visits], names).edit
     calls = (Site(frame.caller.module, frame.call) for v in visits if (frame := v.point.frame).caller and frame.call)
     return replace(
         edit,
@@ -128,21 +138,34 @@ def shapes_of(query: Query, model: Value, when: Cond = ALWAYS) -> Iterator[Shape
             yield (OWN_MODULE,) if has_own or (option.cls and option.cls.has("module")) else ()
 
 
-def _spellings(query: Query, use: Use) -> Iterator[str]:
-    for name, value in names_beside(use.point, use.expression):
-        if holds_inner_model(query, use.point, use.subject, value):
-            yield name
-    is_prepared = all(wrapper.prepared_by for wrapper in wrappers_of(use.subject))
-    if use.accelerator and is_prepared and not _may_be_none(use.point.site, use.accelerator):
-        is_habit = any(use.point.module.find("unwrap_model", use.point.frame.scope_node))
-        if is_habit or not query.once(uses_other_backends):
-            yield f"{use.accelerator}.unwrap_model({HOLE})"
+def _by_the_accelerator(query: Query, site: Site, models: Sequence[Value]) -> list[str]:
+    """Its own way to unwrap, if it has made all the wrappers and is surely at hand."""
+    wrappers = [wrapper for model in models for wrapper in wrappers_of(model)]
+    if not wrappers or not all(wrapper.prepared_by.startswith("accelerate") for wrapper in wrappers):
+        return []
+    scope = site.module.scope_of(site.node)
+    found = query.once(_accelerators).get(scope, {None})
+    optional = [one.arg for one, default in parameters_of(scope.args) if default] if isinstance(scope, DEFS) else []
+    is_habit = any(site.module.find("unwrap_model", scope))
+    if len(found) > 1 or not (name := min(found, key=str)) or name in optional:
+        return []
+    stores = (node for node in site.module.find(name, scope) if isinstance(node, ast.Name))
+    if any(isinstance(node.ctx, ast.Store) and node.lineno >= site.line for node in stores):
+        return []
+    return [f"{name}.unwrap_model({HOLE})"] if is_habit or not query.once(uses_other_backends) else []
 
 
-def _may_be_none(site: Site, name: str) -> bool:
-    function = site.module.scope_of(site.node)
-    defaults = parameters_of(function.args) if isinstance(function, DEFS) else []
-    return any(parameter.arg == name and default for parameter, default in defaults)
+def _accelerators(query: Query) -> dict[ast.AST, set[str | None]]:
+    """How each function's runs could spell the accelerator."""
+    found = defaultdict(set)
+    for frame in {fact.point.frame for fact in query.trace.facts}:
+        names = (name for name, _ in spellings.within_reach(frame, _is_an_accelerator))
+        found[frame.scope_node].add(next(names, None))
+    return found
+
+
+def _is_an_accelerator(value: Value) -> bool:
+    return all(isinstance(one, Object) and one.maker.endswith(".Accelerator") for one in possible(value))
 
 
 def holds_inner_model(query: Query, point: ProgramPoint, model: Value, other: Value) -> bool:

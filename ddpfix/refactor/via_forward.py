@@ -64,7 +64,9 @@ def suggest(query: Query, calls: Sequence[Call], wrappers: Sequence[Wrapped], ba
         if is_known and len(classes) == 1 and (new := _new_forward(query, classes[0], first)):
             advice = f"Make `{first.method}` the model's forward(), and call the wrapper. {_CHECK}"
             return editing.fix_of("unsafe", [*new, *edits]), advice
-    if reason is None and all(wrapper.spec in (torch.DP, torch.DDP) and not wrapper.cls for wrapper in wrappers):
+    if reason is None and all(
+        wrapper.spec in (torch.DP, torch.DDP, torch.COMPILED) and not wrapper.cls for wrapper in wrappers
+    ):
         edits = [_through(call) for call in calls]
         advice = f'Call `{THROUGH}({first.spelt()}, "{first.method}")`, which runs it inside DDP\'s forward. {_CHECK}'
         return editing.fix_of("unsafe", edits), advice

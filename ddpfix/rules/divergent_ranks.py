@@ -34,6 +34,17 @@ for step in range(2):
     loss.backward()
     print(step)
 """
+_HELPER = '''
+
+def on_any_rank(flag, model):
+    """Return whether `flag` holds on any rank. Every rank must call this."""
+    if not dist.is_initialized():
+        return flag
+    vote = torch.tensor(1 if flag else 0, device=next(model.parameters()).device)
+    dist.all_reduce(vote, op=dist.ReduceOp.MAX)
+    return bool(vote)
+
+'''
 MANUAL = Manual(
     name="divergent-ranks",
     summary="Ranks decide differently, on their own data, where they must agree",
@@ -50,8 +61,9 @@ Unsafe, as it adds a collective: a metric is replaced by its mean over the ranks
 if any wants to skip it. There is no fix unless every rank gets to that place and the model is within reach, to give
 the device.""",
     wrong=_EXAMPLE % "    if not loss.isfinite():",
-    right=_EXAMPLE
-    % "    fine = loss.isfinite().int()\n    dist.all_reduce(fine, op=dist.ReduceOp.MIN)\n    if not fine:",
+    right=(_EXAMPLE % "    if on_any_rank(not loss.isfinite(), model):").replace(
+        "\ndist.init", _HELPER + "\ndist.init"
+    ),
 )
 
 _HANGS = "the ranks fall out of step, and the run hangs or fails in a collective"

@@ -339,7 +339,8 @@ def _evaluate_inside(query: Query, visits: Sequence[Forward]) -> Suggestion:
     callee = point.node.func
     if isinstance(callee, ast.Attribute) and (callee.attr == "forward" or callee.attr.endswith("_step")):
         callee = callee.value
-    unwrap = unwrapping.choose(query, point.site, models)
+    names = unwrapping.inner_names(query, callee, ((visit.point, visit.model) for visit in visits))
+    unwrap = unwrapping.choose(query, point.site, models, names)
     return editing.fix_of("unsafe", unwrap.around(point.module, callee)), (
         f"Call `{unwrap.of(callee)}`. It will use this rank's own buffers, and wait for no one."
     )

@@ -46,13 +46,21 @@ model = torch.nn.DataParallel(torch.nn.Linear(4, 2))
 weights = model.state_dict()
 print(torch.nn.Linear(4, 2).load_state_dict(weights, strict=False))
 """,
-    right="""\
+    right='''\
 import torch
 
+
+def unwrap(model):
+    """Return the model inside a (Distributed)DataParallel wrapper, else `model` itself."""
+    if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
+        return model.module
+    return model
+
+
 model = torch.nn.DataParallel(torch.nn.Linear(4, 2))
-weights = model.module.state_dict()
+weights = unwrap(model).state_dict()
 print(torch.nn.Linear(4, 2).load_state_dict(weights, strict=False))
-""",
+''',
 )
 
 _LOAD_INWARD = "Load into the inner model. The weights will then be loaded; checkpoints on disk stay as they are."

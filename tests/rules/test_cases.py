@@ -36,6 +36,6 @@ def test_names_are_unique():
 def test_no_misspelt_field_turns_a_check_off():
     for case in CASES:
         assert set(case.fields) <= FIELDS, case.name
-        assert case.outcome in ("fixed", "unsafe", "reported", "clean"), case.name
+        assert case.outcome in ("fixed", "unsafe", "reported", "advised", "clean"), case.name
         assert case.words("launches") in (case.launches, ["none"], []), case.name
         assert bool(case.marks()) == (case.outcome != "clean"), case.name

@@ -21,3 +21,10 @@ def test_the_wrong_example_is_found_and_misbehaves_and_the_right_one_runs(manual
     good = launcher.run(right, [launch])[launch]
     assert any(good.printed), good
     assert launcher.run(wrong, [launch])[launch] != good
+
+
+@pytest.mark.parametrize("manual", manuals().values(), ids=lambda manual: manual.name)
+def test_the_right_example_is_what_apply_writes(manual):
+    has_fix = any(finding.fix for finding in tool.check({"train.py": manual.wrong}))
+    written = tool.apply({"train.py": manual.wrong}, unsafe=True)
+    assert written == {"train.py": manual.right if has_fix else manual.wrong}

@@ -54,6 +54,8 @@ def judge_findings(case: Case) -> None:
     if "says" in case.fields:
         words = "\n".join(f"{finding.message} {finding.symptom} {finding.advice}" for finding in named)
         assert re.search(case.fields["says"], words), f"it does not say /{case.fields['says']}/: {words}"
+    if case.outcome == "advised":
+        assert not any(finding.fix for finding in named), f"wrong fix: {[finding.advice for finding in named]}"
     if safety := SAFETY.get(case.outcome):
         offered = [finding.fix.safety for finding in named if finding.fix]
         assert safety in offered, f"not fixed: no {safety} fix in {[finding.advice for finding in named]}"
@@ -68,7 +70,7 @@ def judge_fix(case: Case, launcher: Launcher, baseline: Baseline) -> None:
     if unsafe:
         fixed = tool.apply(typed, unsafe=True)
     if fixed == typed:
-        assert case.outcome in ("clean", "reported"), "not fixed"
+        assert case.outcome in ("clean", "reported", "advised"), "not fixed"
         return
 
     text = _changed(typed, fixed)
