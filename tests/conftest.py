@@ -1,4 +1,4 @@
-"""Fixtures for the tests that go through the real command line."""
+"""Fixtures for the tests that go through the real command line, or run programs on real PyTorch."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from rules.harness.launcher import Launcher
 
 TERMINAL_SETTINGS = ("COLUMNS", "FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE", "PYTHONIOENCODING")
 
@@ -68,3 +70,10 @@ def workspace(tmp_path: Path) -> Workspace:
     root.mkdir()
     (root / "pyproject.toml").touch()
     return Workspace(root)
+
+
+@pytest.fixture(scope="session")
+def launcher() -> Iterator[Launcher]:
+    launcher = Launcher()
+    yield launcher
+    launcher.close()

@@ -7,7 +7,7 @@ import ast
 from ddpfix.flow.domain.bdd import AtomKind
 from ddpfix.flow.domain.facts import Effect, Fact, Forward, GroupCall, ProgramPoint, Sink
 from ddpfix.flow.domain.objects import Frame
-from ddpfix.flow.domain.ranks import Decision, FileEffect
+from ddpfix.flow.domain.ranks import Decision, FileEffect, NameMade
 from ddpfix.flow.domain.worlds import DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond
 from ddpfix.libraries.schema import Role
 from ddpfix.query.results import Query
@@ -82,7 +82,7 @@ def has_group(query: Query, fact: Fact) -> bool:
     earlier = [one for one in query.trace.facts[: query.once(order)[fact]] if isinstance(one, GroupCall)]
     if any(call.name == "destroy_process_group" and not call.point.tries for call in earlier):
         return False
-    if isinstance(fact, FileEffect) and fact.accelerator:
+    if (isinstance(fact, FileEffect) and fact.accelerator) or (isinstance(fact, NameMade) and fact.has_joined):
         return True
     started = query.logic.worlds[query.logic.both(fact.point.path, fact.point.started)] & DDP
     return bool(started) or (query.trace.joined is not None and any(map(is_collective, earlier)))

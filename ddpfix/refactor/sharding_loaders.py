@@ -7,13 +7,15 @@ import ast
 from codemods.edits import HOLE, AddArgument, Insert
 from ddpfix.findings import FileEdit
 from ddpfix.flow import guesses
+from ddpfix.flow.domain.library_objects import Shards
 from ddpfix.flow.domain.objects import Loop, Wrapped
 from ddpfix.flow.domain.training_facts import LoaderBuilt, LoaderRead
 from ddpfix.flow.domain.values import Relevance, possible
 from ddpfix.flow.domain.worlds import DDP, ONE_PROCESS
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import is_literal, last_name, span_of
+from ddpfix.flow.index.syntax import is_literal, last_name, span_of, statements, targets, value_of
 from ddpfix.flow.semantics import spellings
+from ddpfix.query import diagnostics
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing
 from ddpfix.refactor.editing import Suggestion
@@ -22,18 +24,43 @@ _BY_HAND = "Give it a `DistributedSampler` in place of `shuffle`, and call the s
 _DONE = "Give it a `DistributedSampler`. An epoch then has fewer steps, so check the schedule of the learning rate."
 
 
-def suggest(query: Query, built: LoaderBuilt, read: LoaderRead, wrapper: Wrapped) -> Suggestion:
-    if wrapper.prepared_by:
+def suggest(query: Query, built: LoaderBuilt, read: LoaderRead, model: Wrapped | Shards) -> Suggestion:
+    if isinstance(model, Wrapped) and model.prepared_by:
         return None, "Prepare the loader as the model is prepared, and use the one that comes back."
     if sum(other.point.site == built.point.site for other in query.facts(LoaderBuilt)) > 1 or any(
         other.loader is read.loader and other.point.node is not read.point.node for other in query.facts(LoaderRead)
     ):
         return None, f"{_BY_HAND} Other loops read what is made here, and would then see only one rank's share."
     logic, point = query.logic, built.point
-    if logic.meet(logic.without(logic.both(point.path, wrapper.created_under), point.started), DDP):
+    if logic.meet(logic.without(logic.both(point.path, model.created_under), point.started), DDP):
         return None, f"{_BY_HAND} Make it after the process group is started."
+    if test := _decision_on_batches(read):
+        harm = f"The ranks would then differ on {diagnostics.quote(test)}, so all-reduce what goes into that first."
+        return None, f"{_BY_HAND} {harm}"
     edits = _edits(built, read, runs_alone=logic.meet(query.viable(read.point, read.point.path), ONE_PROCESS))
     return (editing.fix_of("unsafe", edits), _DONE) if edits else (None, _BY_HAND)
+
+
+def _decision_on_batches(read: LoaderRead) -> ast.expr | None:
+    """A test that skips or ends work, or a scheduler's metric, that comes of the batches through assignments."""
+    point, module = read.point, read.point.module
+    if not isinstance(point.node, ast.For):
+        return None
+    target = point.node.target
+    is_counted = isinstance(target, ast.Tuple) and "enumerate" in module.references(point.node.iter).called
+    names = editing.names_in(target.elts[-1] if isinstance(target, ast.Tuple) and is_counted else target)
+    outermost = next((loop.node for loop in point.loops if loop.frame is point.frame), point.node)
+    for line in statements(outermost.body):
+        value = line.test if isinstance(line, ast.If) else value_of(line)
+        if value is None or names.isdisjoint(editing.names_in(value)):
+            continue
+        names |= {one.id for one in targets(line) if isinstance(one, ast.Name)}
+        inside = statements([line]) if isinstance(line, ast.If) else ()
+        if any(isinstance(one, ast.Break | ast.Continue) or last_name(value_of(one)) == "backward" for one in inside):
+            return value
+        if isinstance(value, ast.Call) and last_name(value) == "step" and isinstance(line, ast.Expr) and value.args:
+            return value.args[0]
+    return None
 
 
 def _edits(built: LoaderBuilt, read: LoaderRead, runs_alone: bool) -> list[FileEdit]:

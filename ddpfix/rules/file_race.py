@@ -353,10 +353,12 @@ def _is_each_ranks_own(query: Query, made: NameMade, read: FileEffect) -> bool:
     variation, point = made.name.variation, made.point
     if variation is Variation.PROCESS or not ranks.runs_in_each_rank(query, point):
         return False
+    known = {call.point.node for call in query.facts(GroupCall)}
     for fact in _between(query, made, read):
         if isinstance(fact, GroupCall) and ("broadcast" in fact.name or fact.name.endswith("_object")):
             return bool(query.exempt(point, "a later call may send the name to the other ranks"))
-        if isinstance(fact, MaySync) and guesses.may_communicate(last_name(fact.point.node)):
+        is_unknown = isinstance(fact, MaySync) and fact.point.node not in known
+        if is_unknown and guesses.may_communicate(last_name(fact.point.node)):
             return bool(query.exempt(point, "a later call may send the name to the other ranks"))
     modules = query.program.modules_with("seed") if variation is Variation.SEEDED else ()
     is_seeded = any(guesses.is_about_seeds(name) for one in modules for name in one.references(one.tree).called)

@@ -6,16 +6,13 @@ import ast
 from collections.abc import Iterator
 
 from ddpfix.findings import Finding, Manual
-from ddpfix.flow import guesses
 from ddpfix.flow.domain.objects import Kind, Object
-from ddpfix.flow.domain.training_facts import LoaderBuilt, LoaderRead, LoaderSplit, Seeded
+from ddpfix.flow.domain.training_facts import LoaderBuilt, LoaderRead, LoaderSplit
 from ddpfix.flow.domain.values import FALSE, NONE, Const, cases_of
 from ddpfix.flow.domain.worlds import DDP, NEVER, Cond
-from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import is_literal
 from ddpfix.libraries import torch
-from ddpfix.libraries.randomness import SEEDER_NAMES
-from ddpfix.query import diagnostics, slicing, training
+from ddpfix.query import diagnostics, seeds, slicing, training
 from ddpfix.query.results import Query
 from ddpfix.query.training import TrainingPass
 from ddpfix.refactor import editing, sharding_loaders
@@ -24,7 +21,7 @@ MANUAL = Manual(
     name="unsharded-data",
     summary="Every rank trains on the same data, or the data is sharded twice",
     fault="""\
-DDP averages gradients, and leaves it to the program to give each rank its own data. A loader without a
+DDP and FSDP average gradients, and leave it to the program to give each rank its own data. A loader without a
 `DistributedSampler` gives every rank the same batches, unless it shuffles and the ranks' seeds differ. So does noise
 that is drawn under one seed. Then several GPUs do the work of one, and nothing fails.
 
@@ -32,7 +29,8 @@ A loader that has a `DistributedSampler` and also goes through accelerate's `pre
 data is never seen.""",
     fix="""\
 Unsafe. The loader gets a `DistributedSampler`, with its `set_epoch` if it shuffles. Each step then sees more samples,
-and an epoch has fewer steps. A common seed, and a loader that is sharded twice, get advice.""",
+and an epoch has fewer steps. There is no fix if other loops share the loader, or if the batches decide when the
+loop skips or stops. A common seed, and a loader that is sharded twice, get advice.""",
     wrong="""\
 import torch
 from torch.utils.data import DataLoader
@@ -58,7 +56,7 @@ for x in DataLoader(rows, sampler=DistributedSampler(rows, shuffle=False)):
 )
 
 _SAME_WORK = "no error: all ranks compute the same gradients, so several GPUs do the work of one"
-_SOURCES = ("dataset", "sampler", "collate_fn", "generator", "worker_init_fn")
+_SOURCES = ("dataset", "sampler", "batch_sampler", "collate_fn", "generator", "worker_init_fn")
 _ARITHMETIC = {"builtins", "math", "numpy", "random", "torch"}
 
 
@@ -76,13 +74,14 @@ def check(query: Query) -> Iterator[Finding]:
 
 def _has_every_rank(one: TrainingPass) -> bool:
     """Ranks that hold parts of one model rightly share their data."""
-    return one.wrapper.site.references.names.isdisjoint({"process_group", "device_mesh"})
+    return one.model.site.references.names.isdisjoint({"device_mesh", "mesh", "mpu", "process_group"})
 
 
 def _samplers(query: Query, loader: Object, kind: Kind) -> Iterator[tuple[Object, Cond]]:
     for batches in cases_of(loader.fields.get("batch_sampler", NONE)):
-        is_plain = isinstance(batches.value, Object) and batches.value.kind is Kind.BATCH_SAMPLER
-        for case in cases_of(batches.value.fields["sampler"]) if isinstance(batches.value, Object) and is_plain else ():
+        holder = batches.value
+        is_torchs = isinstance(holder, Object) and holder.kind is Kind.BATCH_SAMPLER and holder.cls is None
+        for case in cases_of(holder.fields["sampler"]) if isinstance(holder, Object) and is_torchs else ():
             if isinstance(case.value, Object) and case.value.kind is kind:
                 yield case.value, query.logic.both(batches.when, case.when)
 
@@ -107,34 +106,6 @@ def _sharded_twice(query: Query, split: LoaderSplit) -> Iterator[Finding]:
             )
 
 
-def _common_seeds(query: Query) -> dict[str, Site]:
-    """By package, a call that gives its generator the same seed on every rank. Any other seed may undo that."""
-    found, logic = {}, query.logic
-    for seeded in query.facts(Seeded):
-        point = seeded.point
-        assert isinstance(point.node, ast.Call)
-        source = slicing.slice_of(query, point.frame, [*point.node.args, *point.node.keywords])
-        is_fixed = (
-            bool(point.node.args or point.node.keywords)
-            and not source.draws
-            and source.packages <= _ARITHMETIC | {"argparse"}
-        )
-        if source.may_differ or not is_fixed or "device_specific" in point.site.references.names:
-            return {}
-        if logic.worlds[point.path] & DDP == DDP:
-            found.update(dict.fromkeys(seeded.packages, point.site))
-    seen = {seeded.point.node for seeded in query.facts(Seeded)}
-    for module, node in (site for name in sorted(SEEDER_NAMES) for site in query.program.find(name)) if found else ():
-        call = editing.call_around(Site(module, node))
-        if (
-            call
-            and call not in seen
-            and any(map(guesses.is_about_ranks, module.references(module.scope_of(call)).names))
-        ):
-            return {}
-    return found
-
-
 def _inputs(one: TrainingPass) -> list[ast.AST]:
     call = one.point.node if isinstance(one.point.node, ast.Call) else editing.call_around(one.point.site)
     return [*call.args, *call.keywords] if call else []
@@ -151,8 +122,11 @@ def _same_batches(query: Query, one: TrainingPass, read: LoaderRead) -> Iterator
             worlds,
             message="this loader gives every rank the same batches",
             symptom=_SAME_WORK,
-            trace=[diagnostics.wrap_step(one.wrapper), diagnostics.step(read.point.site, "trains on its batches")],
-            suggestion=sharding_loaders.suggest(query, built, read, one.wrapper),
+            trace=[
+                diagnostics.step(one.model.site, "the ranks train this model together"),
+                diagnostics.step(read.point.site, "it is trained on these batches"),
+            ],
+            suggestion=sharding_loaders.suggest(query, built, read, one.model),
             effect="silent",
         )
 
@@ -161,7 +135,7 @@ def _fails(query: Query, one: TrainingPass, read: LoaderRead, built: LoaderBuilt
     logic, point, arguments = query.logic, built.point, built.arguments
     plain = [(s, when) for s, when in _samplers(query, read.loader, Kind.PLAIN_SAMPLER) if s.cls is None]
     unsharded = logic.both(read.when, query.any_of(when for _, when in plain))
-    if not logic.meet(unsharded, logic.both(one.wrapper.created_under, DDP)):
+    if not logic.meet(unsharded, logic.both(one.when, DDP)):
         return NEVER
     loop, call = read.point.node, point.node
     assert isinstance(call, ast.Call)
@@ -175,13 +149,12 @@ def _fails(query: Query, one: TrainingPass, read: LoaderRead, built: LoaderBuilt
     if not _is_map_style(data, is_shuffled=isinstance(shuffle, Const) and bool(shuffle.value)):
         return query.exempt(point, "the data set may be a stream that shards itself")
     generators = {*data.draws.values(), *([] if is_in_order else ["torch"])}
-    if generators and not generators <= query.once(_common_seeds).keys():
+    if generators and not generators <= query.once(seeds.common).keys():
         return query.exempt(point, "the data or its order is random, and the ranks' seeds may differ")
-    cause = logic.both(unsharded, logic.both(one.case.when, one.wrapper.created_under))
+    cause = logic.both(unsharded, one.when)
     # An option that chooses the sampler is taken to go with the launch.
     choices = {logic.atoms[index] for _, when in plain for index in logic.support(when)}
-    origins = [one.case.when, one.wrapper.created_under]
-    return query.failing_worlds(one.point, cause, origins=origins, untrusted=choices.__contains__) & DDP
+    return query.failing_worlds(one.point, cause, origins=[one.when], untrusted=choices.__contains__) & DDP
 
 
 def _is_map_style(data: slicing.Slice, is_shuffled: bool) -> bool:
@@ -192,17 +165,17 @@ def _is_map_style(data: slicing.Slice, is_shuffled: bool) -> bool:
 
 
 def _same_noise(query: Query, one: TrainingPass) -> Iterator[Finding]:
-    seeds = query.once(_common_seeds)
-    inputs = slicing.slice_of(query, one.point.frame, _inputs(one)) if seeds else slicing.Slice()
-    if not inputs.draws or inputs.may_differ or not set(inputs.draws.values()) <= seeds.keys():
+    common = query.once(seeds.common)
+    inputs = slicing.slice_of(query, one.point.frame, _inputs(one)) if common else slicing.Slice()
+    if not inputs.draws or inputs.may_differ or not set(inputs.draws.values()) <= common.keys():
         return
     if inputs.packages - _ARITHMETIC or any(name.endswith("DataLoader") for name in inputs.names):
         return
-    if worlds := query.wrapper_worlds(one.point, [(one.case, one.wrapper)]) & DDP:
+    if worlds := training.worlds_of(query, one):
         draw, package = next(iter(inputs.draws.items()))
         yield diagnostics.finding(
             MANUAL,
-            seeds[package],
+            common[package],
             worlds,
             message="every rank gets this seed, and so draws the same inputs",
             symptom=_SAME_WORK,

@@ -93,7 +93,8 @@ def check(query: Query) -> Iterator[Finding]:
     yield from _frozen_models(query)
     by_wrapper: dict[Wrapped, list[training.TrainingPass]] = {}
     for one in query.once(training.passes):
-        by_wrapper.setdefault(one.wrapper, []).append(one)
+        if isinstance(one.model, Wrapped):
+            by_wrapper.setdefault(one.model, []).append(one)
     for wrapper, passes in by_wrapper.items():
         unused = _unused_in(query, wrapper) if wrapper.spec is torch.DDP and wrapper.cls is None else []
         if not unused:
@@ -103,7 +104,7 @@ def check(query: Query) -> Iterator[Finding]:
             query.exempt(point, "DDP may be told to allow for unused parameters")
         elif any(map(_trains_on_weights, passes)):
             query.exempt(point, "the loss has a term of the parameters themselves")
-        elif worlds := query.any_of(query.wrapper_worlds(one.point, [(one.case, wrapper)]) for one in passes) & DDP:
+        elif worlds := query.any_of(training.worlds_of(query, one) for one in passes):
             names = ", ".join(f"`{'.'.join(one.path)}`" for one in unused[:_MOST_NAMED])
             names += f" and {len(unused) - _MOST_NAMED} more" if len(unused) > _MOST_NAMED else ""
             made = [diagnostics.step(one.value, f"makes `{one.path[-1]}`") for one in unused[:_MOST_NAMED]]

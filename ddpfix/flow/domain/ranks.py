@@ -68,6 +68,8 @@ class OwnName(Object):
 @dataclass(eq=False)
 class NameMade(Fact):
     name: OwnName
+    has_joined: bool
+    """A library has started the group by then, if the launch is distributed."""
 
 
 @dataclass(eq=False)

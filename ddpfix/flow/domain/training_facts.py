@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.facts import Fact
+from ddpfix.flow.domain.library_objects import Shards
 from ddpfix.flow.domain.objects import Gathered, Object, Wrapped
 from ddpfix.flow.domain.values import Case
 from ddpfix.flow.domain.worlds import Cond
@@ -36,6 +37,11 @@ class LoaderSplit(Fact):
 class Seeded(Fact):
     packages: tuple[str, ...]
     """Those whose global generators get the seed."""
+
+
+@dataclass(eq=False)
+class ShardedForward(Fact):
+    shards: Shards
 
 
 @dataclass(eq=False)

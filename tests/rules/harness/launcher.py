@@ -48,13 +48,17 @@ class Launcher:
     def close(self) -> None:
         self._server.communicate()
 
-    def run(self, files: dict[str, str], launches: Iterable[str], *, right: bool = False) -> dict[str, Run]:
+    def run(
+        self, files: dict[str, str], launches: Iterable[str], *, right: bool = False, ranks: int = 2
+    ) -> dict[str, Run]:
         """Run `train.py` in each launch. With `right`, the program can call `bare()`."""
         counts_gpus = any("device_count" in text or ".cuda()" in text for text in files.values())
         runs: dict[str, Run] = {}
         for launch in launches:
             same_as_single = launch == "dp" and not counts_gpus and "single" in runs
-            runs[launch] = runs["single"] if same_as_single else self._ask(files=files, launch=launch, right=right)
+            runs[launch] = (
+                runs["single"] if same_as_single else self._ask(files=files, launch=launch, right=right, count=ranks)
+            )
         return runs
 
     def _ask(self, **request: object) -> Run:

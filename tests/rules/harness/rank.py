@@ -32,6 +32,7 @@ class Rank:
     launch: str
     number: int
     right: bool
+    count: int
 
     def file(self, kind: str) -> Path:
         return self.folder / f"rank{self.number}.{kind}"
@@ -63,10 +64,13 @@ class Rank:
         replicas.install()
         torch.manual_seed(self.number)
         if self.launch == "ddp":
-            os.environ.update(RANK=str(self.number), LOCAL_RANK=str(self.number), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+            size = str(self.count)
+            os.environ.update(
+                RANK=str(self.number), LOCAL_RANK=str(self.number), WORLD_SIZE=size, LOCAL_WORLD_SIZE=size
+            )
             # Ranks meet through a file: no port to race other tests for, and no pause before a second try.
-            store = dist.FileStore(str(self.folder / "ranks.store"), 2)
-            dist.distributed_c10d.rendezvous = lambda *_, **__: iter([(store, self.number, 2)])
+            store = dist.FileStore(str(self.folder / "ranks.store"), self.count)
+            dist.distributed_c10d.rendezvous = lambda *_, **__: iter([(store, self.number, self.count)])
         if self.right:
             builtins.bare = bare
 

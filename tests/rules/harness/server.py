@@ -63,11 +63,11 @@ def stop(process: psutil.Process) -> None:
     os.waitpid(process.pid, 0)
 
 
-def serve(folder: Path, files: dict[str, str], launch: str, right: bool) -> dict:
+def serve(folder: Path, files: dict[str, str], launch: str, right: bool, count: int) -> dict:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
-    ranks = [Rank(folder, launch, number, right) for number in range(2 if launch == "ddp" else 1)]
+    ranks = [Rank(folder, launch, number, right, count) for number in range(count if launch == "ddp" else 1)]
     processes = [start(rank) for rank in ranks]
     try:
         end = watch(ranks, processes)

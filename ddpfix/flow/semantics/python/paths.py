@@ -76,7 +76,7 @@ def _stamp(state: RootState, arguments: Arguments) -> Value | None:
 
 def _own_name(state: RootState, variation: Variation, arguments: Arguments) -> Value:
     name = OwnName(variation, state.site(arguments.node))
-    state.record(NameMade(state.point(arguments.node), name))
+    state.record(NameMade(state.point(arguments.node), name, has_joined=state.trace.joined is not None))
     return name
 
 

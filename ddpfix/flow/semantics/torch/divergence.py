@@ -11,7 +11,7 @@ from ddpfix.flow.domain import ranks
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.bdd import Atom
 from ddpfix.flow.domain.builtin_objects import Container
-from ddpfix.flow.domain.library_objects import Checkpoint
+from ddpfix.flow.domain.library_objects import Checkpoint, shards_of
 from ddpfix.flow.domain.objects import Function, Object, inner_models, member_name, unknown, wrappers_of
 from ddpfix.flow.domain.ranks import AGREED, Decision, FlagSet, LoadAfterWrap, Origin, PlateauStep, Source
 from ddpfix.flow.domain.values import NO_TAINTS, NONE, TRUE, Const, Guarded, Relevance, Taint, Value, possible
@@ -157,7 +157,8 @@ def _model(state: RootState) -> str | None:
     def is_replica(value: Value) -> bool:
         held = spellings.options(state, value, state.path) if value.relevance is Relevance.TRACKED else []
         is_wrapped = bool(held) and any(wrapper.spec.syncs_gradients for wrapper in wrappers_of(value))
-        return is_wrapped and all(any(inner_models(one)) for one in held)
+        is_sharded = bool(held) and all(map(shards_of, held))
+        return (is_wrapped or is_sharded) and all(any(inner_models(one)) for one in held)
 
     return next((spelling for spelling, _ in spellings.within_reach(state.frame, is_replica)), None)
 

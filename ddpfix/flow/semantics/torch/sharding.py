@@ -12,6 +12,7 @@ from ddpfix.flow.domain.builtin_objects import Dict, Seq
 from ddpfix.flow.domain.facts import Gathered, GroupCall, ParametersCounted, ShardAction, Sharded, ShardUse
 from ddpfix.flow.domain.library_objects import Shards, StateDict, shards_of
 from ddpfix.flow.domain.objects import Class, Kind, Object, inner_models, unknown
+from ddpfix.flow.domain.training_facts import ShardedForward
 from ddpfix.flow.domain.values import (
     FALSE,
     NONE,
@@ -154,6 +155,7 @@ def _note_collective(state: RootState, collective: Collective, name: str, node: 
 def _call_model(state: RootState, model: Value, arguments: Arguments) -> None:
     for one, shards in _sharded_cases(state, model):
         if one.kind is Kind.OPAQUE_WRAPPER or not shards.sharder.wrapper:
+            state.record(ShardedForward(state.point(arguments.node), shards))
             is_on_all = "process_group" not in shards.arguments.keywords
             _note_collective(state, _FORWARD, "forward", arguments.node, is_on_all and not shards.was_unsharded)
         else:
