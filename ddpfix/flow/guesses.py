@@ -320,6 +320,11 @@ def is_about_prefixes(name: str) -> bool:
     return "prefix" in name.lower()
 
 
+def is_common_key(key: str) -> bool:
+    """Published checkpoints keep their weights under it too."""
+    return key in ("ema", "model", "model_state_dict", "module", "net", "params", "state_dict", "weights")
+
+
 def is_foreign_checkpoint(path: str) -> bool:
     """Weights that someone else has published, and that no save in the project writes."""
     return bool(re.search(r"pretrain|backbone|teacher|imagenet|url", path, re.IGNORECASE))

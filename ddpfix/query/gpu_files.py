@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from typing import NamedTuple
 
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.facts import Loaded, Saved
-from ddpfix.flow.domain.launch_facts import UnmappedLoad
+from ddpfix.flow.domain.launch_facts import GpuUse, UnmappedLoad
 from ddpfix.flow.domain.library_objects import Checkpoint, StateDict
-from ddpfix.flow.domain.objects import inner_models, template_of
+from ddpfix.flow.domain.objects import Object, inner_models, template_of
 from ddpfix.flow.domain.values import possible
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import last_name, targets
@@ -17,40 +17,51 @@ from ddpfix.query import definitions
 from ddpfix.query.results import Query
 
 
+class _Save(NamedTuple):
+    site: Site
+    keys: set[object]
+    weights: set[object]
+    """The keys that hold a state dict as it is on its device; None if that is all that is saved."""
+
+
 def save_of(query: Query, load: UnmappedLoad) -> Site | None:
-    """A save of weights, as they are on their device, that fits what the program does with the file."""
-    saves = query.once(_saves)
-    if keys := _keys_read(load.point.site):
-        return next((site for site, key in saves if key in keys), None)
-    whole = (save for save in query.facts(Saved) if (save.point.site, None) in saves)
-    return next((save.point.site for save in whole if _may_be_read_by(query, save, load)), None)
+    """A save of weights that fits the file: by the keys that are read from it, by its name, or by its model."""
+    read = _keys_read(load.point.site) or {None}
+    fitting = [save for save in query.once(_saves) if read & save.weights]
+    for save in fitting:
+        shared = read & save.keys
+        if len(shared) > 1 or any(isinstance(key, str) and not guesses.is_common_key(key) for key in shared):
+            return save.site
+    sites = [save.site for save in fitting]
+    seen = (save for save in query.facts(Saved) if save.point.site in sites)
+    return next((save.point.site for save in seen if _may_be_read_by(query, save, load)), None)
 
 
-def _saves(query: Query) -> list[tuple[Site, object]]:
-    """Each call of `torch.save`, with each key that it has a state dict under; None if that is all that it saves."""
-    found: list[tuple[Site, object]] = []
+def _saves(query: Query) -> list[_Save]:
+    found = []
     for module, node in query.program.find("save"):
         call = module.parent(node)
         if module.dotted(node) == "torch.save" and isinstance(call, ast.Call) and call.args:
-            found += [(Site(module, call), key) for key in _weights_in(query, Site(module, call.args[0]))]
+            entries = _entries(_value(query, Site(module, call.args[0])).node)
+            weights = {key for key, held in entries.items() if _is_on_device(_value(query, Site(module, held)))}
+            found.append(_Save(Site(module, call), set(entries), weights))
     return found
 
 
-def _weights_in(query: Query, content: Site) -> Iterator[object]:
-    module, node = _value(query, content)
-    entries: list[tuple[object, ast.AST]] = [(None, node)]
-    if isinstance(node, ast.Dict):
-        entries = [
-            (key.value, held) for key, held in zip(node.keys, node.values, strict=True) if isinstance(key, ast.Constant)
-        ]
-    elif isinstance(node, ast.Call) and last_name(node) == "dict":
-        entries = [(keyword.arg, keyword.value) for keyword in node.keywords if keyword.arg]
-    for key, held in entries:
-        match _value(query, Site(module, held)).node:
-            case ast.Call(func=ast.Attribute(value=model, attr="state_dict")) if not _leaves_the_gpu(
-                Site(module, model)
-            ):
-                yield key
+def _entries(content: ast.AST) -> dict[object, ast.AST]:
+    if isinstance(content, ast.Dict):
+        pairs = zip(content.keys, content.values, strict=True)
+        return {key.value: held for key, held in pairs if isinstance(key, ast.Constant)}
+    if isinstance(content, ast.Call) and last_name(content) == "dict":
+        return {keyword.arg: keyword.value for keyword in content.keywords if keyword.arg}
+    return {None: content}
+
+
+def _is_on_device(weights: Site) -> bool:
+    match weights.node:
+        case ast.Call(func=ast.Attribute(value=model, attr="state_dict")):
+            return not _leaves_the_gpu(Site(weights.module, model))
+    return False
 
 
 def _value(query: Query, site: Site) -> Site:
@@ -77,12 +88,15 @@ def _keys_read(load: Site) -> set[object]:
 
 
 def _may_be_read_by(query: Query, save: Saved, load: UnmappedLoad) -> bool:
+    saved = {model for one in possible(save.weights) if isinstance(one, StateDict) for model in inner_models(one.model)}
+    moved = {model for use in query.facts(GpuUse) if use.subject for model in inner_models(use.subject)}
+    if not any(model in moved or (isinstance(model, Object) and model.wraps) for model in saved):
+        return False
     ours, theirs = (guesses.checkpoint_name(template_of(file)) for file in (load.file, save.file))
     if save.file is load.file or (ours and ours == theirs):
         return True
     if (ours and theirs) or any(map(guesses.is_foreign_checkpoint, load.point.site.references.names)):
         return False
-    saved = {model for one in possible(save.weights) if isinstance(one, StateDict) for model in inner_models(one.model)}
     return any(
         isinstance(one.source, Checkpoint)
         and one.source.site == load.point.site

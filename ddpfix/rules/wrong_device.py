@@ -189,6 +189,9 @@ def _fixed_gpu(query: Query, rank: _Rank) -> _Misnumbered | None:
     uses = [use for use in rank.uses if use not in overridden and _fails(query, use, is_fixed)]
     if all(use.action is GpuAction.NAME for use in uses) or query.once(_may_see_one_gpu):
         return None
+    if any(type(gpu.number) in (AtLeast, Object) for use in uses for gpu in use.gpus):
+        query.exempt(uses[0].point, "an option chooses between this GPU and the rank's own")
+        return None
     is_fatal = any(use.action is GpuAction.SELECT or _moves_the_model(use) for use in uses) and rank.may_use_nccl
     message = f"every rank takes GPU {next(iter(fixed.values()))}"
     return _Misnumbered(uses, is_fixed, message, _DUPLICATE if is_fatal else _PILES_UP)

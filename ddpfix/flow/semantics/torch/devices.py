@@ -57,8 +57,8 @@ def _call_torch(state: RootState, dotted: str, arguments: Arguments) -> None:
     name, device = dotted.rpartition(".")[2], arguments.get(None, *libraries.torch.DEVICE_KEYWORDS)
     if device and not is_none(device):
         _note(state, GpuAction.USE, arguments, device)
-        if output := arguments.keywords.get("output_device"):
-            _note(state, GpuAction.USE, arguments, output)
+        if output := arguments.keywords.get("output_device"):  # DDP keeps it, and puts nothing there
+            _note(state, GpuAction.NAME, arguments, output)
     elif name in libraries.torch.OBJECT_COLLECTIVES and not (arguments.is_open or "group" in arguments.keywords):
         state.record(GpuUse(state.point(arguments.node), GpuAction.USE, _CURRENT))
     elif dotted == "torch.load" and not (arguments.is_open or arguments.get(1, "map_location")):

@@ -220,7 +220,7 @@ def _call_method(state: RootState, method: ast.Attribute, receiver: Object, argu
 def _calculate(state: RootState, node: ast.AST, op: ast.operator, left: Value, right: Value) -> Value | None:
     if isinstance(op, ast.Div | ast.FloorDiv):
         _note_division(state, node, right)
-    if not (is_launch_number(left) or is_launch_number(right)):
+    if text_of(left) or not (is_launch_number(left) or is_launch_number(right)):
         return None
     results = [
         (when, operators.fold(op, a.value, b.value) or _fold(op, a.value, b.value))
