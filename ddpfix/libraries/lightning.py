@@ -25,28 +25,28 @@ _PLAIN, _FITTING = Hook(""), Hook("", Preparer(ddp=DDP))
 _SET_UP = (Hook("prepare_data", on_first_rank=True), *hooks("setup configure_model on_load_checkpoint", _PLAIN))
 
 
-def _evaluation(stage: str, loader: str, preparer: Preparer | None = None) -> tuple[Hook, ...]:
+def _evaluation(stage: str, preparer: Preparer | None = None) -> tuple[Hook, ...]:
     names = """on_*_start on_*_epoch_start on_*_batch_start *_step *_step_end on_*_batch_end *_epoch_end on_*_epoch_end
         on_*_end"""
-    return hooks(f"{loader} {names.replace('*', stage)}", Hook("", preparer, has_grad=False))
+    return hooks(names.replace("*", stage), Hook("", preparer, has_grad=False))
 
 
 _FIT = (
     *_SET_UP,
     *hooks(
-        """configure_optimizers on_fit_start on_sanity_check_start on_sanity_check_end train_dataloader on_train_start
-        on_train_epoch_start on_train_batch_start training_step training_step_end on_before_zero_grad
+        """configure_optimizers on_fit_start on_sanity_check_start on_sanity_check_end train_dataloader val_dataloader
+        on_train_start on_train_epoch_start on_train_batch_start training_step training_step_end on_before_zero_grad
         on_before_backward on_after_backward on_before_optimizer_step on_train_batch_end""",
         _FITTING,
     ),
-    *_evaluation("validation", "val_dataloader", _FITTING.preparer),
+    *_evaluation("validation", _FITTING.preparer),
     *hooks("training_epoch_end on_train_epoch_end on_save_checkpoint on_train_end", _FITTING),
     Hook("on_fit_end"),
 )
 _EVALUATIONS = {
-    "validate": _evaluation("validation", "val_dataloader"),
-    "test": _evaluation("test", "test_dataloader"),
-    "predict": _evaluation("predict", "predict_dataloader"),
+    "validate": (Hook("val_dataloader"), *_evaluation("validation")),
+    "test": (Hook("test_dataloader"), *_evaluation("test")),
+    "predict": (Hook("predict_dataloader"), *_evaluation("predict")),
 }
 _TEARDOWN = Hook("teardown")
 _HOOKS = (*_FIT, *_EVALUATIONS["test"], *_EVALUATIONS["predict"], _TEARDOWN)

@@ -12,7 +12,9 @@ import torch.distributed as dist
 
 from ddpfix import libraries
 from ddpfix.libraries import accelerate as accelerate_table
+from ddpfix.libraries import fsdp as fsdp_table
 from ddpfix.libraries import torch as torch_table
+from ddpfix.libraries.schema import Trait
 
 POINT_TO_POINT = {"irecv", "isend", "recv", "recv_object_list", "send", "send_object_list"}
 
@@ -85,3 +87,22 @@ def test_every_method_of_the_accelerator_that_communicates_is_listed():
     assert {
         name for name in found if not libraries.collective_of(f"accelerate.Accelerator.{name}")
     } <= only_with_some_settings
+
+
+def test_torch_has_each_name_that_is_listed_for_sharding():
+    from torch.distributed import fsdp, optim
+    from torch.distributed.checkpoint import state_dict
+
+    homes = (fsdp, fsdp.FullyShardedDataParallel, optim, optim.ZeroRedundancyOptimizer, state_dict)
+    known = {name for home in homes for name in dir(home)}
+    assert {key.partition(":")[2] for key in fsdp_table.LIBRARY.names} - known == set()
+    keywords = {
+        *inspect.signature(fsdp.FullyShardedDataParallel).parameters,
+        *inspect.signature(fsdp.fully_shard).parameters,
+    }
+    assert {fsdp_table.KEEPS_PARAMETERS, *fsdp_table.WRAPS_CHILDREN} <= keywords
+
+
+def test_every_optimizer_is_listed():
+    classes = (cls for cls in vars(torch.optim).values() if inspect.isclass(cls) and cls is not torch.optim.Optimizer)
+    assert [cls for cls in classes if not libraries.has_trait(f"torch.optim.{cls.__name__}", Trait.OPTIMIZER)] == []
