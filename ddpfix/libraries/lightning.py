@@ -49,7 +49,7 @@ _EVALUATIONS = {
     "predict": (Hook("predict_dataloader"), *_evaluation("predict")),
 }
 _TEARDOWN = Hook("teardown")
-_HOOKS = (*_FIT, *_EVALUATIONS["test"], *_EVALUATIONS["predict"], _TEARDOWN)
+_HOOKS = (*_FIT, *_EVALUATIONS["test"], *_EVALUATIONS["predict"], Hook("on_exception"), _TEARDOWN)
 
 _LAUNCHER = Launcher(
     counts=("devices", "gpus", "num_nodes"),

@@ -314,8 +314,11 @@ def _is_first_ranks_alone(query: Query, fact: Fact, alike: Iterable[Fact]) -> bo
 
 def _is_sent_on(query: Query, fact: Fact) -> bool:
     """Whether the first rank may go on to send its state to the others, by hand or through a new wrapper."""
+    running = {node for _, node in fact.point.stack()}  # such as the `fit()` that calls this hook
     for later in query.trace.facts[query.once(ranks.order)[fact] :]:
-        if isinstance(later, MaySync) or (ranks.is_collective(later) and "barrier" not in _op_of(later)):
+        if (isinstance(later, MaySync) and later.point.node not in running) or (
+            ranks.is_collective(later) and "barrier" not in _op_of(later)
+        ):
             return not query.exempt(fact.point, "a later call may send the result to the other ranks")
         if ranks.is_backward(later):
             break

@@ -68,7 +68,7 @@ def test_the_keywords_that_decide_a_collective_exist():
 
 def test_every_hook_of_lightnings_callbacks_is_listed_and_gets_the_trainer_and_the_model():
     hooks = {name for name in vars(lightning.Callback) if name.startswith(("on_", "setup", "teardown"))}
-    assert hooks - names_of(lightning_table.CALLBACK) == {"on_exception"}
+    assert hooks - names_of(lightning_table.CALLBACK) == set()
     assert {tuple(parameters_of(getattr(lightning.Callback, name))[1:3]) for name in hooks} == {
         ("trainer", "pl_module")
     }

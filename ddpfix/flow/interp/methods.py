@@ -8,7 +8,7 @@ import re
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.builtin_objects import Container, Dict
 from ddpfix.flow.domain.facts import Access
-from ddpfix.flow.domain.objects import Class, Object, Super, unknown, wrappers_of
+from ddpfix.flow.domain.objects import Class, Object, Super, member_name, unknown, wrappers_of
 from ddpfix.flow.domain.values import NONE, Const, External, Value, text_of
 from ddpfix.flow.interp import attributes, calls, containers, dispatch, expressions, inputs, operators
 from ddpfix.flow.interp.state import RootState
@@ -82,7 +82,10 @@ def _call_super(state: RootState, proxy: Super, method: ast.Attribute, arguments
     if method.attr == "__init__" and cls and isinstance(instance, Object):
         state.hooks.init_library_base(state, instance, arguments)
         return NONE
-    return inputs.call_unknown(state, method.attr, arguments)
+    found = None
+    if isinstance(instance, Object) and member_name(instance, method.attr):
+        found = state.hooks.call_missing_method(state, method, instance, arguments)
+    return found or inputs.call_unknown(state, method.attr, arguments)
 
 
 def _call_text_method(text: Const, name: str, arguments: Arguments) -> Value:

@@ -8,7 +8,7 @@ from ddpfix import libraries
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.facts import Access, Effect, InnerUse, NamesListed
 from ddpfix.flow.domain.library_objects import StateDict
-from ddpfix.flow.domain.objects import Class, Function, Object, inner_models, unknown, wrappers_of
+from ddpfix.flow.domain.objects import Class, Function, Object, inner_models, member_name, unknown, wrappers_of
 from ddpfix.flow.domain.values import Const, TaintKind, Value, is_none
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER, Cond
 from ddpfix.flow.interp import containers, dispatch, scopes
@@ -49,6 +49,8 @@ def _is_module_call(receiver: Value, name: str) -> bool:
     if "state_dict" in name and any(wrapper.cls and wrapper.cls.defines(name) for wrapper in wrappers_of(receiver)):
         return False
     found = list(inner_models(receiver))
+    if name == "train" and any(libraries.is_member(member_name(bare, name) or "") for bare in found):
+        return False  # a trainer's
     return bool(found) and all(
         type(bare) is Object
         and (bare.cls is None or not bare.cls.defines(name) or (bare.cls.is_module and name in RETURNS_SELF))
