@@ -40,6 +40,10 @@ def is_marker(meaning: Meaning) -> bool:
     return depends_on_launch(meaning) and meaning not in (Role.GPU_COUNT, Role.START_RUN)
 
 
+def depends_on_wrapper(attribute: str) -> bool:
+    return attribute not in libraries.torch.MODULE_NAMES
+
+
 def is_maker(meaning: Meaning) -> bool:
     if isinstance(meaning, LibraryClass):
         return bool(meaning.hooks)

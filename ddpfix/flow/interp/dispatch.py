@@ -11,8 +11,9 @@ from ddpfix.flow.domain.bdd import AtomKind
 from ddpfix.flow.domain.objects import Class, Function, Kind, Object, unknown, wrappers_of
 from ddpfix.flow.domain.values import Case, Guarded, Relevance, Value
 from ddpfix.flow.domain.worlds import ALWAYS
-from ddpfix.flow.index.modules import Module
-from ddpfix.flow.index.syntax import DEFS, last_name, parameters_of, statements
+from ddpfix.flow.index import markers
+from ddpfix.flow.index.modules import Module, Site
+from ddpfix.flow.index.syntax import DEFS, chain_of, last_name, parameters_of, statements
 from ddpfix.flow.interp import calls, scopes
 from ddpfix.flow.interp.state import RootState
 
@@ -75,7 +76,11 @@ def call_object(state: RootState, callee: Object, arguments: Arguments) -> Value
     registered = _classes(state, state.program.modules_with("egist"), _is_registered, most=_MOST_FILES * 10) or []
     classes = [
         cls
-        for cls in (*registered, *_classes_by_signature(state, arguments))
+        for cls in (
+            *registered,
+            *_classes_by_signature(state, arguments),
+            *_classes_by_table(state, callee, wrapped[0]),
+        )
         if _gets_it_as(cls, wrapped[0], named[wrapped[0]], arguments)
     ]
     classes = list(dict.fromkeys(classes))
@@ -89,6 +94,28 @@ def _classes_by_signature(state: RootState, arguments: Arguments) -> list[Class]
         return []
     modules = state.program.neighbours_with(max(keywords, key=len))
     return _classes(state, modules, lambda node: all(_takes(node, "__init__", name) for name in keywords)) or []
+
+
+def _classes_by_table(state: RootState, callee: Object, field: str) -> list[Class]:
+    """The classes that a factory's file names in strings, for `getattr` to pick from, and that look into the model."""
+    module, call = callee.site or (None, None)
+    if not (module and isinstance(call, ast.Call) and (parts := chain_of(call.func))):
+        return []
+    found = [Site(module, call)] if parts == ("getattr",) else state.codebase.lookup(module, parts)
+    factories = [one for one in found if isinstance(one, Site) and "getattr" in one.references.called]
+    names = {
+        name
+        for file, _ in factories
+        for name in file.references(file.tree).strings
+        if name.isidentifier() and name[0].isupper()
+    }
+    modules = {file: None for name in sorted(names) for file in state.program.modules_with(f"class {name}")}
+
+    def looks_into_it(cls: Class) -> bool:
+        asked = {parts[2] for parts in cls.references.chains if len(parts) > 2 and parts[:2] == ("self", field)}
+        return any(map(markers.depends_on_wrapper, asked))
+
+    return list(filter(looks_into_it, _classes(state, modules, lambda node: node.name in names, len(modules)) or []))
 
 
 def _is_tracked(value: Value) -> bool:

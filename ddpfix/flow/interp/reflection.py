@@ -43,7 +43,9 @@ def call_getattr(state: RootState, arguments: Arguments) -> Value | None:
     subject, name, default = arguments.positional[0], text_of(arguments.get(1)), arguments.get(2)
     node, expression = arguments.node, arguments.first_expression
     if name is None or expression is None or not isinstance(node, ast.expr):
-        return unknown(taints=subject.taints)
+        picked = unknown(taints=subject.taints)
+        picked.site = state.site(node)
+        return picked
     if default is None:
         return attributes.read(state, node, expression, subject, name)
     use = _probe(state, Access.PROBE, name, arguments)
