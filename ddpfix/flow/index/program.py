@@ -93,9 +93,12 @@ class Program:
 
     def stores_of(self, name: str) -> Iterator[Site]:
         """The assignments to an attribute of this name, on any object."""
-        for site in self.find(name):
-            if isinstance(site.node, ast.Attribute) and isinstance(site.node.ctx, ast.Store):
-                yield site
+
+        def compute() -> list[Site]:
+            found = self.find(name)
+            return [one for one in found if isinstance(one.node, ast.Attribute) and type(one.node.ctx) is ast.Store]
+
+        return iter(self.codebase.memoised((name, "stores", self.parts), compute))
 
     def definitions_of(self, name: str) -> Iterator[Site]:
         """The functions and methods of this name."""
