@@ -61,6 +61,7 @@ METHODS = {
 }
 """Those of `pathlib.Path`, of a figure and of a data frame."""
 TOLERANT_KEYWORDS = ("exist_ok", "ignore_errors", "missing_ok", "onerror", "onexc")
+TOLERANT_POSITIONS = {"makedirs": 2, "mkdir": 2, "rmtree": 1}
 
 SAME_PATH = words("absolute abspath as_posix expanduser fspath normpath realpath resolve str")
 """Functions and methods whose result names the same file."""

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ddpfix.flow.domain import ranks
-from ddpfix.flow.domain.builtin_objects import Container
+from ddpfix.flow.domain.builtin_objects import ITEM, Container
 from ddpfix.flow.domain.objects import Object
 from ddpfix.flow.domain.ranks import Origin, OwnName
-from ddpfix.flow.domain.values import AtLeast, Const, External, Guarded, Value, possible
+from ddpfix.flow.domain.values import AtLeast, Const, External, Guarded, Value, possible, text_of
 from ddpfix.libraries import files
 from ddpfix.libraries.files import Variation
+from ddpfix.libraries.schema import words
 
 Parts = tuple[str | Value, ...]
 """A path's characters, with a value for each stretch that is not known."""
 _DEEPEST = 12
+_LISTINGS = words("fromkeys glob items keys listdir split values")
 
 
 def parts_of(path: Value, depth: int = _DEEPEST) -> Parts:
@@ -72,18 +74,16 @@ def own_names(path: Value) -> list[Object]:
     return [one for one in objects if isinstance(one, OwnName) or one.maker in files.CLOCKS]
 
 
-def is_fixed(path: Value) -> bool:
-    """Whether nothing but constants, options and time stamps go into it: no loop's item, and no unknown result."""
-    return all(
-        isinstance(one, Const | External | Guarded | Container | OwnName)
-        or (isinstance(one, Object) and _is_plain(one))
-        for one in ingredients(path)
-    )
+def may_name_an_item(path: Value) -> bool:
+    """Whether an item of something goes into it that the ranks may have shared out, by means that were not seen."""
+    items = (one for one in ingredients(path) if isinstance(one, Object) and one.maker == ITEM)
+    return not all(_is_whole(whole) for item in items for whole in possible(item.operands[0]))
 
 
-def _is_plain(value: Object) -> bool:
-    is_made = bool(value.template) or (value.site is not None and value.maker.startswith(("os.", "pathlib.")))
-    return is_made or (value.is_option and (value.site is None or not value.operands))
+def _is_whole(items: Value) -> bool:
+    if not isinstance(items, Object) or isinstance(items, Container):
+        return True
+    return items.option is not None or items.label in _LISTINGS
 
 
 def may_be_the_same(written: Parts, read: Parts) -> bool:
@@ -92,3 +92,7 @@ def may_be_the_same(written: Parts, read: Parts) -> bool:
         a == b or (isinstance(a, Value) and isinstance(b, Value) and holds_the_rank(a) and not holds_the_rank(b))
         for a, b in zip(written, read, strict=True)
     )
+
+
+def may_be_a_device(path: Value) -> bool:
+    return any(one == External("os.devnull") or (text_of(one) or "").startswith("/dev/") for one in ingredients(path))

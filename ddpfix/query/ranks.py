@@ -35,6 +35,11 @@ def entry_of(query: Query, point: ProgramPoint) -> Frame:
     return next((frame for frame in frames if frame.call in query.trace.workers), frames[-1])
 
 
+def is_in_a_loop(query: Query, point: ProgramPoint) -> bool:
+    """A loop that starts the processes is none of theirs."""
+    return any(loop.frame.depth >= entry_of(query, point).depth for loop in point.loops)
+
+
 def _entries_of_ranks(query: Query) -> set[Frame]:
     trace = query.trace
     if not (trace.starts or trace.joined):

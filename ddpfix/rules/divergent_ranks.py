@@ -139,7 +139,7 @@ def _decisions(query: Query) -> Iterator[Finding | None]:
     done: set[Decision] = set()
     for fact in sorted([*work, *query.facts(Break)], key=order.__getitem__):
         causes = [one for one in decisions if order[one] < order[fact] and _decides(query, one, fact.point.path)]
-        if causes and causes[-1] not in done:
+        if causes and done.isdisjoint(causes):
             found = _skip(query, causes[-1], fact) if fact in work else _stop(query, causes[-1], fact)
             done.update(causes if found else ())
             yield found
@@ -347,7 +347,12 @@ def _lone_load(query: Query, load: LoadAfterWrap) -> Finding | None:
         if query.logic.meet(query.logic.in_world(sink.point.path, MAIN_RANK), point.path)
     )
     sink = next(trained, None)
-    if not sink or point.loops or not _is_first_ranks_alone(query, load, alike) or _is_sent_on(query, load):
+    if (
+        not sink
+        or ranks.is_in_a_loop(query, point)
+        or not _is_first_ranks_alone(query, load, alike)
+        or _is_sent_on(query, load)
+    ):
         return None
     trace = [diagnostics.wrap_step(load.model.wraps[-1]), *_parting(load), step(sink.point.site, "training goes on")]
     advice = "Load the checkpoint on every rank, or above the wrap, which sends the first rank's weights to the others."

@@ -6,6 +6,9 @@ from ddpfix.flow.domain.objects import Kind, Object
 from ddpfix.flow.domain.values import Relevance, Value
 from ddpfix.flow.domain.worlds import NEVER
 
+ITEM = "builtins.next"
+"""The `maker` of an unknown item of its one operand."""
+
 
 class Container(Object):
     """A dict or a sequence. Its items are its fields; `rest` stands for those under unknown keys."""

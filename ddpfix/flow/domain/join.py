@@ -8,6 +8,7 @@ from ddpfix.flow.domain.bdd import Logic
 from ddpfix.flow.domain.limits import Limits
 from ddpfix.flow.domain.objects import Kind, Object, is_an_ema, tainted, unknown
 from ddpfix.flow.domain.values import (
+    ANOTHER_RANK,
     NO_TAINTS,
     Case,
     Const,
@@ -19,7 +20,7 @@ from ddpfix.flow.domain.values import (
     Value,
     is_missing,
 )
-from ddpfix.flow.domain.worlds import ALWAYS, NEVER
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK
 
 MOST_NODES = {Relevance.NONE: 80, Relevance.LAUNCH_DEPENDENT: 200, Relevance.TRACKED: 1000}
 """What one operation on a guarded value may cost, before its result is taken to be unknown."""
@@ -85,6 +86,8 @@ class Joiner:
             blend.site, blend.template, blend.created_under = objects[0].site, objects[0].template, NEVER
             blend.is_ema, blend.operands = objects[0].is_ema, tuple(case.value for case in bland)
             blend.blend_of = tuple(bland)
+            if any(self.logic.worlds[case.when] & DDP in (MAIN_RANK, OTHER_RANK) for case in bland):
+                blend.operands += (ANOTHER_RANK,)  # the rank chooses among them
             blend.kind = Kind.INSTANCE if all(one.kind is Kind.INSTANCE for one in objects) else Kind.UNKNOWN
             blend.is_guess = any(one.is_guess for one in objects)
             blend.is_option = any(one.is_option for one in objects)

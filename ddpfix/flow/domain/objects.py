@@ -418,10 +418,10 @@ def inner_models(value: Value) -> Iterator[Value]:
             yield option
 
 
-def unknown(label: str = "", taints: frozenset[Taint] = NO_TAINTS) -> Object:
+def unknown(label: str = "", taints: frozenset[Taint] = NO_TAINTS, operands: tuple[Value, ...] = ()) -> Object:
     """An unknown value that the program computed."""
     made = Object(label)
-    made.is_option = False
+    made.is_option, made.operands = False, operands
     return tainted(made, taints) if taints else made
 
 
@@ -438,9 +438,7 @@ def computed(*operands: Value) -> Object:
     taints = NO_TAINTS.union(*(operand.taints for operand in operands))
     if taints:
         taints = frozenset(Taint(TaintKind.COMPUTED, t.node) if t.kind is TaintKind.READ else t for t in taints)
-    made = unknown(taints=taints)
-    made.operands = operands
-    return made
+    return unknown("", taints, operands)
 
 
 def concatenation(*parts: Value) -> Object:

@@ -34,9 +34,7 @@ def _number(state: RootState, arguments: Arguments) -> Value:
         if text := text_of(value):
             return Const(int(text)) if text.lstrip("-").isdecimal() and len(text) < 20 else unknown()
         if value.taints:
-            number = unknown(taints=ranks.per_rank(value.taints))
-            number.operands = (value,)
-            return number
+            return unknown("", ranks.per_rank(value.taints), (value,))
         return value if isinstance(value, Const | AtLeast | Object) else unknown()
 
     first = arguments.positional[0]

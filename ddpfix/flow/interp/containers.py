@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.bdd import AtomKind
-from ddpfix.flow.domain.builtin_objects import Container, Dict, Range, Seq
+from ddpfix.flow.domain.builtin_objects import ITEM, Container, Dict, Range, Seq
 from ddpfix.flow.domain.facts import DictChanged
 from ddpfix.flow.domain.library_objects import StateDict
 from ddpfix.flow.domain.objects import Class, Function, Kind, Object, unknown
@@ -74,7 +74,7 @@ def add_unknown(state: RootState, container: Container, item: Value) -> None:
     elif old.relevance or item.relevance:
         container.rest = state.pick(state.guess() if state.path == container.created_under else state.path, item, old)
     else:
-        container.rest = unknown(taints=old.taints | item.taints)
+        container.rest = unknown("", old.taints | item.taints, (old, item))
     state.absorb(container, item)
 
 
@@ -114,7 +114,9 @@ def item(state: RootState, holder: Value, key: Value) -> Value:
     if isinstance(key, Guarded) and isinstance(holder, Container):
         return state.each(key, lambda one: item(state, holder, one))
     if not isinstance(key, Const):
-        return _any_item(state, holder) if isinstance(holder, Container) else unknown(holder.label, holder.taints)
+        if isinstance(holder, Container):
+            return _any_item(state, holder)
+        return unknown(holder.label, holder.taints, (holder, key))
     index = key.value
     if isinstance(holder, Seq) and isinstance(index, int) and index < 0 and holder.closed:
         index += len(holder.fields)
@@ -132,7 +134,7 @@ def _any_item(state: RootState, container: Container) -> Value:
         return held[0]
     is_registry = all(isinstance(one, Class | Function) for one in held)
     if not held or len(held) > _MOST_CANDIDATES or not (is_registry or container.relevance is Relevance.TRACKED):
-        return unknown(taints=container.taints)
+        return unknown("", container.taints, (container,))
     cases, left = [], ALWAYS
     for one in held[:-1]:
         chosen = state.logic.atom(AtomKind.OPTION) if is_registry else state.guess()
@@ -204,12 +206,14 @@ def items_of(state: RootState, value: Value) -> Items:
         return Items(list(value.fields.values()) if value.closed else None, _any_item(state, value))
     if isinstance(value, Object) and value.kind is Kind.OPAQUE_WRAPPER:
         return Items(None, value)
+    if isinstance(value, Object) and value.inner_items and isinstance(rows := value.inner_items[0], Seq):
+        return Items(None, _any_item(state, rows))  # a progress bar
     return _unknown_items(state, value)
 
 
 def _unknown_items(state: RootState, value: Value) -> Items:
     typical = unknown(taints=value.taints | (state.hooks.item_taints(state, value) or NO_TAINTS))
-    typical.operands = (value,)
+    typical.maker, typical.operands = ITEM, (value,)
     return Items(None, typical)
 
 
@@ -226,7 +230,7 @@ def unpack(state: RootState, value: Value, count: int) -> list[Value]:
         return [value.rest] * count
     if isinstance(value, Object) and value.kind is Kind.OPAQUE_WRAPPER:
         return [value] * count
-    parts = [unknown(taints=value.taints) for _ in range(count)]
+    parts = [unknown("", value.taints, (value,)) for _ in range(count)]
     for part in parts:
         part.is_option = isinstance(value, Object) and value.is_option
     state.hooks.on_unpack(state, value, parts)

@@ -135,9 +135,7 @@ def _subscript(state: RootState, node: ast.Subscript) -> Value:
     if isinstance(key, Slice):
         if holder.relevance:
             return containers.open_sequence(state, containers.items_of(state, holder).typical)
-        part = unknown(taints=holder.taints)
-        part.operands = (holder, *filter(None, [key.lower, key.upper]))
-        return part
+        return unknown("", holder.taints, (holder, *filter(None, [key.lower, key.upper])))
     return state.each(holder, lambda option: containers.item(state, option, key))
 
 

@@ -93,7 +93,5 @@ def _call_text_method(text: Const, name: str, arguments: Arguments) -> Value:
     if isinstance(text.value, str) and len(given) == _TEXT_METHODS.get(name) and None not in given:
         return Const(getattr(text.value, name)(*given))
     if name != "format" or not isinstance(text.value, str):
-        made = unknown()
-        made.operands = tuple(arguments)
-        return made
+        return unknown(operands=tuple(arguments))
     return operators.interpolate(re.split(r"\{[^{}]*\}", text.value), list(arguments))

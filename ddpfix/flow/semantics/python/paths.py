@@ -10,6 +10,7 @@ from ddpfix.flow.domain.objects import Function, Kind, Object, concatenation, te
 from ddpfix.flow.domain.ranks import FileEffect, MaySync, NameMade, OwnName
 from ddpfix.flow.domain.values import Const, Value, possible, text_of
 from ddpfix.flow.domain.worlds import DDP
+from ddpfix.flow.index.syntax import last_name
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
 from ddpfix.flow.semantics import spellings
@@ -85,11 +86,7 @@ def _note(state: RootState, operands: tuple[Operand, ...], arguments: Arguments,
         return
     for listed, position, keyword in operands:
         path = receiver if position is None else arguments.get(position, keyword)
-        if (
-            path
-            and not any(map(_is_stream, possible(path)))
-            and (op := _op(listed, arguments, is_method=position is None))
-        ):
+        if path and not any(map(_is_stream, possible(path))) and (op := _op(listed, arguments)):
             accelerator = spellings.of_accelerator(state) if state.trace.joined else None
             state.record(FileEffect(state.point(arguments.node), op, state.narrow(path), accelerator))
 
@@ -99,12 +96,11 @@ def _is_stream(value: Value) -> bool:
     return type(value) is Object and not value.template and (value.kind is Kind.INSTANCE or value.label == "open")
 
 
-def _op(listed: FileOp, arguments: Arguments, is_method: bool) -> FileOp | None:
+def _op(listed: FileOp, arguments: Arguments) -> FileOp | None:
     if listed is FileOp.OPEN:
         mode = text_of(arguments.get(1, "mode") or Const("r")) or ""
         return FileOp.WRITE if "w" in mode else FileOp.READ if "r" in mode else None
-    position = 2 if listed is FileOp.MAKE else int(not is_method) if listed is FileOp.DELETE else None
-    flag = arguments.get(position, *files.TOLERANT_KEYWORDS)
+    flag = arguments.get(files.TOLERANT_POSITIONS.get(last_name(arguments.node)), *files.TOLERANT_KEYWORDS)
     if flag is None or (isinstance(flag, Const) and not flag.value):
         return listed
     return FileOp.ENSURE if listed is FileOp.MAKE else None

@@ -163,6 +163,8 @@ def result_taints(state: RootState, name: str, callee: Value | None, arguments: 
     """The taints of what an unknown call returns. `callee` is the thing called, or the method's receiver."""
     taints = callee.taints if callee else NO_TAINTS
     own = divergence.passed_on(state, name, taints | arguments.taints, arguments.node)
+    if own and any(map(divergence.has_rows, arguments)):
+        own = NO_TAINTS
     if name in DETACHED:
         return own
     if state.grad and name not in _PLAIN_METHODS and from_inner_model(taints):

@@ -10,7 +10,7 @@ from ddpfix.flow import guesses
 from ddpfix.flow.domain import ranks
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.bdd import Atom
-from ddpfix.flow.domain.builtin_objects import Container
+from ddpfix.flow.domain.builtin_objects import Container, Seq
 from ddpfix.flow.domain.library_objects import Checkpoint, shards_of
 from ddpfix.flow.domain.objects import Function, Object, inner_models, member_name, unknown, wrappers_of
 from ddpfix.flow.domain.ranks import AGREED, Decision, FlagSet, LoadAfterWrap, Origin, PlateauStep, Source
@@ -104,6 +104,11 @@ def passed_on(state: RootState, name: str, taints: frozenset[Taint], node: ast.A
         return own | {AGREED}
     # A time goes into much that does not depend on it, such as the logger or the settings that it names.
     return own if name in _ON_TIMES else frozenset(taint for taint in own if not _is_of_the_clock(taint))
+
+
+def has_rows(value: Value) -> bool:
+    """As from `enumerate(loader)`. What hides their columns would spread the batch's taint to its number."""
+    return isinstance(value, Seq) and isinstance(value.rest, Seq)
 
 
 def _is_of_the_clock(taint: Taint) -> bool:
