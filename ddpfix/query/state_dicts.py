@@ -66,26 +66,26 @@ def _loads_a_file_into_a_wrapper(query: Query, load: Loaded) -> bool:
     return bool(is_wrapped) and not all(isinstance(source, StateDict) for source in possible(load.source))
 
 
-def _always_prevents(query: Query, crash: Use, taking: Use) -> bool:
-    if crash.point.frame is not taking.point.frame or crash.point.tries or not crash.point.frame.function:
+def _always_prevents(query: Query, crash: Use, call: Use) -> bool:
+    if crash.point.frame is not call.point.frame or crash.point.tries or not crash.point.frame.function:
         return False
-    if ast.unparse(crash.expression) != ast.unparse(taking.expression):
+    if ast.unparse(crash.expression) != ast.unparse(call.expression):
         return False
     logic = query.logic
     crashing = logic.both(crash.point.path, query.any_of(case.when for case, _ in crash.blocked))
-    if logic.without(logic.both(taking.point.path, where_wrapped(query, taking.subject)), crashing):
+    if logic.without(logic.both(call.point.path, where_wrapped(query, call.subject)), crashing):
         return False
     # It must be packed up with what crashes, and not have been saved by then.
     module = crash.point.module
-    ours, theirs = module.statement_of(taking.point.node), module.statement_of(crash.point.node)
+    ours, theirs = module.statement_of(call.point.node), module.statement_of(crash.point.node)
     if ours is theirs:
         return True
     first, last = span_of(ours).line, span_of(theirs).line
     function = crash.point.frame.function.node
     saves = [node for node in ast.walk(function) if isinstance(node, ast.Call) and last_name(node) in ("save", "dump")]
-    is_packed = any(holds(save, taking.point.node) for save in saves) or isinstance(ours, ast.Assign | ast.Return)
+    is_packed = any(holds(save, call.point.node) for save in saves) or isinstance(ours, ast.Assign | ast.Return)
     is_short = (
-        len(list(statements(body_of(function)))) < _SHORT_FUNCTION and not crash.point.loops[len(taking.point.loops) :]
+        len(list(statements(body_of(function)))) < _SHORT_FUNCTION and not crash.point.loops[len(call.point.loops) :]
     )
     return (
         is_packed

@@ -104,7 +104,7 @@ def check(query: Query) -> Iterator[_Fault | Location]:
 
 
 def merge(results: Iterable[object]) -> Iterable[Finding]:
-    """A call that another root makes belongs to that root's loop, and excuses nothing."""
+    """A call that another root makes belongs to that root's loop, and says nothing of this one."""
     results = list(results)
     reached = {result for result in results if isinstance(result, Location)}
     faults = [fault for fault in results if isinstance(fault, _Fault) and fault.unreached <= reached]

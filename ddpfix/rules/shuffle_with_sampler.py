@@ -86,14 +86,14 @@ def _fails(query: Query, made: LoaderMade) -> Cond:
     cause = query.any_of(case.when for case in _distributed(made))
     if not logic.both(cause, made.shuffle):
         return NEVER
-    opaque = not point.trace.is_script
+    has_unseen_callers = not point.trace.is_script
     guarded = replace(point, path=logic.both(point.path, made.shuffle))
     return query.failing_worlds(
         guarded,
         cause,
         origins=[cause, point.path],
         strict_worlds=SINGLE,
-        untrusted=lambda atom: opaque or atom.kind is not AtomKind.OPTION,
+        untrusted=lambda atom: has_unseen_callers or atom.kind is not AtomKind.OPTION,
     )
 
 
