@@ -15,6 +15,7 @@ from ddpfix.flow.index.syntax import chain_of, last_name
 from ddpfix.query import definitions, diagnostics
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing, helpers, new_helpers, unwrapping
+from ddpfix.refactor.unwrap_safety import Harmful
 from ddpfix.refactor.unwrapping import Shape, Shell
 
 _TORCHS = [(Shell((name,), is_parallel=True, is_torchs=True),) for name in new_helpers.TORCHS]
@@ -50,7 +51,7 @@ def _passed(case: Case) -> list[Site]:
     return [site for site in reversed(sites) if isinstance(site.node, ast.Call | ast.Attribute)]
 
 
-def mends(query: Query, visits: Sequence[Use], cases: Sequence[Case], does_harm: bool = False) -> Iterator[Mend]:
+def mends(query: Query, visits: Sequence[Use], cases: Sequence[Case], harm: Harmful | None = None) -> Iterator[Mend]:
     """The mend of the helper that all these cases of a subject went through, if there is one."""
     found = [next(filter(None, (_helper_at(query, site) for site in _passed(case))), None) for case in cases]
     if not found or not found[0] or any(one != found[0] for one in found):
@@ -63,6 +64,9 @@ def mends(query: Query, visits: Sequence[Use], cases: Sequence[Case], does_harm:
         is_property = any(last_name(decorator) == "property" for decorator in helper.node.decorator_list)
         reads = (site for site in query.program.find(name) if isinstance(site.node, ast.Attribute))
         calls = list(reads) if is_property else query.program.calls_of(helper)
+        # Where only `torch.compile` is in its way, the helper already hands out the inner model in the other runs.
+        is_new = any(shape and shape[0].is_parallel for shape in shapes)
+        does_harm = harm is not None and not harm.is_guess and (is_new or harm.backward is not None)
         if not any(map(editing.call_around, calls)):
             yield Mend(
                 use.point.site.location,

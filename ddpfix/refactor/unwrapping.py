@@ -20,7 +20,7 @@ from ddpfix.flow.index.modules import Location, Module, Site
 from ddpfix.flow.index.syntax import DEFS, chain_of, holds, parameters_of, span_of
 from ddpfix.flow.semantics import spellings
 from ddpfix.libraries import accelerate, torch
-from ddpfix.query import definitions
+from ddpfix.query import definitions, state_dicts
 from ddpfix.query.results import Query, by_node
 from ddpfix.refactor import editing
 
@@ -74,7 +74,9 @@ class Unwrapper(NamedTuple):
 def choose(query: Query, site: Site, models: Sequence[Value], names: Sequence[str] = ()) -> Unwrapper:
     """Unwrap any of these values at this place. `names` hold the inner model there."""
     shapes = frozenset(shape for model in models for shape in shapes_of(query, model))
-    spelt = (*names, *_by_the_accelerator(query, site, models))
+    # The accelerator's own unwrap would change a compiled wrapper in place.
+    is_hidden = any(shell.is_parallel for shape in shapes for shell in shape[1:])
+    spelt = (*names, *([] if is_hidden else _by_the_accelerator(query, site, models)))
     return Unwrapper(Unwrap(span_of(site.node), f"{UNWRAP}({HOLE})", None, "", shapes, spelt))
 
 
@@ -140,7 +142,7 @@ def shapes_of(query: Query, model: Value, when: Cond = ALWAYS) -> Iterator[Shape
 
 def _by_the_accelerator(query: Query, site: Site, models: Sequence[Value]) -> list[str]:
     """Its own way to unwrap, if it has made all the wrappers and is surely at hand."""
-    wrappers = [wrapper for model in models for wrapper in wrappers_of(model)]
+    wrappers = [wrapper for model in models for wrapper in state_dicts.parallel_wrappers(model)]
     if not wrappers or not all(wrapper.prepared_by.startswith("accelerate") for wrapper in wrappers):
         return []
     scope = site.module.scope_of(site.node)

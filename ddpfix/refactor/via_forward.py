@@ -24,7 +24,7 @@ from ddpfix.refactor.editing import Suggestion
 from ddpfix.refactor.unwrapping import THROUGH, Unwrap
 
 _FORWARD = "def forward(self, *args, **kwargs):\n    return self.{}(*args, **kwargs)\n"
-_CHECK = "The ranks will then average their gradients; DDP raises if a step leaves a parameter unused."
+_CHECK = "The ranks will then average their gradients. Check that DDP is told of any parameter that a step leaves out."
 
 
 @dataclass(frozen=True)

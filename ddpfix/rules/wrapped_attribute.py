@@ -88,9 +88,7 @@ def check(query: Query) -> Iterator[object]:
             finding = _describe(query, blocked, *fault, verdict)
             by_function[visits[0].point.frame.scope_node].append((blocked, finding))
             cases = [case for use in blocked for case, _ in _reached(query, use)]
-            yield from helper_mending.mends(
-                query, blocked, cases, isinstance(verdict, Harmful) and not verdict.is_guess
-            )
+            yield from helper_mending.mends(query, blocked, cases, verdict if isinstance(verdict, Harmful) else None)
             yield wrapper_writes.read_at(query, blocked)
         elif any(wrappers_of(visits[0].subject)) and visits[0].name in query.once(_writes):
             yield Veto(visits[0].point.site.location, wrapper_writes.stale(visits[0].name), holds_back_fix=True)

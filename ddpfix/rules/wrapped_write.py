@@ -20,6 +20,7 @@ from ddpfix.query import diagnostics, method_effects
 from ddpfix.query.results import Query, by_node, first_fault
 from ddpfix.refactor import editing, helper_mending, unwrap_safety, unwrapping
 from ddpfix.refactor.editing import Suggestion
+from ddpfix.refactor.unwrap_safety import Harmful
 
 MANUAL = Manual(
     name="wrapped-write",
@@ -93,7 +94,9 @@ def check(query: Query) -> Iterator[object]:
                 suggestion=(fix, advice),
                 effect="silent",
             )
-            yield from helper_mending.mends(query, visits, [case for case, _ in write.blocked], does_harm=fix is None)
+            yield from helper_mending.mends(
+                query, visits, [case for case, _ in write.blocked], None if fix else Harmful(advice)
+            )
 
 
 def _fails(query: Query, write: Use) -> Cond:
