@@ -10,7 +10,7 @@ from ddpfix.flow.domain.facts import Loaded, Saved
 from ddpfix.flow.domain.launch_facts import GpuUse, UnmappedLoad
 from ddpfix.flow.domain.library_objects import Checkpoint, StateDict
 from ddpfix.flow.domain.objects import Object, inner_models, template_of
-from ddpfix.flow.domain.values import possible
+from ddpfix.flow.domain.values import Value, possible
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import last_name, targets
 from ddpfix.query import definitions
@@ -87,10 +87,14 @@ def _keys_read(load: Site) -> set[object]:
     return {one.slice.value for one in reads if isinstance(one, ast.Subscript) and isinstance(one.slice, ast.Constant)}
 
 
+def _is_trained(model: Value) -> bool:
+    return isinstance(model, Object) and (bool(model.wraps) or model.maker.startswith("torch.optim."))
+
+
 def _may_be_read_by(query: Query, save: Saved, load: UnmappedLoad) -> bool:
     saved = {model for one in possible(save.weights) if isinstance(one, StateDict) for model in inner_models(one.model)}
     moved = {model for use in query.facts(GpuUse) if use.subject for model in inner_models(use.subject)}
-    if not any(model in moved or (isinstance(model, Object) and model.wraps) for model in saved):
+    if not any(model in moved or _is_trained(model) for model in saved):
         return False
     ours, theirs = (guesses.checkpoint_name(template_of(file)) for file in (load.file, save.file))
     if save.file is load.file or (ours and ours == theirs):

@@ -12,7 +12,7 @@ from ddpfix.flow.domain.facts import ProgramPoint
 from ddpfix.flow.domain.launch_facts import GpuUse, GroupStarted
 from ddpfix.flow.domain.worlds import ONE_PROCESS
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import holds, is_literal, span_of
+from ddpfix.flow.index.syntax import holds, is_literal, last_name, span_of, targets
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing
 
@@ -21,8 +21,15 @@ _MOST_NEW_VARIABLES = 3
 
 def number_in(use: GpuUse) -> ast.expr | None:
     """The part of a device that is its number, if that is written here. In `"cuda:0"` it is the whole string."""
-    is_number = all(gpu.source is gpu.number for gpu in use.gpus)
-    return _number_in(use.expression, is_number) if use.expression else None
+    found = _number_in(use.expression, use.is_number) if use.expression else None
+    return None if found is None or _may_be_the_cpu(Site(use.point.module, found)) else found
+
+
+def _may_be_the_cpu(number: Site) -> bool:
+    """The analysis takes CUDA to be there, and so sees only one side of `device = rank if ... else "cpu"`."""
+    module, name = number.module, last_name(number.node)
+    assigned = (target for node in module.strings("cpu") for target in targets(module.statement_of(node)))
+    return bool(name) and name in map(last_name, assigned)
 
 
 def _number_in(node: ast.expr, is_number: bool) -> ast.expr | None:
@@ -46,20 +53,19 @@ def replace(query: Query, uses: Sequence[GpuUse], in_environment: bool, start: G
     `in_environment` says that the launcher sets `LOCAL_RANK`.
     """
     edits: list[FileEdit] = []
-    lacking: dict[Site, dict[ast.expr, bool]] = defaultdict(dict)
+    lacking: dict[Site, dict[ast.expr, None]] = defaultdict(dict)
     for use in uses:
-        module, number, runs_alone = use.point.module, number_in(use), _runs_alone(query, use.point)
-        if number and use.local_rank and not runs_alone:
+        module, number = use.point.module, number_in(use)
+        if number and use.local_rank and not _runs_alone(query, use.point):
             edits += _put(Site(module, number), use.local_rank)
         elif number:
-            found = lacking[Site(module, module.scope_of(number))]
-            found[number] = runs_alone or found.get(number, False)
+            lacking[Site(module, module.scope_of(number))][number] = None
     is_in_a_lambda = any(isinstance(scope, ast.Lambda) for _, scope in lacking)
     if lacking and (not in_environment or is_in_a_lambda or len(lacking) > _MOST_NEW_VARIABLES):
         return []
-    at_start = None
+    at_start, runs_alone = None, query.logic.meet(query.trace.launched(query.logic), ONE_PROCESS)
     for (module, scope), found in lacking.items():
-        value, imports = _from_environment(module, runs_alone=any(found.values()))
+        value, imports = _from_environment(module, runs_alone)
         if source := _only_source(Site(module, scope), list(found)):
             edits += editing.rewrite(Site(module, source), value) + imports
             continue

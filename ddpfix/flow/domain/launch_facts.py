@@ -36,6 +36,8 @@ class GpuUse(Fact):
     gpus: list[Gpu]
     expression: ast.expr | None = None
     """The argument that says which."""
+    is_number: bool = False
+    """That argument is a bare number, or a list that is written out with one."""
     subject: Value | None = None
     """What is moved there."""
     local_rank: str | None = None

@@ -20,6 +20,7 @@ from ddpfix.flow.domain.values import (
     Value,
     cases_of,
     is_none,
+    possible,
     text_of,
 )
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, Cond
@@ -70,7 +71,7 @@ def _call_torch(state: RootState, dotted: str, arguments: Arguments) -> None:
 def _device(state: RootState, arguments: Arguments) -> Value | None:
     """A device is kept as the string that would name it."""
     kind, number = arguments.get(0, "type", "device"), arguments.get(1, "index")
-    if kind is None or text_of(kind) == "cpu" or (number and text_of(kind) != "cuda"):
+    if kind is None or text_of(kind) == "cpu" or (number and text_of(kind) not in ("cuda", None)):
         return None
     made, equal = Object("device"), inputs.call_unknown(state, "device", arguments)
     if isinstance(equal, Object):  # a test of one answers for each that is made alike
@@ -79,7 +80,7 @@ def _device(state: RootState, arguments: Arguments) -> Value | None:
         made.relevance = Relevance.LAUNCH_DEPENDENT  # so that the code that uses it is followed
     made.maker, made.site, made.created_under = "torch.device", state.site(arguments.node), state.path
     made.template = (concatenation(Const("cuda:"), number) if number else kind,)
-    _note(state, GpuAction.NAME, arguments, made, arguments.expression_of(number or kind))
+    _note(state, GpuAction.NAME, arguments, made)
     return made
 
 
@@ -98,7 +99,7 @@ def _move(state: RootState, method: ast.Attribute, subject: Value, arguments: Ar
         return
     device = arguments.get(0, "device")
     if device and not is_none(device):
-        _note(state, GpuAction.USE, arguments, device, subject=subject)
+        _note(state, GpuAction.USE, arguments, device, subject)
     elif method.attr == "cuda":
         state.record(GpuUse(state.point(arguments.node), GpuAction.USE, _CURRENT, subject=subject))
 
@@ -109,21 +110,23 @@ def _bind(state: RootState, name: str, value: Value, node: ast.AST) -> None:
     if type(start) is Const and (text_of(start) or "").startswith("cuda:") and isinstance(node, ast.expr):
         statement = state.frame.module.parent(node)
         if (expression := value_of(statement)) and not (isinstance(value, Object) and value.maker):
-            _note(state, GpuAction.NAME, Arguments(expression), value, expression)
+            _note(state, GpuAction.NAME, Arguments(expression, written=((expression, value),)), value)
 
 
 def _note(
-    state: RootState,
-    action: GpuAction,
-    arguments: Arguments,
-    device: Value,
-    expression: ast.expr | None = None,
-    subject: Value | None = None,
+    state: RootState, action: GpuAction, arguments: Arguments, device: Value, subject: Value | None = None
 ) -> None:
+    """`device` is one of the arguments; of `torch.device`, the result."""
     gpus = [gpu for gpu in _gpus(state, device, ALWAYS) if state.can(gpu.when)]
-    if gpus or action is GpuAction.SELECT:
-        expression = expression or arguments.expression_of(device)
-        state.record(GpuUse(state.point(arguments.node), action, gpus, expression, subject, _local_rank(state)))
+    if not gpus and action is not GpuAction.SELECT:
+        return
+    is_result = device.site is not None and device.site.node is arguments.node
+    given = (arguments.get(1, "index") or arguments.get(0, "type", "device") or NONE) if is_result else device
+    expression = arguments.expression_of(given)
+    if isinstance(given, Seq) and isinstance(expression, ast.List | ast.Tuple):
+        given = next(iter(given.fields.values()), NONE)
+    is_number = all(type(one) is AtLeast or (type(one) is Const and not text_of(one)) for one in possible(given))
+    state.record(GpuUse(state.point(arguments.node), action, gpus, expression, is_number, subject, _local_rank(state)))
 
 
 def _gpus(state: RootState, device: Value, when: Cond, depth: int = _DEEPEST) -> Iterator[Gpu]:
