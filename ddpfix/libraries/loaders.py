@@ -3,8 +3,5 @@
 from ddpfix.libraries.schema import Library, Role, each
 
 LIBRARY = Library(
-    {
-        **each("monai", "DataLoader ThreadDataLoader", Role.LOADER),
-        "torchdata:StatefulDataLoader": Role.LOADER,
-    }
+    {**each("monai", "DataLoader ThreadDataLoader", Role.LOADER), "torchdata:StatefulDataLoader": Role.LOADER}
 )

@@ -2,17 +2,7 @@
 
 from __future__ import annotations
 
-from ddpfix.libraries.schema import (
-    Collective,
-    Library,
-    Role,
-    Trait,
-    Wrapper,
-    collectives,
-    each,
-    keys,
-    words,
-)
+from ddpfix.libraries.schema import Collective, Library, Role, Trait, Wrapper, collectives, each, keys, words
 
 MODULE_NAMES = words("""
     T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval

@@ -9,6 +9,4 @@ NEED_A_RUN = """
 """.split()  # noqa: SIM905
 ERROR = "wandb.Error: You must call wandb.init() before wandb.{}()"
 
-LIBRARY = Library(
-    {"wandb.init:": Role.START_RUN, **{f"wandb.{name}:": Role.NEEDS_RUN for name in NEED_A_RUN}},
-)
+LIBRARY = Library({"wandb.init:": Role.START_RUN, **{f"wandb.{name}:": Role.NEEDS_RUN for name in NEED_A_RUN}})

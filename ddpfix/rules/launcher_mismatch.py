@@ -242,12 +242,7 @@ def _fails_alone(query: Query, read: VariableIndexed, reads: list[VariableIndexe
     paths = (call.point.path for call in query.facts(GroupCall) if call.role is not Role.OPTIONAL_COLLECTIVE)
     needs_group = query.any_of(logic.both(path, ONE_PROCESS) for path in paths)
     alone = logic.without(read.is_unset, needs_group)
-    worlds = query.failing_worlds(
-        replace(read.point, ruled_out=endings),
-        alone,
-        origins=(),
-        strict_worlds=ONE_PROCESS,
-    )
+    worlds = query.failing_worlds(replace(read.point, ruled_out=endings), alone, origins=(), strict_worlds=ONE_PROCESS)
     return bool(worlds and exemptions.unless_intended(query, read.point, worlds, "KeyError"))
 
 

@@ -17,7 +17,8 @@ from ddpfix.flow.domain.objects import Object, inner_models
 from ddpfix.flow.domain.values import AtLeast, Const, RankScope, possible, rank_scopes, text_of
 from ddpfix.flow.domain.worlds import DDP, OTHER_RANK
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.index.syntax import span_of, value_of
+from ddpfix.flow.index.syntax import last_name, span_of, value_of
+from ddpfix.libraries.launchers import OTHER_VARIABLES
 from ddpfix.query import diagnostics, gpu_files, launchers, paths
 from ddpfix.query.results import Query, by_node
 from ddpfix.refactor import editing, local_rank
@@ -82,13 +83,8 @@ class _Rank(NamedTuple):
     uses: list[GpuUse]
     loads: list[UnmappedLoad]
     is_spawned: bool
-
-    @property
-    def is_from_a_launcher(self) -> bool:
-        """Whether its rank comes from the environment, where torch's launchers put `LOCAL_RANK` too."""
-        given = self.start and self.start.arguments.get(4, "rank")
-        is_open = self.start and self.start.arguments.is_open
-        return not (self.is_spawned or is_open) and (not given or rank_scopes(given) == {RankScope.GLOBAL})
+    is_from_a_launcher: bool
+    """Its rank comes from the environment, where torch's launchers put `LOCAL_RANK` too."""
 
     @property
     def may_use_nccl(self) -> bool:
@@ -126,12 +122,34 @@ def _ranks(query: Query) -> Iterator[_Rank]:
     starts: dict[ast.AST | None, GroupStarted | None] = {
         spawn_of(one): one for one in reversed(query.facts(GroupStarted))
     }
-    if not starts and not spawns and query.trace.joined and query.trace.is_script:
+    if not starts and not spawns and (query.trace.joined or query.trace.starts) and query.trace.is_script:
         starts[None] = None
     for spawn, start in starts.items():
         uses = [use for use in query.facts(GpuUse) if spawn_of(use) is spawn]
         loads = [load for load in query.facts(UnmappedLoad) if spawn_of(load) is spawn]
-        yield _Rank(start, uses, loads, is_spawned=spawn is not None)
+        yield _Rank(start, uses, loads, spawn is not None, spawn is None and _is_from_a_launcher(query, start))
+
+
+def _is_from_a_launcher(query: Query, start: GroupStarted | None) -> bool:
+    if start is None:
+        return query.trace.joined is not None
+    given = start.arguments.get(4, "rank")
+    is_from_outside = not start.arguments.is_open and (not given or rank_scopes(given) == {RankScope.GLOBAL})
+    return is_from_outside and not any(_writes_of(query, "RANK"))
+
+
+def _writes_of(query: Query, variable: str) -> Iterator[ast.expr | None]:
+    """The values that the program may give an environment variable."""
+    for module, node in query.program.find(variable):
+        match module.parent(node):
+            case ast.Subscript(ctx=ast.Store()) if isinstance(node, ast.Constant):
+                yield value_of(module.statement_of(node))
+            case ast.Call(func=ast.Attribute(attr="setdefault" | "putenv"), args=[_, value]):
+                yield value
+            case ast.Dict(keys=keys, values=values) if isinstance(node, ast.Constant) and node in keys:
+                yield values[keys.index(node)]
+            case _ if isinstance(node, ast.keyword):
+                yield node.value
 
 
 def _fails(query: Query, use: GpuUse, is_wrong: Callable[[Gpu], bool]) -> bool:
@@ -140,7 +158,7 @@ def _fails(query: Query, use: GpuUse, is_wrong: Callable[[Gpu], bool]) -> bool:
 
 
 def _may_see_one_gpu(query: Query) -> bool:
-    writes = (value_of(module.statement_of(node)) for module, node in query.program.find("CUDA_VISIBLE_DEVICES"))
+    writes = _writes_of(query, "CUDA_VISIBLE_DEVICES")
     return any(not isinstance(value, ast.Constant) for value in writes) or launchers.may_show_one_gpu_to_each(query)
 
 
@@ -164,8 +182,15 @@ def _written(uses: list[GpuUse]) -> list[GpuUse]:
 
 
 def _global_rank(query: Query, rank: _Rank) -> _Misnumbered | None:
-    uses = [use for use in rank.uses if _fails(query, use, _is_global)] if rank.is_from_a_launcher else []
+    uses = [use for use in rank.uses if _fails(query, use, _is_global)] if not rank.is_spawned else []
     if all(use.action is GpuAction.NAME for use in uses):
+        return None
+    if (
+        rank.start
+        and not rank.is_from_a_launcher
+        and not rank.start.point.module.references(rank.start.point.frame.scope_node).mentions(OTHER_VARIABLES)
+    ):
+        query.exempt(uses[0].point, "the program's own launcher may keep to one node")
         return None
     if not query.trace.is_script and any(query.program.find("spawn")):
         query.exempt(uses[0].point, "its caller may spawn the ranks on one node")
@@ -251,7 +276,7 @@ def _current_gpu(query: Query, rank: _Rank, renumbering: Fix | None) -> Finding 
     if _is_selected(query, early):
         query.exempt(use.point, "a call of `set_device` was not followed")
         return None
-    is_collective = not (use.expression or use.subject)
+    is_collective = last_name(use.point.node) in libraries.torch.OBJECT_COLLECTIVES
     symptom = _DUPLICATE if rank.may_use_nccl and (is_collective or _moves_the_model(use)) else _PILES_UP
     late = [diagnostics.step(one.point.site, "a GPU is selected only here") for one in rank.uses[len(early) :][:1]]
     message = f"{diagnostics.quote(use.point.node)} uses GPU 0 on every rank, as none has selected its own"

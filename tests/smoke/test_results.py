@@ -39,7 +39,7 @@ def test_crash_names_the_rank_that_failed_and_not_its_peer(workspace, on_two_ran
             dist.barrier()
         finally:
             dist.destroy_process_group()
-        """,
+        """
     )
     assert where(run.only) == ("crash", 1, "train.py", workspace.line_of("train.py", "ema.add_"))
     assert run.only["message"].startswith("AttributeError: 'NoneType' object has no attribute 'add_'")
@@ -289,10 +289,7 @@ def test_waiting_for_a_rank_that_still_works_is_no_hang(workspace, on_two_ranks)
         ("assert not torch.ones(1).cuda().cpu().neg().is_cuda", "which device a tensor is on"),
         ("import flash_attn", "flash_attn"),
         ("input('Overwrite?')", "`input()`"),
-        (
-            "with torch.autocast('cuda'): assert (torch.eye(1) @ torch.eye(1)).dtype == torch.half",
-            "autocast",
-        ),
+        ("with torch.autocast('cuda'): assert (torch.eye(1) @ torch.eye(1)).dtype == torch.half", "autocast"),
     ],
 )
 def test_unsupported_names_what_is_missing(workspace, on_two_ranks, source, named):

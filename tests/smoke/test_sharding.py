@@ -85,11 +85,7 @@ def test_the_same_batches_on_every_shard(on_two_ranks, wrap):
 
 @pytest.mark.parametrize(
     ("wrap", "alone"),
-    [
-        (WRAPS[0], "net.state_dict()"),
-        (WRAPS[1], "net(torch.ones(4))"),
-        (WRAPS[1], "net[0].weight.full_tensor()"),
-    ],
+    [(WRAPS[0], "net.state_dict()"), (WRAPS[1], "net(torch.ones(4))"), (WRAPS[1], "net[0].weight.full_tensor()")],
 )
 def test_a_collective_of_one_rank_hangs(workspace, on_two_ranks, wrap, alone):
     launch = on_two_ranks(NET, wrap, f"if rank == 0: {alone}", "dist.barrier()").only
