@@ -150,7 +150,7 @@ def _sources_of(atom: Atom) -> list[Source]:
 
 def _variables(state: RootState, expression: ast.expr) -> list[str]:
     names = dict.fromkeys(node.id for node in ast.walk(expression) if isinstance(node, ast.Name))
-    held = ((name, state.frame.fields.get(name, NONE)) for name in names)
+    held = ((name, state.narrow(state.frame.fields.get(name, NONE))) for name in names)
     return [
         name
         for name, value in held
