@@ -9,7 +9,7 @@ from ddpfix.flow.domain.training_facts import Seeded
 from ddpfix.flow.domain.worlds import DDP
 from ddpfix.flow.index.modules import Site
 from ddpfix.libraries.randomness import SEEDER_NAMES
-from ddpfix.query import slicing
+from ddpfix.query import definitions, slicing
 from ddpfix.query.results import Query
 
 
@@ -23,8 +23,10 @@ def common(query: Query) -> dict[str, Site]:
         return {}
     seen = {call.point.node for call in calls}
     for module, node in (site for name in sorted(SEEDER_NAMES) for site in query.program.find(name)):
-        is_unseen = isinstance(above := module.parent(node), ast.Call) and above not in seen
-        if is_unseen and any(map(guesses.is_about_ranks, module.references(module.scope_of(node)).names)):
+        if not isinstance(use := module.parent(node), ast.Call) or use in seen:
+            continue
+        is_a_librarys = isinstance(definitions.resolve(query, Site(module, node)), str)
+        if any(map(guesses.is_about_ranks, module.references(module.scope_of(node) if is_a_librarys else use).names)):
             return {}
     return found
 

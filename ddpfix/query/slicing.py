@@ -28,6 +28,9 @@ class Slice:
     names: set[str] = field(default_factory=set)
     """The dotted names of libraries in it, and the names of the functions."""
 
+    ends: set[ast.AST] = field(default_factory=set)
+    """Those that it came to."""
+
     @property
     def packages(self) -> set[str]:
         return {name.partition(".")[0] for name in self.names if "." in name}
@@ -47,7 +50,8 @@ def slice_of(query: Query, frame: Frame, start: Iterable[ast.AST], ends: Collect
 
 class _Slicer:
     def __init__(self, query: Query, frame: Frame, ends: Collection[ast.AST]) -> None:
-        self.query, self.found, self.seen = query, Slice(), set(ends)
+        self.query, self.found, self.seen = query, Slice(), set[ast.AST]()
+        self.ends = ends
         self.pending: list[Site] = []
         self.frames: dict[ast.AST, Frame] = {}
         running: Frame | None = frame
@@ -57,7 +61,9 @@ class _Slicer:
 
     def add(self, module: Module, nodes: Iterable[ast.AST]) -> None:
         for node in nodes:
-            if node not in self.seen:
+            if node in self.ends:
+                self.found.ends.add(node)
+            elif node not in self.seen:
                 self.seen.add(node)
                 self.pending.append(Site(module, node))
 

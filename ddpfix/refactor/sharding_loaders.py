@@ -58,8 +58,10 @@ def _decision_on_batches(read: LoaderRead) -> ast.expr | None:
         inside = statements([line]) if isinstance(line, ast.If) else ()
         if any(isinstance(one, ast.Break | ast.Continue) or last_name(value_of(one)) == "backward" for one in inside):
             return value
-        if isinstance(value, ast.Call) and last_name(value) == "step" and isinstance(line, ast.Expr) and value.args:
-            return value.args[0]
+        match value:
+            case ast.Call(func=ast.Attribute(value=owner, attr="step"), args=[metric]):
+                if guesses.is_a_scheduler(last_name(owner)):
+                    return metric
     return None
 
 
@@ -69,13 +71,20 @@ def _edits(built: LoaderBuilt, read: LoaderRead, runs_alone: bool) -> list[FileE
     given = dict(zip(("dataset", "batch_size", "shuffle", "sampler"), call.args, strict=False))
     given |= {word.arg or "": word.value for word in call.keywords}
     data, shuffle = given.get("dataset"), given.get("shuffle")
-    if data is None or given.keys() & {"", "sampler", "batch_sampler"} or not editing.is_plain_reference(data):
+    if data is None or given.keys() & {"", "sampler", "batch_sampler"}:
         return []
     if shuffle and not editing.is_plain_reference(shuffle) and not isinstance(shuffle, ast.Constant):
         return []
     maker, edits = editing.imported(module, "torch.utils.data", "DistributedSampler")
+    rows = ast.unparse(data)
+    if not editing.is_plain_reference(data):
+        if data.lineno != data.end_lineno or not _is_whole_value(module, call):
+            return []
+        rows = editing.free_name([module], "dataset", "train_set")
+        edits += editing.edits_in(module, Insert(span_of(module.statement_of(call)), f"{rows} = {ast.unparse(data)}"))
+        edits += editing.rewrite(Site(module, data), rows)
     order = "" if is_literal(shuffle, True) else f", shuffle={ast.unparse(shuffle) if shuffle else False}"
-    sampler = f"{maker}({ast.unparse(data)}{order})"
+    sampler = f"{maker}({rows}{order})"
     if runs_alone:
         dist, imports = editing.imported(module, "torch", "distributed")
         sampler, edits = f"{sampler} if {dist}.is_initialized() else None", edits + imports
@@ -98,6 +107,8 @@ def _is_whole_value(module: Module, call: ast.Call) -> bool:
 
 def _set_epoch(read: LoaderRead, runs_alone: bool) -> list[FileEdit] | None:
     """The call at the top of the loop over epochs, if there is such a loop; None if we cannot write it."""
+    if not isinstance(read.point.node, ast.For):
+        return None
     outer = [loop for loop in read.point.loops if not loop.is_unrolled]
     if not outer:
         return []

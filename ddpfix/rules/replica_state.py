@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from ddpfix.findings import Effect, Finding, Manual, Step
-from ddpfix.flow.domain.facts import Access, InnerUse, Use
+from ddpfix.flow.domain.facts import InnerUse, Use
 from ddpfix.flow.domain.objects import Wrapped, inner_models
 from ddpfix.flow.domain.training_facts import DataParallelCall
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import DEFS, catches, chain_of, holds, is_self, last_name, parameters_of
+from ddpfix.flow.index.syntax import (
+    DEFS,
+    catches,
+    chain_of,
+    holds,
+    is_self,
+    last_name,
+    parameters_of,
+    targets,
+    value_of,
+)
 from ddpfix.query import data_parallel, diagnostics, exemptions, layers
 from ddpfix.query.layers import Layer
 from ddpfix.query.results import Query
+from ddpfix.refactor import editing
 
 MANUAL = Manual(
     name="replica-state",
@@ -95,17 +107,18 @@ def _faults(query: Query, wrapper: Wrapped) -> Iterator[_Fault]:
         if (layer.cls, entry) in seen or len(seen) > _MOST_LAYERS:
             continue
         seen.add((layer.cls, entry))
+        yield from _bound_methods(query, layer, entry)
         for method in layers.reached(query, layer.cls, entry, _is_always_run):
             for node in layers.attributes_of_self(method):
                 site = Site(method.module, node)
                 if not _is_always_run(site):
                     continue
                 if isinstance(node.ctx, ast.Store):
-                    yield from _lost_count(query, layer, site, node.attr)
-                    yield from _lost_result(query, layer, site, wrapper) if layer in models else ()
+                    yield from _lost_update(query, layer, site, node.attr)
+                    yield from _lost_result(query, layer, site, wrapper, is_root=layer in models)
                 else:
                     yield from _first_parameter(site)
-                    yield from _bound_methods(query, layer, site, node.attr)
+                    yield from _bound_methods(query, layer, node.attr)
                     pending += [(child, _entry(site)) for child in layers.children(query, layer, node.attr)]
 
 
@@ -148,17 +161,29 @@ def _first_parameter(site: Site) -> Iterator[_Fault]:
         )
 
 
-def _lost_count(query: Query, layer: Layer, store: Site, name: str) -> Iterator[_Fault]:
-    """A number that each forward changes, and so one that never changes."""
+def _lost_update(query: Query, layer: Layer, store: Site, name: str) -> Iterator[_Fault]:
+    """A value that each forward computes from its last one, and so one that never changes."""
     line = store.module.statement_of(store.node)
-    values = [one for one in layers.assigned(query, layer.cls, name) if not holds(line, one.node)]
-    is_number = all(isinstance(one.node, ast.Constant) and type(one.node.value) in (int, float) for one in values)
-    is_set_anew = any(store.module.scope_of(store.node) is one.module.scope_of(one.node) for one in values)
-    is_update = isinstance(line, ast.AugAssign) or any(
-        isinstance(one, ast.Attribute) and chain_of(one) == ("self", name) and one is not store.node
-        for one in ast.walk(line)
+    others = [one for one in layers.assigned(query, layer.cls, name) if not _is_in(one, store.module, line)]
+    if isinstance(line, ast.AugAssign):  # a tensor is changed in place, which lasts on the first GPU
+        is_update = bool(others) and all(
+            isinstance(one.node, ast.Constant) and one.node.value is not None for one in others
+        )
+    else:
+        value = value_of(line)
+        is_computed = isinstance(value, ast.BinOp) or (isinstance(value, ast.Call) and len(list(targets(line))) > 1)
+        is_update = value is not None and is_computed and ("self", name) in map(chain_of, ast.walk(value))
+    if not (is_update and (others or name in layer.cls.references.strings)):  # a buffer is named by a string
+        return
+    running = [method.node for method in layers.reached(query, layer.cls, "forward")]
+    named = [one for one in query.program.find(name) if isinstance(one.node, ast.Attribute)]
+    is_set_anew = any(one.module.scope_of(one.node) in running for one in others) or any(
+        _is_stored(one.node) and chain_of(one.node) != ("self", name) for one in named
     )
-    if values and is_number and is_update and not is_set_anew and _is_read_apart(query, name, line):
+    is_read = len(list(targets(line))) > 1 or any(
+        not (_is_stored(one.node) or _is_in(one, store.module, line)) for one in named
+    )
+    if is_read and not is_set_anew:
         yield _Fault(
             store,
             f"`self.{name}` is updated in a replica, so each forward starts from the same value",
@@ -168,16 +193,15 @@ def _lost_count(query: Query, layer: Layer, store: Site, name: str) -> Iterator[
         )
 
 
-def _is_read_apart(query: Query, name: str, update: ast.stmt) -> bool:
-    reads = (one for one in query.program.find(name) if isinstance(one.node, ast.Attribute))
-    return any(module.statement_of(node) is not update and not _is_stored(node) for module, node in reads)
+def _is_in(site: Site, module: Module, line: ast.stmt) -> bool:
+    return site.module is module and holds(line, site.node)
 
 
 def _is_stored(node: ast.AST) -> bool:
     return isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
 
 
-def _lost_result(query: Query, layer: Layer, store: Site, wrapper: Wrapped) -> Iterator[_Fault]:
+def _lost_result(query: Query, layer: Layer, store: Site, wrapper: Wrapped, is_root: bool) -> Iterator[_Fault]:
     """A result that the model's user reads after the forward."""
     name, calls = last_name(store.node), [call for call in query.facts(DataParallelCall) if call.wrapper is wrapper]
     is_in_place = isinstance(store.module.statement_of(store.node), ast.AugAssign)
@@ -189,15 +213,14 @@ def _lost_result(query: Query, layer: Layer, store: Site, wrapper: Wrapped) -> I
     failing = [use for use in query.facts(Use) if any(one is wrapper for _, one in use.blocked)]
     reads = []
     for use in list[InnerUse | Use]([*uses, *failing]):
-        used = [method.references for method in layers.reached(query, layer.cls, use.name)]
-        if any(name in one.stored or "self" in one.called for one in used):
-            return  # the original computes it too
-        is_read = (use.name == name and use.access is not Access.WRITE) or any(name in one.of_self for one in used)
-        if (
-            is_read
-            and facts.index(use) > facts.index(calls[0])
-            and query.logic.meet(use.point.path, calls[0].case.when)
-        ):
+        used = [method.references for method in layers.reached(query, layer.cls, use.name) if is_root]
+        route = _route(use.point.site)
+        is_run = not is_root and editing.call_around(Site(use.point.module, route[-1]))
+        is_read = any(last_name(one) == name and not _is_stored(one) for one in (route[:1] if is_root else route[1:]))
+        if (is_run and not is_read) or any(name in one.stored or "self" in one.called for one in used):
+            return  # the original may compute it too
+        is_later = facts.index(use) > facts.index(calls[0]) and query.logic.meet(use.point.path, calls[0].case.when)
+        if is_later and (is_read or any(name in one.of_self for one in used)):
             reads.append(use.point.site)
     if reads:
         yield _Fault(
@@ -210,7 +233,13 @@ def _lost_result(query: Query, layer: Layer, store: Site, wrapper: Wrapped) -> I
         )
 
 
-def _bound_methods(query: Query, layer: Layer, use: Site, name: str) -> Iterator[_Fault]:
+def _route(start: Site) -> list[ast.AST]:
+    """An attribute, and those that are read from it in turn."""
+    above = takewhile(lambda one: isinstance(one, ast.Attribute | ast.Subscript), start.module.ancestors(start.node))
+    return [start.node, *(one for one in above if isinstance(one, ast.Attribute))]
+
+
+def _bound_methods(query: Query, layer: Layer, name: str) -> Iterator[_Fault]:
     """A callable that the constructor tied to `self`, and that uses weights."""
     stored = layers.assigned(query, layer.cls, name)
     scopes = [one.module.scope_of(one.node) for one in stored]
@@ -223,16 +252,15 @@ def _bound_methods(query: Query, layer: Layer, use: Site, name: str) -> Iterator
                 f"`self.{name}` stays bound to the original, so every replica runs the first GPU's weights",
                 "RuntimeError: Expected all tensors to be on the same device",
                 "Keep a flag or the method's name instead, and choose the method in the forward.",
-                steps=(diagnostics.step(use, "a replica uses it"),),
             )
 
 
 def _tied_to_self(query: Query, layer: Layer, module: Module, value: ast.AST) -> Iterator[Site]:
     """The code that runs, with the original as `self`, when a value is called."""
     match value:
-        case ast.IfExp():
-            for arm in (value.body, value.orelse):
-                yield from _tied_to_self(query, layer, module, arm)
+        case ast.IfExp() | ast.List() | ast.Tuple() | ast.Dict() | ast.Subscript():
+            for part in ast.iter_child_nodes(value):
+                yield from _tied_to_self(query, layer, module, part)
         case ast.Call(args=[first, *_]) if module.dotted(value.func) == "functools.partial":
             yield from _tied_to_self(query, layer, module, first)
         case ast.Lambda():

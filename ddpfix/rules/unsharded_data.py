@@ -66,7 +66,11 @@ def check(query: Query) -> Iterator[Finding]:
     for one in query.once(training.passes):
         if _has_every_rank(one):
             loops = {loop.node for loop in one.point.loops}
-            reads = [read for read in query.facts(LoaderRead) if read.point.node in loops]
+            reads = [
+                read
+                for read in query.facts(LoaderRead)
+                if read.point.node in loops or type(read.point.node) is ast.Call
+            ]
             for read in reads:
                 yield from _same_batches(query, one, read)
             yield from _same_noise(query, one)
@@ -139,7 +143,9 @@ def _fails(query: Query, one: TrainingPass, read: LoaderRead, built: LoaderBuilt
         return NEVER
     loop, call = read.point.node, point.node
     assert isinstance(call, ast.Call)
-    inputs = slicing.slice_of(query, one.point.frame, _inputs(one), [loop.iter] if isinstance(loop, ast.For) else [])
+    inputs = slicing.slice_of(query, one.point.frame, _inputs(one), [loop.iter if isinstance(loop, ast.For) else loop])
+    if not inputs.ends:
+        return NEVER
     given = [*call.args[:1], *(word for word in call.keywords if word.arg in _SOURCES)]
     data = slicing.slice_of(query, point.frame, given)
     if inputs.may_differ or data.may_differ:

@@ -10,7 +10,7 @@ from ddpfix.findings import FileEdit, Finding, Manual
 from ddpfix.flow.domain.training_facts import GatheredUse
 from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import SCOPES, span_of, targets
+from ddpfix.flow.index.syntax import SCOPES, chain_of, span_of, statements, targets, value_of
 from ddpfix.flow.semantics.torch.replicas import REDUCTIONS
 from ddpfix.query import data_parallel, diagnostics, exemptions
 from ddpfix.query.results import Query, by_node, first_fault
@@ -85,10 +85,10 @@ def check(query: Query) -> Iterator[Finding]:
 
 
 def _fails(query: Query, use: GatheredUse) -> Cond:
-    point, (_, wrapped, route, _) = use.point, use.value
-    # Any other result may have one element, from a batch of one sample.
+    point, (call, wrapped, route, *_) = use.point, use.value
+    # A result of any other call may have one element, from a batch of one sample.
     trained = (other.value for other in query.facts(GatheredUse) if other.method == "backward")
-    if not any(one.route == route and one.wrapped[0][1] is wrapped[0][1] for one in trained):
+    if not any(one.call == call or (one.route == route and one.wrapped[0][1] is wrapped[0][1]) for one in trained):
         return query.exempt(point, "nothing shows that this is a loss")
     if exemptions.is_handled(point, "RuntimeError", "ValueError"):
         return query.exempt(point, "a handler deals with the error")
@@ -112,6 +112,12 @@ def _mean_of(module: Module, loss: ast.AST) -> list[FileEdit]:
 
 def _at_its_source(module: Module, loss: ast.AST) -> list[FileEdit]:
     """Take the mean where the variable gets the loss, so that every use of it has one number."""
+    match loss:
+        case (
+            ast.Call(func=ast.Attribute(attr="scale"), args=[inner])
+            | ast.Call(func=ast.Attribute(value=inner), args=[])
+        ):
+            return _at_its_source(module, inner)
     if not isinstance(loss, ast.Name):
         return []
     line = module.statement_of(loss)
@@ -119,15 +125,21 @@ def _at_its_source(module: Module, loss: ast.AST) -> list[FileEdit]:
         block = module.block_of(line)
         for index in reversed(range(block.index(line))):
             above = block[index]
-            if loss.id not in module.references(above).stored:
+            if all(_keeps_the_shape(one, loss.id) for one in statements([above])):
                 continue
             if not isinstance(above, ast.Assign | ast.AnnAssign) or above.value is None:
                 return []
             if len(list(targets(above))) > 1:
                 return editing.edits_in(module, Insert(span_of(block[index + 1]), f"{loss.id} = {loss.id}.mean()"))
-            if not (isinstance(above.value, ast.BinOp) and loss.id in editing.names_in(above.value)):
-                return _mean_of(module, above.value)
+            return _mean_of(module, above.value)
         if not isinstance(parent := module.parent(line), ast.stmt):
             break
         line = parent
     return []
+
+
+def _keeps_the_shape(line: ast.stmt, name: str) -> bool:
+    """Whether a statement leaves a variable alone, or only scales it."""
+    if isinstance(line, ast.AugAssign) or (name,) not in map(chain_of, targets(line)):
+        return True
+    return isinstance(value := value_of(line), ast.BinOp) and name in editing.names_in(value)

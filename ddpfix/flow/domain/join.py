@@ -88,6 +88,7 @@ class Joiner:
             blend.blend_of = tuple(bland)
             if any(self.logic.worlds[case.when] & DDP in (MAIN_RANK, OTHER_RANK) for case in bland):
                 blend.operands += (ANOTHER_RANK,)  # the rank chooses among them
+            blend.gathered = objects[0].gathered if len({one.gathered for one in objects}) == 1 else None
             blend.kind = Kind.INSTANCE if all(one.kind is Kind.INSTANCE for one in objects) else Kind.UNKNOWN
             blend.is_guess = any(one.is_guess for one in objects)
             blend.is_option = any(one.is_option for one in objects)

@@ -68,6 +68,8 @@ class Gathered(NamedTuple):
     wrapped: tuple[tuple[Case, Wrapped], ...]
     route: tuple[Hashable, ...] = ()
     is_reduced: bool = False
+    has_its_parts: bool = True
+    """None of them can have been replaced."""
 
 
 class Object(Value):

@@ -59,4 +59,10 @@ def update(state: RootState, node: ast.AugAssign) -> None:
         return
     # A counter does not keep its value, as the statement may run many times.
     result = state.hooks.calculate(state, node, node.op, old, value)
-    assign(state, target, result if result and is_launch_number(old) else computed(old, value))
+    assign(
+        state,
+        target,
+        result
+        if result and (is_launch_number(old) or (isinstance(result, Object) and result.gathered))
+        else computed(old, value),
+    )

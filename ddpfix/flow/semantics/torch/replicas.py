@@ -1,6 +1,6 @@
 """Following what DataParallel gathers from its replicas, for as long as it keeps an element for each.
 
-A value that is joined with another after a branch is no longer followed, so a reduction under any test counts.
+A value that one branch reduces is no longer followed after it, so a reduction under any test counts.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.objects import Gathered, Object, computed, unknown, wrappers_of
 from ddpfix.flow.domain.training_facts import DataParallelCall, GatheredUse
-from ddpfix.flow.domain.values import Case, Value, cases_of
+from ddpfix.flow.domain.values import NONE, Case, Value, cases_of
 from ddpfix.flow.interp import inputs
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
@@ -23,6 +23,8 @@ REDUCTIONS = ("mean", "sum")
 def install(hooks: Hooks) -> None:
     hooks.initial_field.add(_part)
     hooks.on_unpack.add(_unpack)
+    hooks.on_store_item.add(lambda state, target, holder, value: _forget_parts(holder))
+    hooks.call_unknown.add(_hand_over)
     hooks.calculate.add(_calculate)
     hooks.call_missing_method.add(_call_method)
 
@@ -46,7 +48,8 @@ def _gathered(value: Value) -> Gathered | None:
 
 def _part_of(whole: Gathered, key: Hashable) -> Gathered | None:
     """Only a first index is taken for a tuple's. A later one may pick one GPU's element."""
-    return None if whole.route and isinstance(key, int) else whole._replace(route=(*whole.route, key))
+    is_lost = not whole.has_its_parts or (whole.route and isinstance(key, int))
+    return None if is_lost else whole._replace(route=(*whole.route, key))
 
 
 def _part(state: RootState, holder: Object, key: Hashable) -> Value | None:
@@ -55,6 +58,19 @@ def _part(state: RootState, holder: Object, key: Hashable) -> Value | None:
     part = unknown(str(key), holder.taints)
     part.gathered = holder.gathered if key == "data" else _part_of(holder.gathered, key)
     return part
+
+
+def _forget_parts(value: Value) -> None:
+    if isinstance(value, Object) and value.gathered:
+        value.gathered = value.gathered._replace(has_its_parts=False)
+        for part in value.fields.values():
+            if isinstance(part, Object) and part.holder is value:
+                part.gathered = None
+
+
+def _hand_over(state: RootState, name: str, arguments: Arguments, receiver: Value | None) -> None:
+    for value in (receiver or NONE, *arguments) if state.wraps and arguments.node is state.discarded else ():
+        _forget_parts(value)
 
 
 def _unpack(state: RootState, value: Value, parts: list[Object]) -> None:
@@ -73,8 +89,9 @@ def _calculate(state: RootState, node: ast.AST, op: ast.operator, left: Value, r
 
 
 def _call_method(state: RootState, method: ast.Attribute, receiver: Object, arguments: Arguments) -> Value | None:
-    name, whole = method.attr, receiver.gathered
-    if whole is None or name not in (*REDUCTIONS, "backward", "item", "clone", "detach"):
+    name = method.attr
+    whole = _gathered(arguments.get(0) or NONE) if name == "scale" else receiver.gathered  # as a `GradScaler` does
+    if whole is None or name not in (*REDUCTIONS, "backward", "item", "clone", "detach", "scale"):
         return None
     if not (arguments.get(0, "gradient") or arguments.is_open):
         state.record(GatheredUse(state.point(method), whole, name))
