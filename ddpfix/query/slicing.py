@@ -10,12 +10,12 @@ from ddpfix.flow import guesses
 from ddpfix.flow.domain.objects import Frame, Object
 from ddpfix.flow.domain.values import NONE, Value, is_launch_number
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import DEFS, SCOPES, chain_of, identifier_of, is_self, last_name, value_of
+from ddpfix.flow.index.syntax import DEFS, chain_of, identifier_of, is_self, last_name, value_of
 from ddpfix.libraries.randomness import DRAWS, NOISE, OWN_GENERATORS, SEEDERS
 from ddpfix.query import definitions, exemptions
 from ddpfix.query.results import Query
 
-_MOST_NODES = 4000
+_MOST_SITES = 200
 _PLACING = ("cuda", "to")
 
 
@@ -23,10 +23,10 @@ _PLACING = ("cuda", "to")
 class Slice:
     may_differ: bool = False
     """It may depend on the rank, or comes of something that we cannot see."""
-    draws: dict[Site, str] = field(default_factory=dict)
-    """The random draws in it, each with the package whose generator it uses."""
+    draws: dict[str, Site] = field(default_factory=dict)
+    """For each package whose random generator it uses, a place that does."""
     names: set[str] = field(default_factory=set)
-    """The dotted names of libraries in it, and the names of the functions."""
+    """The dotted names of libraries in it, and the names of its classes' methods."""
 
     ends: set[ast.AST] = field(default_factory=set)
     """Those that it came to."""
@@ -42,16 +42,25 @@ def slice_of(query: Query, frame: Frame, start: Iterable[ast.AST], ends: Collect
     slicer.add(frame.module, start)
     for site in slicer.pending:
         slicer.visit(site)
-        slicer.found.may_differ |= len(slicer.pending) > _MOST_NODES
+        slicer.found.may_differ |= len(slicer.pending) > _MOST_SITES
         if slicer.found.may_differ:
             break
     return slicer.found
+
+
+def _is_a_store(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+
+
+def _is_about_the_launch(name: str) -> bool:
+    return name.isidentifier() and (guesses.is_launch_like(name) or guesses.hint_of(name) is not None)
 
 
 class _Slicer:
     def __init__(self, query: Query, frame: Frame, ends: Collection[ast.AST]) -> None:
         self.query, self.found, self.seen = query, Slice(), set[ast.AST]()
         self.ends = ends
+        self.followed: set[tuple[ast.AST, tuple[str, ...]]] = set()
         self.pending: list[Site] = []
         self.frames: dict[ast.AST, Frame] = {}
         running: Frame | None = frame
@@ -67,12 +76,18 @@ class _Slicer:
                 self.seen.add(node)
                 self.pending.append(Site(module, node))
 
+    def add_sites(self, sites: Iterable[Site]) -> None:
+        for module, node in sites:
+            self.add(module, [node])
+
     def visit(self, site: Site) -> None:
         module, node = site
         name = identifier_of(node)
         if isinstance(node, ast.keyword) and name == "device":
             return
-        if name and name.isidentifier() and (guesses.is_launch_like(name) or guesses.hint_of(name)):
+        if isinstance(node, (*DEFS, ast.ClassDef)):
+            self._visit_definition(site)
+        elif name and _is_about_the_launch(name):
             self.found.may_differ = True
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _PLACING:
             self.add(module, [node.func.value])
@@ -83,30 +98,49 @@ class _Slicer:
         elif isinstance(node, ast.arg):
             self._visit_parameter(site)
         else:
-            self.found.names.update([node.name] if isinstance(node, DEFS) else [])
             self.add(module, (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr_context)))
+
+    def _visit_definition(self, site: Site) -> None:
+        """A function or a class counts whole. What it is given is in the slice with its call."""
+        (module, node), used = site, site.references
+        self.found.may_differ |= any(map(_is_about_the_launch, used.names | used.strings))
+        self.found.names.update(module.body(node).methods if isinstance(node, ast.ClassDef) else ())
+        for chain in sorted(used.chains) if not self.found.may_differ else ():
+            if isinstance(meant := self.query.codebase.lookup(module, chain), str):
+                self._note_library(site, meant)
+            else:
+                self.add_sites(meant)
+
+    def _note_library(self, site: Site, dotted: str) -> None:
+        self.found.names.add(dotted)
+        self.found.may_differ |= guesses.is_launch_like(dotted) or dotted.endswith(("getpid", "get_worker_info"))
+        if dotted.startswith(DRAWS) and dotted not in SEEDERS:
+            self.found.draws.setdefault(dotted if dotted in OWN_GENERATORS else dotted.partition(".")[0], site)
 
     def _visit_reference(self, site: Site) -> None:
         (module, node), chain, query = site, chain_of(site.node), self.query
+        if (module.scope_of(node), chain) in self.followed:
+            return
+        self.followed.add((module.scope_of(node), chain))
         meant = definitions.resolve(query, site)
         if isinstance(meant, str):
-            self.found.names.add(meant)
-            self.found.may_differ |= guesses.is_launch_like(meant) or meant.endswith(("getpid", "get_worker_info"))
-            if meant.startswith(DRAWS) and meant not in SEEDERS:
-                self.found.draws[site] = meant if meant in OWN_GENERATORS else meant.partition(".")[0]
+            self._note_library(site, meant)
         elif meant:
-            for one in meant:
-                self.add(one.module, [one.node])
+            self.add_sites(meant)
         elif isinstance(node, ast.Attribute):
-            stores = [one for one in query.program.stores_of(node.attr) if chain_of(one.node)[-2:] == chain[-2:]]
-            stores = [one for one in stores if one.module is module or chain[0] != "self"]
+            modules = dict.fromkeys([module, *(frame.module for frame in self.frames.values() if chain[0] != "self")])
+            named = (Site(one, found) for one in modules for found in one.find(node.attr) if _is_a_store(found))
+            stores = [one for one in named if chain_of(one.node)[-2:] == chain[-2:]]
             for store in stores:
                 self._add_statement(*store)
             self._add_changes(site, node.attr)
             holder = self._value_of(Site(module, node.value))
             if is_self(node.value):  # of that and of parsed options, only the field counts
-                self.found.may_differ |= not stores and not self._is_entered(site)
-            elif not (isinstance(holder, Object) and holder.options is not None):
+                self.found.may_differ |= not stores
+            elif isinstance(holder, Object) and holder.options is not None:
+                elsewhere = (one for one in query.program.stores_of(node.attr) if one.module not in modules)
+                self.found.may_differ |= any(chain_of(one.node)[-2:] == chain[-2:] for one in elsewhere)
+            else:
                 self.add(module, [node.value])
         elif is_launch_number(self._value_of(site)):
             self.found.may_differ = True
@@ -116,9 +150,8 @@ class _Slicer:
                 self.add(module, [source])
                 self._add_tests(module, source.value if isinstance(source, ast.Starred) else source)
             self._add_changes(site, chain[0])
-            for imported in query.codebase.lookup(module, chain) if not bound else ():
-                if isinstance(imported, Site):
-                    self.add(imported.module, [imported.node])
+            if not bound and isinstance(imported := query.codebase.lookup(module, chain), list):
+                self.add_sites(imported)
 
     def _value_of(self, site: Site) -> Value:
         """What a variable of a running function held last."""
@@ -126,10 +159,6 @@ class _Slicer:
         while frame and name not in frame.fields:
             frame = frame.outer
         return frame.fields[name] if frame else NONE
-
-    def _is_entered(self, site: Site) -> bool:
-        """Whether it lies in a definition that is in the slice as a whole, as are the arguments of its call."""
-        return any(isinstance(one, SCOPES) and one in self.seen for one in site.module.ancestors(site.node))
 
     def _add_changes(self, site: Site, name: str) -> None:
         """The statements that may change it in place: calls for their effect, and stores into it."""
@@ -154,7 +183,7 @@ class _Slicer:
     def _visit_parameter(self, site: Site) -> None:
         function = site.module.scope_of(site.node)
         frame = self.frames.get(function)
-        if self._is_entered(site) or not isinstance(function, DEFS):
+        if not isinstance(function, DEFS):
             return
         if frame is None or frame.is_guessed or frame.caller is None or frame.arguments is None:
             self.found.may_differ = True

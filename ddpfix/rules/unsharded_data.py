@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow.domain.objects import Kind, Object
-from ddpfix.flow.domain.training_facts import LoaderBuilt, LoaderRead, LoaderSplit
+from ddpfix.flow.domain.training_facts import LoaderBuilt, LoaderRead, LoaderSplit, Seeded
 from ddpfix.flow.domain.values import FALSE, NONE, Const, cases_of
 from ddpfix.flow.domain.worlds import DDP, NEVER, Cond
+from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import is_literal
 from ddpfix.libraries import torch
 from ddpfix.query import diagnostics, seeds, slicing, training
@@ -63,17 +64,20 @@ _ARITHMETIC = {"builtins", "math", "numpy", "random", "torch"}
 def check(query: Query) -> Iterator[Finding]:
     for split in query.facts(LoaderSplit):
         yield from _sharded_twice(query, split)
-    for one in query.once(training.passes):
-        if _has_every_rank(one):
-            loops = {loop.node for loop in one.point.loops}
-            reads = [
-                read
-                for read in query.facts(LoaderRead)
-                if read.point.node in loops or type(read.point.node) is ast.Call
-            ]
-            for read in reads:
-                yield from _same_batches(query, one, read)
-            yield from _same_noise(query, one)
+    passes = {one.point.node: one for one in reversed(query.once(training.passes)) if _has_every_rank(one)}
+    judged: set[tuple[ast.AST, Site | None]] = set()
+    for one in passes.values():
+        loops = {loop.node for loop in one.point.loops}
+        for read in query.facts(LoaderRead):
+            is_near = read.point.node in loops or isinstance(read.point.node, ast.Call)  # as `iter(loader)` is
+            if (
+                is_near
+                and (one.point.node, read.loader.site) not in judged
+                and (worlds := _unsharded_in(query, one, read))
+            ):
+                judged.add((one.point.node, read.loader.site))
+                yield from _same_batches(query, one, read, worlds)
+        yield from _same_noise(query, one)
 
 
 def _has_every_rank(one: TrainingPass) -> bool:
@@ -115,11 +119,26 @@ def _inputs(one: TrainingPass) -> list[ast.AST]:
     return [*call.args, *call.keywords] if call else []
 
 
-def _same_batches(query: Query, one: TrainingPass, read: LoaderRead) -> Iterator[Finding]:
-    loader = read.loader
-    visits = [made for made in query.facts(LoaderBuilt) if made.point.site == loader.site]
-    built = next((made for made in visits if made.point.path == loader.created_under), None)
-    if built and not built.arguments.is_open and (worlds := _fails(query, one, read, built)):
+def _plain_samplers(query: Query, loader: Object) -> dict[Object, Cond]:
+    return {one: when for one, when in _samplers(query, loader, Kind.PLAIN_SAMPLER) if one.cls is None}
+
+
+def _unsharded_in(query: Query, one: TrainingPass, read: LoaderRead) -> Cond:
+    logic, plain = query.logic, query.any_of(_plain_samplers(query, read.loader).values())
+    # An option that chooses the sampler is taken to go with the launch.
+    choices = {logic.atoms[index] for index in logic.support(plain)}
+    cause = logic.both(logic.both(read.when, plain), one.when)
+    return query.failing_worlds(one.point, cause, origins=[one.when], untrusted=choices.__contains__) & DDP
+
+
+def _same_batches(query: Query, one: TrainingPass, read: LoaderRead, worlds: Cond) -> Iterator[Finding]:
+    visits = [made for made in query.facts(LoaderBuilt) if made.point.site == read.loader.site]
+    built = next((made for made in visits if made.point.path == read.loader.created_under), None)
+    if built is None or built.arguments.is_open:
+        return
+    if reason := _may_differ(query, one, read, built):
+        query.exempt(built.point, reason)
+    else:
         yield diagnostics.finding(
             MANUAL,
             built.point.site,
@@ -135,32 +154,25 @@ def _same_batches(query: Query, one: TrainingPass, read: LoaderRead) -> Iterator
         )
 
 
-def _fails(query: Query, one: TrainingPass, read: LoaderRead, built: LoaderBuilt) -> Cond:
-    logic, point, arguments = query.logic, built.point, built.arguments
-    plain = [(s, when) for s, when in _samplers(query, read.loader, Kind.PLAIN_SAMPLER) if s.cls is None]
-    unsharded = logic.both(read.when, query.any_of(when for _, when in plain))
-    if not logic.meet(unsharded, logic.both(one.when, DDP)):
-        return NEVER
-    loop, call = read.point.node, point.node
+def _may_differ(query: Query, one: TrainingPass, read: LoaderRead, built: LoaderBuilt) -> str | None:
+    """Why the ranks may train on different batches all the same."""
+    loop, call = read.point.node, built.point.node
     assert isinstance(call, ast.Call)
     inputs = slicing.slice_of(query, one.point.frame, _inputs(one), [loop.iter if isinstance(loop, ast.For) else loop])
-    if not inputs.ends:
-        return NEVER
+    if inputs.may_differ or not inputs.ends:
+        return "what the model gets may depend on the rank"
     given = [*call.args[:1], *(word for word in call.keywords if word.arg in _SOURCES)]
-    data = slicing.slice_of(query, point.frame, given)
-    if inputs.may_differ or data.may_differ:
-        return query.exempt(point, "the data may depend on the rank")
-    shuffle = arguments.get(2, "shuffle") or FALSE
-    is_in_order = isinstance(shuffle, Const) and not shuffle.value and not any("Random" in s.maker for s, _ in plain)
+    data = slicing.slice_of(query, built.point.frame, given)
+    if data.may_differ:
+        return "the data may depend on the rank"
+    shuffle = built.arguments.get(2, "shuffle") or FALSE
     if not _is_map_style(data, is_shuffled=isinstance(shuffle, Const) and bool(shuffle.value)):
-        return query.exempt(point, "the data set may be a stream that shards itself")
-    generators = {*data.draws.values(), *([] if is_in_order else ["torch"])}
+        return "the data set may be a stream that shards itself"
+    is_drawn = any("Random" in sampler.maker for sampler in _plain_samplers(query, read.loader))
+    generators = {*data.draws, *["torch"] * (is_drawn or not isinstance(shuffle, Const) or bool(shuffle.value))}
     if generators and not generators <= query.once(seeds.common).keys():
-        return query.exempt(point, "the data or its order is random, and the ranks' seeds may differ")
-    cause = logic.both(unsharded, one.when)
-    # An option that chooses the sampler is taken to go with the launch.
-    choices = {logic.atoms[index] for _, when in plain for index in logic.support(when)}
-    return query.failing_worlds(one.point, cause, origins=[one.when], untrusted=choices.__contains__) & DDP
+        return "the data or its order is random, and the ranks' seeds may differ"
+    return None
 
 
 def _is_map_style(data: slicing.Slice, is_shuffled: bool) -> bool:
@@ -171,14 +183,13 @@ def _is_map_style(data: slicing.Slice, is_shuffled: bool) -> bool:
 
 
 def _same_noise(query: Query, one: TrainingPass) -> Iterator[Finding]:
+    inputs = slicing.slice_of(query, one.point.frame, _inputs(one)) if query.facts(Seeded) else slicing.Slice()
+    is_of_a_loader = any(name.endswith("DataLoader") for name in inputs.names)
+    if not inputs.draws or inputs.may_differ or is_of_a_loader or inputs.packages - _ARITHMETIC:
+        return
     common = query.once(seeds.common)
-    inputs = slicing.slice_of(query, one.point.frame, _inputs(one)) if common else slicing.Slice()
-    if not inputs.draws or inputs.may_differ or not set(inputs.draws.values()) <= common.keys():
-        return
-    if inputs.packages - _ARITHMETIC or any(name.endswith("DataLoader") for name in inputs.names):
-        return
-    if worlds := training.worlds_of(query, one):
-        draw, package = next(iter(inputs.draws.items()))
+    if inputs.draws.keys() <= common.keys() and (worlds := training.worlds_of(query, one)):
+        package, draw = next(iter(inputs.draws.items()))
         yield diagnostics.finding(
             MANUAL,
             common[package],
