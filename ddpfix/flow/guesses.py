@@ -373,6 +373,10 @@ def is_wrapper_class(name: str) -> bool:
     return _has_word(name, "ddp ema engine fsdp optimized parallel wrap wrapped wrapper")
 
 
+def asks_for_the_cpu(option: str) -> bool:
+    return _has_word(option, "cpu no disable")
+
+
 def is_about_the_cpu(option: str) -> bool:
     return _has_word(option, "cpu cuda")
 

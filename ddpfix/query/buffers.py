@@ -10,7 +10,7 @@ from ddpfix.flow import guesses
 from ddpfix.flow.domain.objects import Object, inner_models
 from ddpfix.flow.domain.values import Value
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.index.syntax import DEFS, chain_of
+from ddpfix.flow.index.syntax import DEFS, chain_of, is_literal
 from ddpfix.libraries import torch
 from ddpfix.query import definitions
 from ddpfix.query.results import Query
@@ -40,6 +40,11 @@ def _makers(query: Query, model: Value) -> list[Site]:
     call = [model.site] if model.site and isinstance(model.site.node, ast.Call) else []
     if isinstance(model, Object) and model.cls:
         return [Site(model.cls.module, model.cls.node), *call]
+    # As in `Net.from_pretrained(...)`, whichever base that comes from.
+    owners = (Site(m, n.func.value) for m, n in call if isinstance(n, ast.Call) and isinstance(n.func, ast.Attribute))
+    owned = (definitions.resolve(query, owner) for owner in owners)
+    if any(isinstance(found, list) and definitions.are_classes(found) for found in owned):
+        return [Site(module, part) for module, node in call for part in ast.walk(node) if isinstance(part, ast.Name)]
     callees = (Site(module, node.func) for module, node in call if isinstance(node, ast.Call))
     is_class = any(
         isinstance(found := definitions.resolve(query, one), str) or definitions.are_classes(found) for one in callees
@@ -88,16 +93,21 @@ def _makes_buffers(site: Site) -> bool:
     module, node = site
     name = module.name_of(node)
     if name in torch.BUFFERED_LAYERS:
-        # A buffer that is registered under a test may be a fallback that is never taken.
-        above = takewhile(lambda one: not isinstance(one, DEFS), module.ancestors(node))
-        return not isinstance(module.parent(node), ast.Attribute) and not any(
-            module.name_of(one) == "isinstance" or (name == "register_buffer" and isinstance(one, ast.If))
-            for one in above
-        )
+        above = list(takewhile(lambda one: not isinstance(one, DEFS), module.ancestors(node)))
+        is_chosen = any(_is_a_choice(one, name) or module.name_of(one) == "isinstance" for one in above)
+        return not is_chosen and not isinstance(module.parent(node), ast.Attribute)
     if name in torch.BUFFERED_ON_REQUEST and isinstance(call := module.parent(node), ast.Call):
         given = (word.value for word in call.keywords if word.arg == "track_running_stats")
         return any(isinstance(value, ast.Constant) and value.value for value in given)
     return module.dotted(node).startswith(torch.BUFFERED_MODELS)
+
+
+def _is_a_choice(node: ast.AST, layer: str) -> bool:
+    """A layer under a test, in a table or as a default is one among others, unless it stands in for None."""
+    if isinstance(node, ast.If | ast.IfExp):
+        is_fallback = isinstance(node.test, ast.Compare) and is_literal(node.test.comparators[0], None)
+        return layer == "register_buffer" or not is_fallback
+    return isinstance(node, ast.arguments | ast.Dict)
 
 
 def _in_any_class(query: Query) -> Site | None:

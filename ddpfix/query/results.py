@@ -89,7 +89,7 @@ class Query:
         logic.renew_budget()
         if not logic.meet(cause, point.path):
             return NEVER
-        fault = logic.both(cause, point.path)
+        fault = self._on_a_gpu(logic.both(cause, point.path), point.path)
         viable = self.viable(point, fault)
         causes = frozenset().union(*map(logic.support, [cause] if origins is None else origins))
         subjects = {logic.atoms[index].subject for index in causes} - {None}
@@ -130,6 +130,19 @@ class Query:
             is_optional = all(self.logic.support(wrapper.created_under) for _, wrapper in wrapped)
             worlds &= DP if is_optional else ALWAYS if point.trace.starts else ONE_PROCESS
         return worlds
+
+    def _on_a_gpu(self, fault: Cond, path: Cond) -> Cond:
+        """Whoever passes a test of the launch, such as `len(args.gpus) > 1`, has not asked for the CPU."""
+        logic, atoms = self.logic, self.logic.atoms
+        switches = {
+            i for i in logic.support(fault) if atoms[i].question == "true" and guesses.is_about_the_cpu(atoms[i].label)
+        }
+        of_the_start = logic.support(self.trace.started)
+        if any(atoms[i].kind is AtomKind.LAUNCH or i in of_the_start for i in logic.support(path) - switches):
+            for index in sorted(switches):
+                test = logic.test(index)
+                fault = logic.both(fault, logic.negate(test) if guesses.asks_for_the_cpu(atoms[index].label) else test)
+        return fault
 
     def _turned_off(self, condition: Cond, is_meant: Callable[[Atom], bool]) -> Cond:
         """Where some of the options in a condition are off."""

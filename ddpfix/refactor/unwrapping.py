@@ -12,7 +12,7 @@ from typing import NamedTuple
 from codemods.edits import HOLE, Rewrite
 from ddpfix.findings import FileEdit
 from ddpfix.flow.domain.facts import ProgramPoint, Use
-from ddpfix.flow.domain.objects import Kind, Object, Wrapped, wrappers_of
+from ddpfix.flow.domain.objects import Kind, Object, Wrapped, inner_models, wrappers_of
 from ddpfix.flow.domain.values import Value, cases_of, possible
 from ddpfix.flow.domain.worlds import ALWAYS, Cond
 from ddpfix.flow.index.codebase import Codebase
@@ -246,7 +246,12 @@ def _configures_other_backends(codebase: Codebase) -> bool:
 
 def is_meant_for_an_engine(query: Query, use: Use) -> bool:
     is_prepared = all(wrapper.prepared_by for _, wrapper in use.blocked)
-    return use.name in accelerate.ENGINE_NAMES and is_prepared and query.once(uses_other_backends)
+    if use.name not in accelerate.ENGINE_NAMES or not is_prepared:
+        return False
+    # The backend is often chosen on a machine, and not in the project. Then only the model's class can claim the name.
+    models = (bare for _, wrapper in use.blocked for bare in inner_models(wrapper))
+    is_the_models = any(isinstance(bare, Object) and bare.cls and bare.cls.has(use.name) for bare in models)
+    return not is_the_models or query.once(uses_other_backends)
 
 
 def is_scripted(query: Query, site: Site) -> bool:

@@ -198,7 +198,8 @@ class _Recorder:
             and Handling.ADDS not in prefixes.handling_by(load)
             and not prefixes.is_chosen_by_its_keys(load)
         ):
-            worlds = query.wrapper_worlds(point, state_dicts.wrapped_cases(load.model))
+            as_read = replace(point, path=query.logic.both(point.path, query.any_of(case.when for case in cases)))
+            worlds = query.wrapper_worlds(as_read, state_dicts.wrapped_cases(load.model))
             suggestion = editing.fix_of("unsafe", edits), _LOAD_INWARD
             finding = _bare_keys_finding(load, worlds, [], suggestion) if worlds else None
         makes_keys = any(isinstance(source, Container) and not source.stripped for source in possible(load.source))

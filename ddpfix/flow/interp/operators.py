@@ -10,7 +10,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from ddpfix.flow import guesses
-from ddpfix.flow.domain.bdd import AtomKind
+from ddpfix.flow.domain.bdd import AtomKind, Logic
 from ddpfix.flow.domain.builtin_objects import Container, Seq
 from ddpfix.flow.domain.objects import Class, Kind, Object, TypeOf, computed, concatenation, unknown
 from ddpfix.flow.domain.values import (
@@ -44,13 +44,39 @@ def predicate_for(state: RootState, subject: Object, question: Hashable, about: 
     answer = subject.predicates.get(question)
     if answer is None:
         if subject.is_guess:
-            sort = AtomKind.GUESS
+            kind = AtomKind.GUESS
         elif subject.is_launch_like or guesses.is_launch_like(about):
-            sort = AtomKind.LAUNCH
+            kind = AtomKind.LAUNCH
         else:
-            sort = AtomKind.OPTION if subject.is_option else AtomKind.DATA
-        answer = subject.predicates[question] = state.logic.atom(sort, f"{subject.label} {about}", subject, question)
+            kind = AtomKind.OPTION if subject.is_option else AtomKind.DATA
+        atom = state.logic.atom(kind, f"{subject.label} {about}", subject, question)
+        answer = subject.predicates[question] = _in_order(state.logic, atom, question, subject)
     return answer
+
+
+def _in_order(logic: Logic, atom: Cond, question: Hashable, subject: Object) -> Cond:
+    """Make a comparison with an integer agree with the earlier ones: what equals 1 is not above 1."""
+    if ours := _integers(question):
+        for other, answer in subject.predicates.items():
+            if not (theirs := _integers(other)):
+                continue
+            if theirs[0] > ours[1] or ours[0] > theirs[1]:
+                atom = logic.without(atom, answer)
+            elif ours[0] <= theirs[0] and theirs[1] <= ours[1]:
+                atom = logic.either(atom, answer)
+            else:
+                atom = logic.both(atom, answer)
+    return atom
+
+
+def _integers(question: Hashable) -> tuple[int, float] | None:
+    """The least and the greatest for which it holds."""
+    match question:
+        case ("==", int(number)):
+            return number, number
+        case (">", int(number)):
+            return number + 1, float("inf")
+    return None
 
 
 def truth(state: RootState, value: Value) -> Cond:

@@ -19,6 +19,7 @@ from ddpfix.flow.domain.values import (
     ZERO,
     Const,
     External,
+    Guarded,
     Relevance,
     Unbound,
     Value,
@@ -71,7 +72,8 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
                 bar.inner_items, bar.relevance, bar.taints = (items,), items.relevance, items.taints
             if is_off := arguments.keywords.get("disable"):  # then it does not count either
                 bar.fields["n"] = state.pick(operators.truth(state, is_off), ZERO, unknown("n"))
-            return bar
+            # A loop over a bar without items fails as one over None does.
+            return state.pick(_where_none(state, items), NONE, bar) if isinstance(items, Guarded) else bar
         case Role.LOADER_PER_LAUNCH | Role.SAMPLER_PER_LAUNCH:
             return _loader_per_launch(state, meaning, dotted, arguments)
         case Role() if meaning in KINDS:
