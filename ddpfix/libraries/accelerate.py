@@ -55,6 +55,5 @@ LIBRARY = Library(
     traits={
         Trait.PER_NODE: keys("accelerate", "is_local_main_process local_process_index"),
         Trait.SETS_DEVICE: keys("accelerate", "Accelerator AcceleratorState PartialState"),
-        Trait.SHARDS_LOADERS: keys("accelerate", "prepare prepare_data_loader"),
     },
 )

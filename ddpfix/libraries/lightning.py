@@ -1,5 +1,9 @@
 """Lightning 2.6, its Trainer and Fabric, under the names `lightning`, `pytorch_lightning` and `lightning_fabric`."""
 
+from __future__ import annotations
+
+from dataclasses import replace
+
 from ddpfix.libraries.schema import (
     Collective,
     Hook,
@@ -26,17 +30,25 @@ _SET_UP = (Hook("prepare_data", on_first_rank=True), *hooks("setup configure_mod
 
 
 def _evaluation(stage: str, preparer: Preparer | None = None) -> tuple[Hook, ...]:
-    names = """on_*_start on_*_epoch_start on_*_batch_start *_step *_step_end on_*_batch_end *_epoch_end on_*_epoch_end
-        on_*_end"""
-    return hooks(names.replace("*", stage), Hook("", preparer, has_grad=False))
+    like = Hook("", preparer, has_grad=False)
+    return (
+        *hooks("on_*_start on_*_epoch_start on_*_batch_start".replace("*", stage), like),
+        replace(like, name=f"{stage}_step", takes_batch=True),
+        *hooks("*_step_end on_*_batch_end *_epoch_end on_*_epoch_end on_*_end".replace("*", stage), like),
+    )
 
 
 _FIT = (
     *_SET_UP,
     *hooks(
         """configure_optimizers on_fit_start on_sanity_check_start on_sanity_check_end train_dataloader val_dataloader
-        on_train_start on_train_epoch_start on_train_batch_start training_step training_step_end on_before_zero_grad
-        on_before_backward on_after_backward on_before_optimizer_step on_train_batch_end""",
+        on_train_start on_train_epoch_start on_train_batch_start""",
+        _FITTING,
+    ),
+    replace(_FITTING, name="training_step", takes_batch=True),
+    *hooks(
+        """training_step_end on_before_zero_grad on_before_backward on_after_backward on_before_optimizer_step
+        on_train_batch_end""",
         _FITTING,
     ),
     *_evaluation("validation", _FITTING.preparer),
@@ -129,14 +141,14 @@ LIBRARY = Library(
         f"{FABRIC.name}:all_reduce": Collective("all_reduce", in_place=True),
         f"{FABRIC.name}:rank_zero_first": Collective("barrier"),
         f"{FABRIC.name}:launch": Role.LAUNCH,
-        # What these return forwards reads and writes, has bare keys, and sets its sampler's epoch.
-        **each(FABRIC.name, "setup setup_dataloaders setup_module", Role.OPAQUE_WRAPPER),
+        # What these return forwards reads and writes, and has bare keys.
+        **each(FABRIC.name, "setup setup_module", Role.OPAQUE_WRAPPER),
+        f"{FABRIC.name}:setup_dataloaders": Role.SHARES_OF_LOADERS,
     },
     properties=frozenset(_PROPERTIES),
     traits={
         Trait.PER_NODE: keys("lightning", "local_rank"),
         Trait.SETS_DEVICE: frozenset().union(*(keys(package, "Fabric Trainer") for package in PACKAGES)),
-        Trait.SHARDS_LOADERS: keys(TRAINER.name, "fit predict test validate") | keys(FABRIC.name, "setup_dataloaders"),
         Trait.SHARED_DECISION: keys(TRAINER.name, "should_stop"),
     },
 )

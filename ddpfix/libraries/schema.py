@@ -51,6 +51,7 @@ class Role(Enum):
     SAME_ITEMS = auto()  # iterates over its first argument
     LOADER_PER_LAUNCH = auto()  # makes a loader of a data set, with a distributed sampler only for several processes
     SAMPLER_PER_LAUNCH = auto()  # gives a loader such a sampler
+    SHARES_OF_LOADERS = auto()  # gives each rank its share of each loader, and sets their epochs itself
 
     # Members of a trainer
     BARE_MODEL = auto()
@@ -133,6 +134,8 @@ class Hook:
     has_grad: bool = True
     is_loss: bool = False
     """Its result is trained on."""
+    takes_batch: bool = False
+    """Its next argument, after those that every hook gets, is this rank's batch."""
     on_first_rank: bool = False
     """The first rank of a node calls it alone, between two barriers."""
     called_by: str = ""
@@ -215,11 +218,6 @@ class Collective:
     def role(self) -> Role:
         return Role.COLLECTIVE if self.needs_group else Role.OPTIONAL_COLLECTIVE
 
-    @property
-    def agrees(self) -> bool:
-        """Whether every rank gets the same result."""
-        return self.op in ("all_gather", "all_gather_object", "all_reduce", "broadcast", "broadcast_object_list")
-
 
 GROUP_KEYWORDS = ("group", "process_group", "process_set", "sync_dist_group")
 """Those by which a collective is kept to some ranks."""
@@ -230,7 +228,6 @@ class Trait(Enum):
 
     PER_NODE = auto()  # a rank, or a test of one, that is counted within the node
     SETS_DEVICE = auto()  # makes each rank's own GPU the current one
-    SHARDS_LOADERS = auto()  # gives each rank its share of the loaders that it gets or makes, and sets their epochs
     SHARED_DECISION = auto()  # a field that each rank obeys by itself, so that all must write the same
     GATHERS = auto()  # a context in which a sharded model has all of its weights
     OPTIMIZER = auto()

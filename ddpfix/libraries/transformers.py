@@ -17,8 +17,11 @@ from ddpfix.libraries.schema import (
 from ddpfix.libraries.torch import DDP, DP
 
 _TRAINING, _EVALUATING = Preparer(ddp=DDP, dp=DP), Preparer(dp=DP)  # evaluation never gets DDP
-_STEP = (Hook("training_step", _TRAINING), Hook("compute_loss", _TRAINING, is_loss=True))
-_PREDICTION = Hook("prediction_step", _EVALUATING, has_grad=False)
+_STEP = (
+    Hook("training_step", _TRAINING, takes_batch=True),
+    Hook("compute_loss", _TRAINING, is_loss=True, takes_batch=True),
+)
+_PREDICTION = Hook("prediction_step", _EVALUATING, has_grad=False, takes_batch=True)
 _BEFORE_THE_STEP = hooks("on_init_end on_train_begin on_epoch_begin on_step_begin", Hook(""))
 _AFTER_THE_STEP = hooks(
     """on_substep_end on_pre_optimizer_step on_optimizer_step on_step_end on_log on_prediction_step on_evaluate
@@ -83,7 +86,6 @@ LIBRARY = Library(
     traits={
         Trait.PER_NODE: keys("transformers", "is_local_process_zero local_process_index should_log"),
         Trait.SETS_DEVICE: frozenset({*_TRAINERS, *_ARGUMENTS}),
-        Trait.SHARDS_LOADERS: frozenset(_TRAINERS),
         Trait.SHARED_DECISION: keys(
             CONTROL.name, "should_epoch_stop should_evaluate should_log should_save should_training_stop"
         ),

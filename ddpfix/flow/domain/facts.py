@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from ddpfix.flow.domain.bdd import Logic
 from ddpfix.flow.domain.library_objects import Shards
 from ddpfix.flow.domain.objects import Frame, Loop, Object, Wrapped
-from ddpfix.flow.domain.values import NO_TAINTS, Case, Guarded, Taint, Value
+from ddpfix.flow.domain.values import Case, Guarded, Taint, Value
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, ONE_PROCESS, Cond
 from ddpfix.flow.index.modules import Location, Module, Site
 from ddpfix.libraries.schema import Collective, Role
@@ -173,8 +173,6 @@ class GroupCall(Fact):
     on_subgroup: bool
     """It may involve only some ranks."""
     collective: Collective | None = None
-    taints: frozenset[Taint] = NO_TAINTS
-    """Those of its arguments."""
 
 
 @dataclass(eq=False)

@@ -11,6 +11,7 @@ from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.builtin_objects import Seq
 from ddpfix.flow.domain.facts import Effect, GroupCall, Spawn
 from ddpfix.flow.domain.objects import Class, Frame, Function, Object, member_name, unknown
+from ddpfix.flow.domain.ranks import Origin, Source
 from ddpfix.flow.domain.values import NONE, Const, Value, is_none, possible, text_of
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, FIRST_PROCESS, NEVER
 from ddpfix.flow.index.syntax import last_name
@@ -21,7 +22,7 @@ from ddpfix.flow.semantics import library_calls
 from ddpfix.flow.semantics.torch import autograd, process_groups, wrapping
 from ddpfix.libraries.schema import Collective, Hook, Launcher, LibraryClass, Preparer, Role, Stage
 
-_STAGE = Collective("stage")
+_STAGE, _BARRIER = Collective("stage"), Collective("barrier")
 
 
 class _RunningHook(Object):
@@ -156,6 +157,8 @@ def _run_hook(
     with state.assume(state.logic.both(instance.created_under, FIRST_PROCESS if is_alone else ALWAYS)):
         if state.path != NEVER:
             given = [_argument(state, one, trainer, node) for one in cls.meaning.hook_arguments]
+            if hook.takes_batch:
+                given.append(unknown("batch", frozenset({Source(Origin.BATCH, method.definition).taint})))
             arguments = Arguments(node, [instance, *given], is_open=True)
             if call:
                 result = calls.call_function(state, method, arguments, instance, always=True)
@@ -165,6 +168,8 @@ def _run_hook(
                 autograd.sink(state, node, effect, result.taints)
     state.grad, state.is_repeated, state.rank_branch = outer
     del state.environment.fields[_RunningHook]
+    # The ranks may meet between two hooks. After one that the first rank runs alone, they do.
+    state.record(GroupCall(state.point(node), _BARRIER.role, "barrier", True, _BARRIER))
     for wrapper in state.wraps[wraps:]:
         wrapper.is_undone |= wrapper.prepared_by == "Trainer"
 

@@ -29,7 +29,7 @@ from ddpfix.flow.domain.values import (
     possible,
 )
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, Cond
-from ddpfix.flow.interp import operators
+from ddpfix.flow.interp import containers, operators
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
 from ddpfix.flow.semantics import spellings
@@ -74,6 +74,9 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
                 bar.fields["n"] = state.pick(operators.truth(state, is_off), ZERO, unknown("n"))
             # A loop over a bar without items fails as one over None does.
             return state.pick(_where_none(state, items), NONE, bar) if isinstance(items, Guarded) else bar
+        case Role.SHARES_OF_LOADERS if arguments.positional and not (arguments.keywords or arguments.is_open):
+            shares = list(map(prepared, arguments.positional))
+            return shares[0] if len(shares) == 1 else containers.sequence(state, shares)
         case Role.LOADER_PER_LAUNCH | Role.SAMPLER_PER_LAUNCH:
             return _loader_per_launch(state, meaning, dotted, arguments)
         case Role() if meaning in KINDS:
@@ -202,7 +205,7 @@ def shuffles(state: RootState, sampler: Value) -> Cond:
 
 
 def prepared(value: Value) -> Value:
-    """What accelerate returns for an argument that is no model. Its loaders set their own epochs."""
+    """What accelerate or Fabric returns for an argument that is no model. Its loaders set their own epochs."""
     if not any(is_kind(option, Kind.LOADER) for option in possible(value)):
         return value
     made = Object("loader")
@@ -233,7 +236,7 @@ def _note_loop(state: RootState, node: ast.AST, iterable: Value) -> None:
 
 
 def prepared_in(value: Value) -> Iterator[Object]:
-    """The loaders of accelerate's that a loop over a value takes its items from."""
+    """The loaders of accelerate's or Fabric's that a loop over a value takes its items from."""
     for one in (option for option in possible(value) if isinstance(option, Object)):
         yield from (
             [one] if one.maker == _PREPARED else (found for inner in one.inner_items for found in prepared_in(inner))

@@ -109,7 +109,7 @@ def _note_group_call(
     state: RootState, role: Role, name: str, arguments: Arguments, collective: Collective | None
 ) -> None:
     is_world = not _may_be_for_some_ranks(name, arguments, collective)
-    state.record(GroupCall(state.point(arguments.node), role, name, not is_world, collective, arguments.taints))
+    state.record(GroupCall(state.point(arguments.node), role, name, not is_world, collective))
     if name == "destroy_process_group" and is_world and not arguments.positional and not state.loops:
         state.write(state.environment, launch.GROUP_ENDED, TRUE, lambda: FALSE)
     if name.endswith("_object_list") and (shared := arguments.get(0, "object_list")):

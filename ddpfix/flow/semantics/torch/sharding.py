@@ -11,7 +11,7 @@ from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.builtin_objects import Dict, Seq
 from ddpfix.flow.domain.facts import Gathered, GroupCall, ParametersCounted, ShardAction, Sharded, ShardUse
 from ddpfix.flow.domain.library_objects import Shards, StateDict, shards_of
-from ddpfix.flow.domain.objects import Class, Kind, Object, inner_models, unknown
+from ddpfix.flow.domain.objects import Class, Kind, Object, Wrapped, inner_models, unknown
 from ddpfix.flow.domain.training_facts import ShardedForward
 from ddpfix.flow.domain.values import (
     FALSE,
@@ -74,16 +74,16 @@ def _shard(state: RootState, sharder: Sharder, arguments: Arguments) -> Value:
     holders = [bare for bare in inner_models(model) if isinstance(bare, Object)]
     if isinstance(model, Seq):  # several layers, as one group
         holders = [one for layer in model.fields.values() for one in possible(layer) if isinstance(one, Object)]
-    result = model
+    result, site = model, state.site(arguments.node)
     if sharder.wrapper:
         result = wrapper = Object(sharder.wrapper.rpartition(".")[2])
         wrapper.kind, wrapper.maker, wrapper.relevance = Kind.OPAQUE_WRAPPER, sharder.wrapper, Relevance.TRACKED
-        wrapper.site, wrapper.created_under, wrapper.fields["module"] = state.site(arguments.node), state.path, model
+        wrapper.site, wrapper.created_under, wrapper.fields["module"] = site, state.path, model
         wrapper.made_with = Arguments(arguments.node, keywords=arguments.keywords)
         holders.append(wrapper)
     with state.assume(state.logic.both(DDP, _where_it_shards(state, sharder, arguments))):
         if state.path != NEVER:
-            shards = Shards(sharder, model, arguments, state.site(arguments.node), state.path)
+            shards = Shards(sharder, model, arguments, site, state.path)
             state.record(Sharded(state.point(arguments.node), shards))
             for holder in holders:
                 state.write(holder, Shards, shards, lambda: FALSE)
@@ -129,12 +129,18 @@ def _has(state: RootState, subject: Object, name: str) -> Cond | None:
 
 def _sharded_cases(state: RootState, value: Value) -> Iterator[tuple[Object, Shards]]:
     """The sharded models and their wrappers that a value may be. The path is narrowed to each in turn."""
-    for case in cases_of(value) if value.relevance is Relevance.TRACKED else ():
-        for one in inner_models(case.value):
-            for shards in shards_of(one):
-                with state.assume(state.logic.both(case.when, shards.created_under)):
-                    if isinstance(one, Object) and state.path != NEVER:
-                        yield one, shards
+    models = [one for one in inner_models(value) if shards_of(one)]
+    for case in cases_of(value) if models else ():
+        with state.assume(case.when):
+            if isinstance(case.value, Wrapped):
+                yield from _sharded_cases(state, case.value.inner)
+                continue
+            for shards in shards_of(case.value):
+                # A name that is given the wrapper holds the bare model only where that was not sharded.
+                holder = next((one for one in models if one.site is shards.site), case.value)
+                with state.assume(shards.created_under):
+                    if holder is case.value and isinstance(holder, Object) and state.path != NEVER:
+                        yield holder, shards
 
 
 def _shards_in(value: Value) -> list[Shards]:
