@@ -9,9 +9,8 @@ from codemods.edits import HOLE, AddHelper, AddImport, Guard, Insert
 from ddpfix import libraries
 from ddpfix.findings import FileEdit
 from ddpfix.flow.domain.ranks import FileEffect
-from ddpfix.flow.domain.worlds import ONE_PROCESS
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import span_of
+from ddpfix.flow.index.syntax import holds, span_of
 from ddpfix.libraries.schema import Role
 from ddpfix.query import definitions
 from ddpfix.query.results import Query
@@ -86,8 +85,22 @@ def _package(module: Module, dotted: str, wish: str) -> tuple[str, list[FileEdit
 
 
 def _may_be_alone(query: Query, effect: FileEffect) -> bool:
-    point = effect.point
-    return bool(query.logic.worlds[query.logic.both(point.path, query.viable(point, point.path))] & ONE_PROCESS)
+    """Unless the group is started in a block around it: a function may have callers that this root does not show."""
+    site = effect.point.site
+    starts = (start.node for start in query.trace.starts if start.module is site.module)
+    calls = (node for node in starts if isinstance(node, ast.Call))
+    return not any(
+        libraries.meaning_of(site.module.dotted(call.func)) is Role.START_GROUP
+        and _is_above(site.module.statement_of(call), site)
+        for call in calls
+    )
+
+
+def _is_above(line: ast.stmt, site: Site) -> bool:
+    """Whether a statement has run by the time that a place in the same scope is reached."""
+    module, node = site
+    later = module.block_of(line)[module.block_of(line).index(line) + 1 :]
+    return module.scope_of(line) is module.scope_of(node) and any(holds(one, node) for one in later)
 
 
 def on_first_rank(query: Query, effect: FileEffect) -> list[FileEdit]:
@@ -111,9 +124,8 @@ def _rank_variable(query: Query, site: Site) -> str | None:
             case ast.Assign([ast.Name(name)], ast.Call(func, [], [])) | ast.AnnAssign(
                 ast.Name(name), _, ast.Call(func, [], [])
             ):
-                is_above = module.parent(line) in module.ancestors(site.node) and line.lineno < site.line
                 is_only = len(definitions.bindings(query, site, name)) == 1
-                if is_above and is_only and libraries.meaning_of(module.dotted(func)) is Role.GROUP_RANK:
+                if _is_above(line, site) and is_only and libraries.meaning_of(module.dotted(func)) is Role.GROUP_RANK:
                     return name
     return None
 
