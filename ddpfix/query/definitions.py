@@ -38,6 +38,9 @@ def _bindings_in(scope: ast.AST) -> dict[str, list[ast.AST]]:
                 found[name].append(node)
             case ast.For(iter=items) | ast.comprehension(iter=items):
                 source = ast.copy_location(ast.Starred(items), items)
+            case ast.Tuple(ctx=ast.Store()) if len(parts := _unpacked(source)) == len(node.elts):
+                pending += zip(node.elts, parts, strict=True)
+                continue
             case ast.withitem(context_expr=value) | ast.NamedExpr(value=value):
                 source = value
             case ast.stmt():
@@ -45,6 +48,15 @@ def _bindings_in(scope: ast.AST) -> dict[str, list[ast.AST]]:
         if not isinstance(node, SCOPES):
             pending += [(child, source) for child in ast.iter_child_nodes(node)]
     return found
+
+
+def _unpacked(source: ast.AST | None) -> list[ast.expr]:
+    """What the parts of a tuple get from an item of `zip(...)` or `enumerate(...)`."""
+    match source:
+        case ast.Starred(value=ast.Call(func=ast.Name(id="zip" | "enumerate" as name), args=given)):
+            items: list[ast.expr] = [ast.copy_location(ast.Starred(one), one) for one in given]
+            return items if name == "zip" else items[:1] * 2
+    return []
 
 
 def resolve(query: Query, site: Site) -> list[Site] | str:

@@ -27,7 +27,7 @@ from ddpfix.flow.index.syntax import (
     statements,
     targets,
 )
-from ddpfix.query import diagnostics, merging
+from ddpfix.query import diagnostics, exemptions, merging
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing
 from ddpfix.refactor.editing import Suggestion
@@ -247,9 +247,17 @@ def _insertion(loop: LoaderLoop, epochs: Loop) -> list[FileEdit]:
         return []
     sampler, is_always = loop.spellings[frame]
     code = f"{sampler}.set_epoch({counter})"
-    if not is_always:
+    if not is_always or _has_another_arm(loop.sampler.site, Site(frame.module, before)):
         code = f'if hasattr({sampler}, "set_epoch"):\n    {code}'
     return editing.edits_in(frame.module, Insert(span_of(before), code))
+
+
+def _has_another_arm(made: Site | None, call: Site) -> bool:
+    """Whether the sampler is made under a test that the call is not under. Other callers may take the other arm."""
+    shared = {test for test, _ in exemptions.tests_above(*call)}
+    return made is not None and any(
+        test not in shared and not is_main_guard(made.module.parent(test)) for test, _ in exemptions.tests_above(*made)
+    )
 
 
 def _counter(module: Module, loop: ast.For | ast.While) -> str | None:

@@ -122,9 +122,11 @@ def _is_always_made_by_a_module(query: Query, call: GroupCall) -> bool:
 
 def _describe(query: Query, visits: Sequence[GroupCall], call: GroupCall, worlds: Cond) -> Finding:
     why, suggestion = "a single process starts none", _suggest(query, visits)
-    if _starts_horovod(query):
-        why = "Horovod starts none"
-        suggestion = None, "Use Horovod's own call there. A guard would skip this one on several ranks too."
+    if any(is_horovods := list(map(_starts_horovod, query.trace.starts))):
+        why, worlds = (
+            ("Horovod starts none", worlds | DDP) if all(is_horovods) else ("not every launch starts one", worlds)
+        )
+        suggestion = None, "Under Horovod, use its own call. A guard would skip this one on several ranks too."
     elif worlds & DDP or any(_is_too_early(query, visit) for visit in visits):
         why = "runs before that is started"
         suggestion = None, "Move it below the start of the group. A guard would let every rank act as the only one."
@@ -139,9 +141,8 @@ def _describe(query: Query, visits: Sequence[GroupCall], call: GroupCall, worlds
     )
 
 
-def _starts_horovod(query: Query) -> bool:
-    calls = ((module, node.func) for module, node in query.trace.starts if isinstance(node, ast.Call))
-    return any(module.dotted(callee).startswith("horovod.") for module, callee in calls)
+def _starts_horovod(start: Site) -> bool:
+    return isinstance(start.node, ast.Call) and start.module.dotted(start.node.func).startswith("horovod.")
 
 
 def _is_too_early(query: Query, call: GroupCall) -> bool:
