@@ -13,20 +13,22 @@ from ddpfix.flow.index.syntax import DEFS, SCOPES, chain_of, value_of
 from ddpfix.query.results import Query
 
 
-def bindings(query: Query, site: Site, name: str) -> list[ast.AST]:
+def bindings(query: Query, site: Site, name: str, *, unzip: bool = False) -> list[ast.AST]:
     """What the nearest scope that has a variable assigns to it, or the parameter that it is.
 
-    `*items` stands for an item of `items`, as in a loop.
+    `*items` stands for an item of `items`, as in a loop. With `unzip`, each target of a `zip` gets its own side.
     """
     module = site.module
     scopes = (
         one for one in module.ancestors(site.node) if isinstance(one, SCOPES) and not isinstance(one, ast.ClassDef)
     )
-    tables = (query.codebase.memoised((scope, "bindings"), partial(_bindings_in, scope)) for scope in scopes)
+    tables = (
+        query.codebase.memoised((scope, "bindings", unzip), partial(_bindings_in, scope, unzip)) for scope in scopes
+    )
     return next((table[name] for table in tables if name in table), [])
 
 
-def _bindings_in(scope: ast.AST) -> dict[str, list[ast.AST]]:
+def _bindings_in(scope: ast.AST, unzip: bool) -> dict[str, list[ast.AST]]:
     found: dict[str, list[ast.AST]] = defaultdict(list)
     pending: list[tuple[ast.AST, ast.AST | None]] = [(child, None) for child in ast.iter_child_nodes(scope)]
     while pending:
@@ -38,7 +40,7 @@ def _bindings_in(scope: ast.AST) -> dict[str, list[ast.AST]]:
                 found[name].append(node)
             case ast.For(iter=items) | ast.comprehension(iter=items):
                 source = ast.copy_location(ast.Starred(items), items)
-            case ast.Tuple(ctx=ast.Store()) if len(parts := _unpacked(source)) == len(node.elts):
+            case ast.Tuple(ctx=ast.Store()) if unzip and len(parts := _unpacked(source)) == len(node.elts):
                 pending += zip(node.elts, parts, strict=True)
                 continue
             case ast.withitem(context_expr=value) | ast.NamedExpr(value=value):

@@ -89,7 +89,7 @@ class Scope(NamedTuple):
 
         match node:
             case ast.Name(id=name) if self.depth:
-                bound = definitions.bindings(self.query, site, name)
+                bound = definitions.bindings(self.query, site, name, unzip=True)
                 is_local = bool(bound) and module.scope_of(node) is not module.tree and name not in module.definitions
                 return is_local and owns(*bound, deeply=with_parts)
             case ast.arg(arg=name):
