@@ -59,7 +59,7 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
         made = unknown("time", frozenset({Source(Origin.CLOCK, state.site(arguments.node)).taint}))
         made.maker, made.site = dotted, state.site(arguments.node)
         return made
-    if arguments.taints and (collective := libraries.collective_of(dotted)) and collective.in_place:
+    if (collective := libraries.collective_of(dotted)) and collective.in_place:
         _agree(arguments)
     return None
 
@@ -74,7 +74,8 @@ def _call_on_mask(state: RootState, method: ast.Attribute, mask: Value, argument
 
 def _agree(arguments: Arguments) -> None:
     """A collective leaves its result in its arguments, and in all that shares their memory."""
-    for value in arguments if ranks.per_rank(arguments.taints) else ():
+    is_own = any(ranks.per_rank(part.taints) for value in arguments for part in _parts(value))
+    for value in arguments if is_own else ():
         if not all(isinstance(one, Object) and one.label in _COPIES for one in possible(value)):
             _give_up(value.taints)
         for part in _parts(value):
@@ -87,6 +88,11 @@ def _parts(value: Value) -> Iterator[Value]:
             yield one
         if isinstance(one, Container):
             yield from (item for item in (*one.fields.values(), one.rest) if type(item) is Object)
+        elif isinstance(one, Object):  # the items of a tensor
+            items = (item for key, item in one.fields.items() if isinstance(key, int))
+            yield from (
+                part for item in items for part in {item, *possible(item)} if isinstance(part, Object | Guarded)
+            )
 
 
 def _give_up(taints: frozenset[Taint]) -> None:
