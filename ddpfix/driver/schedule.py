@@ -117,7 +117,7 @@ def files_that_bear_on(project: Project, chosen: Collection[Path]) -> list[Path]
             path
             for package in {codebase.resolver.package_of(path) for path in fresh}
             if package
-            for path in codebase.search("", (package,))
+            for path in codebase.files_below(package)
         }
         found |= fresh
         candidates = importers.of_modules(fresh) - found

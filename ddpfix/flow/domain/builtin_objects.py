@@ -16,7 +16,7 @@ class Container(Object):
     kind = Kind.INSTANCE
     rest: Value | None = None
     filled = NEVER
-    """Where something was put in after it was made."""
+    """The worlds in which something was put in after it was made."""
     stripped = NEVER
     """Where it was given keys that had `module.` cut off, at `site`."""
     cut_from: Value | None = None

@@ -19,6 +19,7 @@ from ddpfix.project import Project
 T = TypeVar("T")
 Enters = Callable[[Path], bool]
 _LONGEST_REEXPORT = 8
+_LARGEST_PACKAGE = 700
 _MOST_STARS = 30
 """A file with more is a catalogue, as of a library's models, and looking through it would read them all."""
 _STAR_IMPORT = re.compile(rb"import[\s\\]*\*")
@@ -83,20 +84,32 @@ class Codebase:
         has_star = self.memoised((path, "star"), lambda: bool(_STAR_IMPORT.search(self.raw(path))))
         return has_star or self.may_mention(path, name)
 
+    def files_below(self, part: Path) -> list[Path]:
+        if part not in self._below:
+            prefix = f"{part}{os.sep}"
+            self._below[part] = [path for path in self.project.files if f"{path}{os.sep}".startswith(prefix)]
+        return self._below[part]
+
+    def is_library(self, package: Path) -> bool:
+        """Whether a package has too many files for each script that imports it to go through."""
+        return len(self.files_below(package)) > _LARGEST_PACKAGE
+
+    def library_of(self, module: Module) -> Path | None:
+        package = self.memoised((module, "package"), partial(self.resolver.package_of, module.path))
+        return package if package and self.is_library(package) else None
+
     def search(self, word: str, scope: tuple[Path, ...] | None = None) -> list[Path]:
         """The files that are worth parsing to find a word."""
 
         def compute(part: Path) -> list[Path]:
-            if part not in self._below:
-                prefix = f"{part}{os.sep}"
-                self._below[part] = [path for path in self.project.files if f"{path}{os.sep}".startswith(prefix)]
             needle = os.fsencode(word)
-            found = [path for path in self._below[part] if needle in self.project.raw(path)]
+            found = [path for path in self.files_below(part) if needle in self.project.raw(path)]
             self.inputs.update([*found, Search(word, (part,))])
             return found
 
         parts = (self.project.root,) if scope is None else scope
-        return sorted({path for part in parts for path in self.memoised((word, part), partial(compute, part))})
+        found = [self.memoised((word, part), partial(compute, part)) for part in parts]
+        return found[0] if len(found) == 1 else sorted({path for paths in found for path in paths}, key=str)
 
     def lookup(
         self, module: Module, parts: tuple[str, ...], enters: Enters | None = None, depth: int = 0

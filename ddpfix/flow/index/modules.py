@@ -57,6 +57,15 @@ class Module:
         return {(top := name.partition(".")[0]): one if top == name else Import(top) for name, one in found}
 
     @cached_property
+    def reexports(self) -> dict[str, Import]:
+        """The names that it only imports from one place, with `from`."""
+        sources: dict[str, set[Import]] = defaultdict(set)
+        for name, one in self.all_imports:
+            sources[name].add(one)
+        only = {name: found.pop() for name, found in sources.items() if len(found) == 1}
+        return {name: one for name, one in only.items() if one.name and name not in self.definitions}
+
+    @cached_property
     def stars(self) -> list[Import]:
         return [one._replace(name="") for name, one in self.all_imports if name == "*"]
 

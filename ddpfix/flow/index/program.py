@@ -11,11 +11,14 @@ from ddpfix.flow.index.codebase import Codebase
 from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.syntax import DEFS, chain_of, identifier_of, last_name
 
+_FEW_FILES = 12
+
 
 class Program:
     """A root's file, the modules that it imports, and the whole of each package that it imports from.
 
-    Packages count whole because registries and configuration files pick from them by name.
+    Packages count whole because registries and configuration files pick from them by name. But a word that is all
+    over a library is looked for only in the modules that the root has loaded.
     """
 
     def __init__(self, codebase: Codebase, start: Module) -> None:
@@ -24,7 +27,7 @@ class Program:
         self._parts: set[Path] = set()
         self._sorted: tuple[Path, ...] = ()
         self._pending = [start]
-        self._added = {start}
+        self._added = {start: None}
         self._own_folders = frozenset(folder for folder in start.path.parents if not self._is_package(folder))
 
     def _is_package(self, folder: Path) -> bool:
@@ -34,7 +37,7 @@ class Program:
     def add(self, module: Module) -> None:
         """Count in a module that the root has loaded, with what it imports."""
         if module not in self._added:
-            self._added.add(module)
+            self._added[module] = None
             self._pending.append(module)
 
     @property
@@ -76,13 +79,25 @@ class Program:
 
     def modules_with(self, word: str) -> Iterator[Module]:
         """The modules that may spell a word. Look in their trees to be sure."""
-        return filter(None, map(self.codebase.module, self.codebase.search(word, self.parts)))
+        return self._search(word, self.parts)
 
     def neighbours_with(self, word: str) -> Iterator[Module]:
         """The same, also among the files below the root's folder, which a path in a setting may name."""
-        return filter(
-            None, map(self.codebase.module, self.codebase.search(word, (*self.parts, self.start.path.parent)))
-        )
+        return self._search(word, (*self.parts, self.start.path.parent))
+
+    def is_all_over(self, word: str) -> bool:
+        """Whether a search for this word sees only a part of a library."""
+        return any(self._is_all_over(word, part) for part in self.parts)
+
+    def _is_all_over(self, word: str, part: Path) -> bool:
+        return self.codebase.is_library(part) and len(self.codebase.search(word, (part,))) > _FEW_FILES
+
+    def _search(self, word: str, parts: tuple[Path, ...]) -> Iterator[Module]:
+        paths = self.codebase.search(word, parts)
+        if any(self._is_all_over(word, part) for part in parts):
+            whole = self.codebase.search(word, tuple(part for part in parts if not self._is_all_over(word, part)))
+            paths = sorted({module.path for module in self._added}.intersection(paths).union(whole))
+        return filter(None, map(self.codebase.module, paths))
 
     def find(self, name: str) -> Iterator[Site]:
         """The nodes that spell a name."""
@@ -98,7 +113,7 @@ class Program:
             found = self.find(name)
             return [one for one in found if isinstance(one.node, ast.Attribute) and type(one.node.ctx) is ast.Store]
 
-        return iter(self.codebase.memoised((name, "stores", self.parts), compute))
+        return iter(self.codebase.memoised((name, "stores", *self.modules_with(name)), compute))
 
     def definitions_of(self, name: str) -> Iterator[Site]:
         """The functions and methods of this name."""

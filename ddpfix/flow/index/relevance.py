@@ -70,6 +70,21 @@ class RelevanceIndex:
         found = module.definitions.items()
         return [name for name, nodes in found if any(self._is_exported(Site(module, node)) for node in nodes)]
 
+    def as_installed(self, root: Module, key: str, name: str) -> str | None:
+        """The dotted name, if this is in a large library that the root is outside of, and is not exported.
+
+        It then counts as it would if the library were installed: no script pays for going through all of it.
+        """
+        codebase = self.codebase
+        module = codebase.module_at(key)
+        library = module and codebase.library_of(module)
+        if not module or not library or library == codebase.library_of(root):
+            return None
+        found = codebase.memoised((module, (name,), True), partial(codebase.lookup, module, (name,)))
+        if codebase.resolver.exists(f"{key}/{name}") or isinstance(found, str) or any(map(self._is_exported, found)):
+            return None
+        return ".".join([*Path(key).relative_to(library.parent).parts, name])
+
     def _is_exported(self, site: Site) -> bool:
         module, node = site
         if not isinstance(node, (*DEFS, ast.ClassDef)):

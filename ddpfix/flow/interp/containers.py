@@ -68,7 +68,7 @@ def dictionary(state: RootState, items: Iterable[tuple[Hashable, Value]]) -> Dic
 def add_unknown(state: RootState, container: Container, item: Value) -> None:
     """Put an item in under a key that is not known."""
     old, container.closed, container.length = container.rest, False, None
-    container.filled = state.logic.either(container.filled, state.path)
+    container.filled = container.filled | state.logic.worlds[state.path]
     if old is None:
         container.rest = item
     elif old.relevance or item.relevance:
@@ -85,7 +85,7 @@ def merge(state: RootState, target: Dict, source: Value, node: ast.AST) -> None:
         for key, item in list(source.fields.items()):
             store(state, target, Const(key), item, node)
     if not (isinstance(source, Dict) and source.closed):
-        target.closed, target.filled = False, state.logic.either(target.filled, state.path)
+        target.closed, target.filled = False, target.filled | state.logic.worlds[state.path]
         target.taints |= source.taints
         for key, default in list(target.fields.items()):
             if isinstance(default, Const) and not (isinstance(source, Dict) and key in source.fields):
@@ -96,7 +96,7 @@ def release(state: RootState, value: Value) -> None:
     """A container went to code that is not followed, which may fill it, as `broadcast_object_list` does."""
     for option in possible(value):
         if isinstance(option, Container) and option.type_name != "tuple":
-            option.closed, option.filled = False, state.logic.either(option.filled, state.path)
+            option.closed, option.filled = False, option.filled | state.logic.worlds[state.path]
             for key, item in list(option.fields.items()):
                 if any(map(is_missing, possible(item))):
                     state.replace(option, key, unknown(taints=item.taints))

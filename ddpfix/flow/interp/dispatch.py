@@ -24,7 +24,9 @@ _TELLING_KEYWORDS = 4
 
 def classes_defining(state: RootState, name: str) -> list[Class] | None:
     """The program's classes that define a method of this name; None if they are too many."""
-    modules = state.program.modules_with(f"def {name}(")
+    if state.program.is_all_over(word := f"def {name}("):
+        return None
+    modules = state.program.modules_with(word)
     return _classes(state, modules, lambda node: any(_is_method(member, name) for member in node.body))
 
 

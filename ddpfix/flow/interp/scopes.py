@@ -10,7 +10,7 @@ from ddpfix.flow.domain.facts import Access, Use
 from ddpfix.flow.domain.objects import Deferred, Frame, unknown
 from ddpfix.flow.domain.values import Case, Const, External, Guarded, Imported, Package, Relevance, Unbound, Value
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import is_main_guard, last_name
+from ddpfix.flow.index.syntax import is_main_guard, targets, value_of
 from ddpfix.flow.interp import attributes, expressions, inputs, statements
 from ddpfix.flow.interp.state import RootState
 
@@ -106,11 +106,17 @@ def scope_of(state: RootState, module: Module) -> Frame:
 
 
 def _run_at_import(state: RootState, frame: Frame, statement: ast.stmt) -> None:
-    if isinstance(statement, ast.Assign | ast.AnnAssign) and isinstance(statement.value, ast.Call | ast.Dict):
-        target, *others = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-        is_new = isinstance(target, ast.Name) and not others and target.id not in frame.fields
-        if is_new and not state.index.is_marked(state.site(statement)):
-            frame.fields[last_name(target)] = Deferred(frame, statement.value)
+    """A call that has nothing to do with the launch waits until its result is used; if it has several, for ever."""
+    value = value_of(statement)
+    if isinstance(value, ast.Call | ast.Dict) and not state.index.is_marked(state.site(statement)):
+        names = [one.id if isinstance(one, ast.Name) else "" for one in targets(statement)]
+        is_new = all(names) and frame.fields.keys().isdisjoint(names) and not isinstance(statement, ast.AugAssign)
+        is_unpacked = isinstance(statement, ast.Assign) and not isinstance(statement.targets[0], ast.Name)
+        if is_new and len(names) == 1 and not is_unpacked:
+            frame.fields[names[0]] = Deferred(frame, value)
+            return
+        if is_new and is_unpacked and not state.index.reaches(state.site(value)):
+            frame.fields.update({name: inputs.named(state, name) for name in names})
             return
     if not (isinstance(statement, ast.If) and is_main_guard(statement) and not statement.orelse):
         statements.run_block(state, [statement])
@@ -123,6 +129,9 @@ def scope_at(state: RootState, key: str) -> Frame | None:
 
 def member(state: RootState, key: str, name: str) -> Value:
     """A name in a module or a package of the project."""
+    if dotted := state.index.as_installed(state.program.start, key, name):
+        return attributes.external(state, dotted)
+    key, name = _origin(state, key, name)
     below = f"{key}/{name}"
     scope = scope_at(state, key)
     found = scope.fields.get(name) if scope else None
@@ -133,6 +142,19 @@ def member(state: RootState, key: str, name: str) -> Value:
     if found is None and scope:
         found = _from_stars(state, scope, name, set())
     return found or inputs.named(state, name)
+
+
+def _origin(state: RootState, key: str, name: str) -> tuple[str, str]:
+    """Go past the `__init__.py` files that only hand a name on. A library's may import a thousand others."""
+    codebase, seen = state.codebase, set()
+    while (key, name) not in seen and (module := codebase.module_at(key)) and module.path.stem == "__init__":
+        seen.add((key, name))
+        one = None if module in state.scopes else module.reexports.get(name)
+        source = one and codebase.resolver.resolve(module.path, one.module, one.level)
+        if one and source:
+            state.program.add(module)
+            key, name = source, one.name
+    return key, name
 
 
 def store_member(state: RootState, key: str, name: str, value: Value) -> None:
