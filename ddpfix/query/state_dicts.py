@@ -48,17 +48,18 @@ def never_saved(query: Query, crashes: Sequence[Use]) -> list[list[Use]]:
     """
     if any(_loads_a_file_into_a_wrapper(query, load) for load in query.facts(Loaded)):
         return []
-    if not crashes or query.once(prefixes.is_cut_blindly):
-        return []
+
     found: dict[ast.AST, list[Use]] = {}
     for use in query.facts(Use):
         if use.name == "state_dict" and parallel_wrappers(use.subject):
             found.setdefault(use.point.node, []).append(use)
-    return [
+    prevented = [
         visits
         for visits in found.values()
         if all(any(_always_prevents(query, crash, visit) for crash in crashes) for visit in visits)
     ]
+    is_needed_as_it_is = bool(prevented) and query.once(prefixes.is_cut_blindly)
+    return [] if is_needed_as_it_is else prevented
 
 
 def _loads_a_file_into_a_wrapper(query: Query, load: Loaded) -> bool:

@@ -183,7 +183,9 @@ def _is_map_style(data: slicing.Slice, is_shuffled: bool) -> bool:
 
 
 def _same_noise(query: Query, one: TrainingPass) -> Iterator[Finding]:
-    inputs = slicing.slice_of(query, one.point.frame, _inputs(one)) if query.facts(Seeded) else slicing.Slice()
+    if not query.facts(Seeded) or any(frame.looped_over for frame, _ in one.point.stack()):
+        return
+    inputs = slicing.slice_of(query, one.point.frame, _inputs(one))
     is_of_a_loader = any(name.endswith("DataLoader") for name in inputs.names)
     if not inputs.draws or inputs.may_differ or is_of_a_loader or inputs.packages - _ARITHMETIC:
         return
