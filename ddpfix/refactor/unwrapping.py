@@ -83,10 +83,12 @@ def choose(query: Query, site: Site, models: Sequence[Value], names: Sequence[st
 def inner_names(query: Query, subject: ast.expr, visits: Iterable[tuple[ProgramPoint, Value]]) -> list[str]:
     """The names that hold the model inside `subject` at each of these visits."""
     offers = [
-        [name for name, value in names_beside(point, subject) if holds_inner_model(query, point, model, value)]
+        [name for name, value in settled_names(point) if holds_inner_model(query, point, model, value)]
+        if _is_settled(point, chain_of(subject))
+        else []
         for point, model in visits
     ]
-    return [name for name in offers[0] if all(name in other for other in offers)]
+    return [name for name in offers[0] if name != ast.unparse(subject) and all(name in other for other in offers)]
 
 
 def edits_for(query: Query, use: Use) -> list[FileEdit]:
@@ -184,15 +186,12 @@ def holds_inner_model(query: Query, point: ProgramPoint, model: Value, other: Va
     return True
 
 
-def names_beside(point: ProgramPoint, subject: ast.expr) -> Iterator[tuple[str, Value]]:
-    """The variables and fields of `self` that hold a model, if neither they nor `subject` change from here on.
+def settled_names(point: ProgramPoint) -> Iterator[tuple[str, Value]]:
+    """The variables and fields of `self` that hold a model, and do not change from here on.
 
     The run is over by now, so only those still hold what they held at this place.
     """
-    if _is_settled(point, chain_of(subject)):
-        for name, value in within_reach(point):
-            if name != ast.unparse(subject) and _is_settled(point, tuple(name.split("."))):
-                yield name, value
+    return ((name, value) for name, value in within_reach(point) if _is_settled(point, tuple(name.split("."))))
 
 
 def within_reach(point: ProgramPoint) -> Iterator[tuple[str, Value]]:

@@ -60,7 +60,8 @@ def suggest(query: Query, calls: Sequence[Call], wrappers: Sequence[Wrapped], ba
     if reason is None and not has_replicas and all(call.method == first.method for call in calls):
         edits = [edit for call in calls for edit in _calling_the_wrapper(call)]
         if first.method == "forward" or all(_is_forward(cls, first.method) for cls in classes):
-            return editing.fix_of("unsafe", edits), f"Call the wrapper, `{first.spelt()}`. {_CHECK}"
+            splits = " DataParallel will split the batch too." * any(wrapper.spec.replicates for wrapper in wrappers)
+            return editing.fix_of("unsafe", edits), f"Call the wrapper, `{first.spelt()}`. {_CHECK}{splits}"
         if is_known and len(classes) == 1 and (new := _new_forward(query, classes[0], first)):
             advice = f"Make `{first.method}` the model's forward(), and call the wrapper. {_CHECK}"
             return editing.fix_of("unsafe", [*new, *edits]), advice

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ddpfix.findings import Finding, Manual
 from ddpfix.flow import guesses
-from ddpfix.flow.domain.facts import Effect, Forward, GroupCall, ProgramPoint, Sink
+from ddpfix.flow.domain.facts import Effect, Forward, GroupCall, Sink
 from ddpfix.flow.domain.objects import Object, Wrapped, wrappers_of
 from ddpfix.flow.domain.values import Taint, TaintKind
 from ddpfix.flow.domain.worlds import DDP, Cond
@@ -137,7 +137,7 @@ def _suggest(query: Query, call: Forward, backward: Sink) -> Suggestion:
     feeding = (one for one in query.facts(Forward) if Taint(TaintKind.BYPASS, one.point.node, model) in backward.taints)
     calls = []
     for visits in by_node([call, *feeding]):
-        found = [_through_wrapper(query, one.point, call.wrapper, model) for one in visits]
+        found = [_through_wrapper(query, one, call.wrapper, model) for one in visits]
         if not found[0] or any(not one or one[1:] != found[0][1:] for one in found):
             return None, "No name here surely holds the wrapper. Pass that in, and compute the loss by calling it."
         calls.append(found[0])
@@ -145,9 +145,9 @@ def _suggest(query: Query, call: Forward, backward: Sink) -> Suggestion:
     return via_forward.suggest(query, calls, wrappers, backward)
 
 
-def _through_wrapper(query: Query, point: ProgramPoint, wrapper: Wrapped, model: Object) -> via_forward.Call | None:
+def _through_wrapper(query: Query, call: Forward, wrapper: Wrapped, model: Object) -> via_forward.Call | None:
     """The call, with how it could spell the wrapper: by a part of its callee, or by another name."""
-    node = point.node
+    point, node = call.point, call.point.node
     if not isinstance(node, ast.Call):
         return None
     receiver, method = node.func, "forward"
@@ -160,8 +160,7 @@ def _through_wrapper(query: Query, point: ProgramPoint, wrapper: Wrapped, model:
         subject = receiver.args[0]
         held = (value for name, value in unwrapping.within_reach(point) if name == ast.unparse(subject))
         return via_forward.Call(point, node, method, subject) if any(wrapper in wrappers_of(v) for v in held) else None
-    beside = dict(unwrapping.within_reach(point)).get(ast.unparse(receiver))
-    for name, value in unwrapping.names_beside(point, receiver) if beside else ():
-        if beside and wrapper in wrappers_of(value) and unwrapping.holds_inner_model(query, point, value, beside):
+    for name, value in unwrapping.settled_names(point):
+        if wrapper in wrappers_of(value) and unwrapping.holds_inner_model(query, point, value, call.model):
             return via_forward.Call(point, node, method, name)
     return None

@@ -245,9 +245,6 @@ def _has_bare_children(query: Query, load: Loaded) -> bool:
 
 def _unwrap(query: Query, site: Site, expression: ast.AST, models: list[Value]) -> tuple[FileEdit, ...]:
     is_wrapped = any(map(state_dicts.parallel_wrappers, models))
-    uses = (use for use in query.facts(Use) if use.expression is expression and use.accelerator)
-    if is_wrapped and (use := next(uses, None)):
-        return tuple(unwrapping.edits_for(query, use))
     return tuple(unwrapping.choose(query, site, models).around(site.module, expression)) if is_wrapped else ()
 
 

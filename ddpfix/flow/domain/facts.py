@@ -144,8 +144,6 @@ class Use(Fact):
     """The cases in which a wrapper lacks the name, each with that wrapper."""
     other: Value | None = None
     """What was written, or the class that was tested for."""
-    accelerator: str | None = None
-    """How the code at this place could spell the accelerator."""
     through: str = ""
     """If the expression is a library that keeps the subject, as `wandb` keeps its run: the attribute that holds it."""
 

@@ -57,6 +57,7 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value:
     result = inputs.call_unknown(state, name, arguments, arguments.receiver)
     if type(result) is Object and result.site and result.site.node is arguments.node:
         result.maker, result.made_with = dotted, arguments if result.kind is Kind.INSTANCE else None
+        result.is_guess &= not dotted.startswith("torch.nn.utils.")  # none of these tests for a wrapper
         if name.islower() and dotted.startswith(("torch.", "numpy.", "math.")) and ".utils." not in dotted:
             result.taints = computed(result).taints
             result.is_option = package not in ("torch", "numpy") or name.startswith(("is_", "get_", "device"))

@@ -12,7 +12,6 @@ from ddpfix.flow.domain.worlds import NEVER
 from ddpfix.flow.interp import class_tests
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
-from ddpfix.flow.semantics import spellings
 from ddpfix.flow.semantics.torch import wrapping
 from ddpfix.libraries.accelerate import ENGINE_PLUGINS
 
@@ -60,10 +59,6 @@ def _note(
         return None
     if access not in (Access.PROBE, Access.CLASS_TEST, Access.WRITE):
         state.fail(failing, "AttributeError")
-    if any(
-        isinstance(case.value, Wrapped) and case.value.prepared_by.startswith("accelerate") for case in subject.cases
-    ):
-        use.accelerator = spellings.of_accelerator(state)
     if other and access in (Access.PROBE, Access.CLASS_TEST) and any(wrappers_of(subject)):
         is_about_the_wrapper = name in WRAPPER_ONLY or any(map(wrapping.wrapper_of, class_tests.classes_in(other)))
         state.frame.has_probed |= not is_about_the_wrapper
