@@ -91,3 +91,11 @@ def test_conditions_in_words():
     condition = logic.either(logic.without(DDP, logic.test(0)), logic.both(SINGLE | DP, logic.test(0)))
     assert condition_text(logic, condition) == "in one process and `a` holds; or in ddp and `a` does not hold"
     assert [condition_text(logic, worlds) for worlds in (ALWAYS, NEVER)] == ["always", "never"]
+
+
+def test_a_test_sheds_the_path_that_it_was_made_on():
+    logic = Logic()
+    old, one, two, new = (logic.atom(AtomKind.OPTION) for _ in range(4))
+    path, test = logic.negate(logic.both(logic.both(one, two), DDP)), logic.either(old, new)
+    assert logic.within(logic.both(path, new), path) == new
+    assert logic.given(logic.both(path, test), path, largest=3) == test

@@ -184,6 +184,12 @@ class Logic:
         a = self.within(a, known)
         if self.is_small(a, largest):
             return a
+        if kind is AtomKind.GUESS and a not in self._stand_ins:
+            # Where the atoms of the two are interleaved, `within` leaves those of `known` in.
+            here = self.both(a, known)
+            rest = self.for_some(here, self.support(known))
+            if self.is_small(rest, largest) and self.both(rest, known) == here:
+                return rest
         if a not in self._stand_ins:
             surely = ALWAYS ^ self.worlds[self.negate(a)]
             parts = [self.atoms[index] for index in sorted(self.support(a))]
