@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
 import libcst as cst
 
@@ -19,7 +20,9 @@ class ArgumentAdder(cst.CSTTransformer):
             call = parsed.expression_at(edit.call)
             if not isinstance(call, cst.Call):
                 raise EditError(f"no call is at line {edit.call.line}")
-            self._arguments[call] += cst.ensure_type(parsed.style.expression(f"f({edit.code})"), cst.Call).args
+            quotes = (one.value.quote[0] for one in call.args if isinstance(one.value, cst.SimpleString))
+            style = replace(parsed.style, quote=next(quotes, parsed.style.quote))
+            self._arguments[call] += cst.ensure_type(style.expression(f"f({edit.code})"), cst.Call).args
 
     def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.Call:
         for argument in self._arguments.get(original_node, ()):

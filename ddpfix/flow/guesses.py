@@ -288,6 +288,10 @@ def is_observer(maker: str) -> bool:
     return _has_word(maker, "ema writer logger") or maker == "ExponentialMovingAverage"
 
 
+def names_a_device(variable: str) -> bool:
+    return _has_word(variable, "device")
+
+
 def may_change_its_argument(method: str) -> bool:
     return method != "load_state_dict" and _has_word(method, "apply assign copy load restore resume store swap")
 

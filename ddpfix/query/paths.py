@@ -88,7 +88,9 @@ def _is_whole(items: Value) -> bool:
 
 def may_be_the_same(written: Parts, read: Parts) -> bool:
     """A file with the rank in its name is also met by a read with some other number there, as in a loop."""
-    return len(written) == len(read) and all(
+    if len(written) != len(read) or not any(isinstance(part, str) for part in written):
+        return False
+    return all(
         a == b or (isinstance(a, Value) and isinstance(b, Value) and holds_the_rank(a) and not holds_the_rank(b))
         for a, b in zip(written, read, strict=True)
     )

@@ -103,8 +103,8 @@ def _is_above(line: ast.stmt, site: Site) -> bool:
     return module.scope_of(line) is module.scope_of(node) and any(holds(one, node) for one in later)
 
 
-def on_first_rank(query: Query, effect: FileEffect) -> list[FileEdit]:
-    """Put the statement of a file's effect under a test of the global rank."""
+def on_first_rank(query: Query, effect: FileEffect, statement: ast.stmt) -> list[FileEdit]:
+    """Put a statement that holds a file's effect under a test of the global rank."""
     site = effect.point.site
     dist, imports = _distributed(site.module)
     if effect.accelerator:
@@ -113,7 +113,7 @@ def on_first_rank(query: Query, effect: FileEffect) -> list[FileEdit]:
         test, imports = f"{rank} == 0", []
     else:
         test = f"not {dist}.is_initialized() or " * _may_be_alone(query, effect) + f"{dist}.get_rank() == 0"
-    return imports + editing.edits_in(site.module, Guard(span_of(site.module.statement_of(site.node)), test))
+    return imports + editing.edits_in(site.module, Guard(span_of(statement), test))
 
 
 def _rank_variable(query: Query, site: Site) -> str | None:

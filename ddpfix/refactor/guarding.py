@@ -9,8 +9,9 @@ from itertools import takewhile
 from codemods.edits import Guard, Insert
 from ddpfix.findings import FileEdit
 from ddpfix.flow import guesses
+from ddpfix.flow.domain import ranks
 from ddpfix.flow.domain.builtin_objects import Container
-from ddpfix.flow.domain.facts import Use
+from ddpfix.flow.domain.facts import PreparedLoop, Sink, Use
 from ddpfix.flow.domain.objects import Kind, Object
 from ddpfix.flow.domain.values import Unbound, is_missing, possible
 from ddpfix.flow.index.modules import Module, Site
@@ -38,6 +39,9 @@ def guard(query: Query, uses: Sequence[Use]) -> Suggestion:
     variable = last_name(use.expression)
     if guesses.is_needed_by_every_rank(variable) and not guesses.is_observer(variable):
         return None, f"Create {name} on every rank. Guard the statement only if the others can do without it."
+    classes = [one.cls.label for one in objects if isinstance(one, Object) and one.cls]
+    if not all(map(guesses.is_observer, classes)) and _evaluates_a_share(query, use):
+        return None, f"A prepared loader gives each rank only its share. Gather the results, then give them to {name}."
     if loss and loss.does_harm:
         mending = (
             f"Create {name} everywhere" if holds(loss.node, use.expression) else "Do that first, then guard the rest"
@@ -49,6 +53,16 @@ def guard(query: Query, uses: Sequence[Use]) -> Suggestion:
     edits = editing.edits_in(module, Guard(span_of(statement), f"{ast.unparse(use.spelling)} is not None"))
     first = "Bind it to None first, and run" if bindings else "Run"
     return skipping(edits + bindings, loss, f"{first} the statement only where {name} is not None.")
+
+
+def _evaluates_a_share(query: Query, use: Use) -> bool:
+    """Whether a call gets variables of a loop that runs over a prepared loader and does not train."""
+    loop = use.point.loops[-1] if use.point.loops else None
+    if loop is None or not any(one.point.node is loop.node for one in query.facts(PreparedLoop)):
+        return False
+    module = loop.frame.module
+    given = editing.names_in(use.point.module.statement_of(use.point.node)) & module.references(loop.node).variables
+    return bool(given) and not any(ranks.is_backward(one) and loop in one.point.loops for one in query.facts(Sink))
 
 
 def pass_none(query: Query, uses: Sequence[Use]) -> Suggestion:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from codemods.edits import Insert
 from ddpfix.findings import FileEdit
+from ddpfix.flow import guesses
 from ddpfix.flow.domain.facts import ProgramPoint
 from ddpfix.flow.domain.launch_facts import GpuUse, GroupStarted
 from ddpfix.flow.domain.worlds import ONE_PROCESS
@@ -69,6 +70,8 @@ def replace(query: Query, uses: Sequence[GpuUse], in_environment: bool, start: G
         if source := _only_source(Site(module, scope), list(found)):
             edits += editing.rewrite(Site(module, source), value) + imports
             continue
+        if any(guesses.names_a_device(last_name(number)) for number in found):
+            return []  # it is to be mended where it gets its value
         name, users = editing.free_name([module], "local_rank", "gpu_index"), list[ast.AST](found)
         if start and start.point.frame.scope_node is scope:
             at_start, users = name, [*users, start.point.node]

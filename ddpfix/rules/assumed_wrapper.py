@@ -110,7 +110,9 @@ def _lacking(query: Query, use: Use) -> list[Case]:
 
 
 def _fails(query: Query, use: Use) -> Cond:
-    if exemptions.is_handled(use.point, "AttributeError", skipping_is_meant=use.name == "module"):
+    if exemptions.is_handled(
+        use.point, "AttributeError", skipping_is_meant=use.name == "module"
+    ) and not _handler_fails_too(use):
         return query.exempt(use.point, "a handler takes care of a bare model")
     if use.name not in ("join", "module", "no_sync") and any(query.program.stores_of(use.name)):
         return query.exempt(use.point, "the program sets this name itself")
@@ -138,6 +140,19 @@ def _fails(query: Query, use: Use) -> Cond:
     if worlds and exemptions.may_be_guarded_by_caller(query, use.point):
         return query.exempt(use.point, "its callers may test the launch")
     return worlds
+
+
+def _handler_fails_too(use: Use) -> bool:
+    """Whether the handler begins with the same `.module`, and so is there for some other error."""
+    module, node = use.point.site
+    firsts = (
+        one.body[0] for frame, block in use.point.tries[-1:] if frame is use.point.frame for one in block.handlers
+    )
+    return any(
+        isinstance(first, ast.Assign | ast.AnnAssign) and ast.dump(part) == ast.dump(node)
+        for first in firsts
+        for part in module.find(use.name, first)
+    )
 
 
 def _describe(query: Query, visits: Sequence[Use], wrappers: list[Wrapped], use: Use, worlds: Cond) -> Finding:

@@ -168,10 +168,12 @@ def _write_once(query: Query, effect: FileEffect) -> list[FileEdit] | None:
     lines = statement.body if isinstance(statement, ast.With) else [statement]
     if not all(isinstance(line, ast.Expr) for line in lines) or not ranks.has_group(query, effect):
         return None
-    loss = effects.lost_with(query, point, statement, meant=[point.node])
+    statement = _with_other_branch(query, effect, statement)
+    writes = [one.point.node for one in query.facts(FileEffect) if one.op is FileOp.WRITE]
+    loss = effects.lost_with(query, point, statement, meant=writes if isinstance(statement, ast.If) else [point.node])
     if effects.shared_work(point, statement) or (loss and loss.does_harm) or _may_gather(query, point.site, statement):
         return None
-    edits: list[list[FileEdit] | None] = [collectives.on_first_rank(query, effect)]
+    edits: list[list[FileEdit] | None] = [collectives.on_first_rank(query, effect, statement)]
     for read in (
         one for one in query.once(file_effects.of_ranks) if effect in file_effects.unfinished_writes(query, one)
     ):
@@ -182,6 +184,23 @@ def _write_once(query: Query, effect: FileEffect) -> list[FileEdit] | None:
     split = query.once(file_effects.split_folders)
     edits += [_broadcast(query, made) for made in split if made.name in paths.own_names(effect.file)]
     return None if None in edits else [edit for some in edits for edit in some or ()]
+
+
+def _with_other_branch(query: Query, effect: FileEffect, statement: ast.stmt) -> ast.stmt:
+    """An `if` that only chooses between two contested writes takes one rank test as a whole."""
+    module = effect.point.module
+    match module.parent(statement):
+        case ast.If(test, [ast.Expr(first)], [ast.Expr(second)]) as choice if not module.references(test).called:
+            writes = (one for one in query.facts(FileEffect) if one.op is FileOp.WRITE)
+            contested = {
+                one.point.node
+                for one in writes
+                if one.point.node in (first, second) and file_effects.is_contested(query, one)
+            }
+            above = module.parent(choice)
+            if len(contested) == 2 and not (isinstance(above, ast.If) and above.orelse == [choice]):
+                return choice
+    return statement
 
 
 def _may_gather(query: Query, site: Site, statement: ast.stmt) -> bool:

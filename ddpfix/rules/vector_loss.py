@@ -69,7 +69,7 @@ def check(query: Query) -> Iterator[Finding]:
             use, worlds = fault
             assert isinstance(use.point.node, ast.Attribute)
             loss = Site(use.point.module, use.point.node.value)
-            edits = [] if _reductions(query, use) else _at_its_source(*loss)
+            edits = [] if _reductions(query, use) or _is_only_logged(query, use) else _at_its_source(*loss)
             yield diagnostics.finding(
                 MANUAL,
                 use.point.site,
@@ -104,6 +104,12 @@ def _fails(query: Query, use: GatheredUse) -> Cond:
 def _reductions(query: Query, use: GatheredUse) -> list[GatheredUse]:
     same = (one for one in query.facts(GatheredUse) if one.value.call == use.value.call)
     return [one for one in same if one.method in REDUCTIONS and one.value.route == use.value.route]
+
+
+def _is_only_logged(query: Query, use: GatheredUse) -> bool:
+    """Whether the loss that is trained on is one number already, so that the fix need not touch it."""
+    trained = [one.value for one in query.facts(GatheredUse) if one.method == "backward"]
+    return all(one.is_reduced for one in trained)
 
 
 def _mean_of(module: Module, loss: ast.AST) -> list[FileEdit]:

@@ -43,7 +43,8 @@ show each process one GPU only, through `CUDA_VISIBLE_DEVICES` or SLURM's `--gpu
 Unsafe, since each changes code that runs today. `set_device` goes before the start of the group, the local rank takes
 the place of the number, and a load gets `map_location="cpu"`.
 
-There is no fix where the local rank is not at hand and the launcher may not set `LOCAL_RANK`.""",
+There is no fix where the local rank is not at hand and the launcher may not set `LOCAL_RANK`, nor where the number is
+handed down as a device or also names a GPU in code that was not followed.""",
     wrong="""\
 import os
 import torch
@@ -228,12 +229,27 @@ def _renumber(query: Query, rank: _Rank, faults: list[_Misnumbered]) -> Suggesti
     sources = {gpu.source for use in written for gpu in use.gpus}
     wrong = (gpu for fault in faults for use in fault.uses for gpu in use.gpus if fault.is_wrong(gpu))
     advice = "Use the local rank, which is the number of this rank's GPU on its node"
-    if written and all(gpu.source in sources for gpu in wrong):
+    if written and all(gpu.source in sources for gpu in wrong) and not _is_used_unseen(query, rank, written):
         start = None if _is_selected(query, rank.uses) else rank.start
         if edits := local_rank.replace(query, written, rank.is_from_a_launcher, start):
             return editing.fix_of("unsafe", edits), f"{advice}. Check that no other code takes its GPU the old way."
     source = "the index that the worker gets" if rank.is_spawned else '`int(os.environ["LOCAL_RANK"])` under torchrun'
     return None, f"{advice}: {source}."
+
+
+def _is_used_unseen(query: Query, rank: _Rank, written: list[GpuUse]) -> bool:
+    """Whether a function that gives one of these numbers also names a GPU in code that was not followed."""
+    numbers = (local_rank.number_in(use) for use in written)
+    names, seen = (
+        {last_name(one) for one in numbers if isinstance(one, ast.Call)},
+        {use.point.node for use in rank.uses},
+    )
+    calls = (Site(module, module.parent(node)) for name in sorted(names) for module, node in query.program.find(name))
+    users = (Site(module, module.parent(call)) for module, call in calls if isinstance(call, ast.Call))
+    return any(
+        isinstance(user, ast.Call) and user not in seen and module.name_of(user) in ("cuda", "device", "to")
+        for module, user in users
+    )
 
 
 # The current device
