@@ -237,7 +237,8 @@ def _tells_an_epoch(module: Module, node: ast.AST) -> bool:
 def _insertion(loop: LoaderLoop, epochs: Loop) -> list[FileEdit]:
     """The call of `set_epoch`: at the top of the loop over epochs, or else just above the loop over the loader."""
     point, counter = loop.point, _counter(epochs.frame.module, epochs.node)
-    if counter and epochs.frame in loop.spellings and loop.sampler.made_in is not epochs:
+    is_restart = isinstance(point.node, ast.Call) and point.frame is epochs.frame  # `iter(loader)`, in a loop of steps
+    if counter and epochs.frame in loop.spellings and loop.sampler.made_in is not epochs and not is_restart:
         frame, before = epochs.frame, epochs.node.body[0]
     else:
         frame, before = point.frame, point.module.statement_of(point.node)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from codemods.edits import HOLE, Insert
 from ddpfix.findings import FileEdit, Finding, Manual
 from ddpfix.flow.domain.training_facts import GatheredUse
 from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import SCOPES, chain_of, span_of, statements, targets, value_of
+from ddpfix.flow.index.syntax import SCOPES, chain_of, last_name, span_of, statements, targets, value_of
 from ddpfix.flow.semantics.torch.replicas import REDUCTIONS
 from ddpfix.query import data_parallel, diagnostics, exemptions
 from ddpfix.query.results import Query, by_node, first_fault
@@ -136,12 +136,24 @@ def _at_its_source(module: Module, loss: ast.AST) -> list[FileEdit]:
             if not isinstance(above, ast.Assign | ast.AnnAssign) or above.value is None:
                 return []
             if len(list(targets(above))) > 1:
-                return editing.edits_in(module, Insert(span_of(block[index + 1]), f"{loss.id} = {loss.id}.mean()"))
+                names = [last_name(one) for one in targets(above) if isinstance(one, ast.Name)]
+                means = (
+                    f"{name} = {name}.mean()" for name in names if name == loss.id or name in _plotted(module, block)
+                )
+                return editing.edits_in(module, *(Insert(span_of(block[index + 1]), code) for code in means))
             return _mean_of(module, above.value)
         if not isinstance(parent := module.parent(line), ast.stmt):
             break
         line = parent
     return []
+
+
+def _plotted(module: Module, block: Sequence[ast.stmt]) -> set[str]:
+    """The variables that TensorBoard's `add_scalar` gets, which raises on several numbers too."""
+    calls = (module.parent(node) for line in block for node in module.find("add_scalar", line))
+    return {
+        one.id for call in calls if isinstance(call, ast.Call) for one in call.args[1:2] if isinstance(one, ast.Name)
+    }
 
 
 def _keeps_the_shape(line: ast.stmt, name: str) -> bool:
