@@ -80,7 +80,7 @@ def _package(module: Module, dotted: str, wish: str) -> tuple[str, list[FileEdit
     member, edits = editing.imported(module, dotted, "Any")
     if not edits:
         return member.rpartition(".")[0], []
-    name = wish if module.imports.get(wish) and wish == dotted else editing.free_name([module], wish)
+    name = wish if wish == dotted else editing.free_name([module], wish)
     return name, editing.edits_in(module, AddImport(f"import {dotted}" + f" as {name}" * (name != dotted)))
 
 

@@ -214,6 +214,8 @@ def _fails(query: Query, sync: SyncPoint, sides: dict[SyncPoint, Cond]) -> Cond:
         return query.exempt(point, "the other ranks crash before this, or their run was cut short")
     if _is_harmless(query, sync):
         return query.exempt(point, "it is on a sub-group, or nothing shows that the model has buffers to broadcast")
+    if isinstance(sync, Forward) and _follows_an_evaluation(query, sync, sides):
+        return query.exempt(point, "after a pass without gradients on every rank, the next one broadcasts nothing")
     if _needs_training_mode(query, point) and _is_evaluating(point):
         return query.exempt(point, "it stands under `training`, and the model is being evaluated")
     others = (other for other in query.once(_sync_points) if _family(other) == _family(sync))
@@ -227,6 +229,18 @@ def _fails(query: Query, sync: SyncPoint, sides: dict[SyncPoint, Cond]) -> Cond:
     )
     doubtful = {index for index in logic.support(alone) - settled if _may_be_a_guard(logic.atoms[index])}
     return query.certain(point, logic.both(alone, side), viable, doubtful)
+
+
+def _follows_an_evaluation(query: Query, forward: Forward, sides: dict[SyncPoint, Cond]) -> bool:
+    """DDP broadcasts its buffers only if its last forward pass kept gradients."""
+    syncs = query.once(_sync_points)
+    earlier = (one for one in reversed(syncs[: syncs.index(forward)]) if isinstance(one, Forward))
+    last = next(
+        (one for one in earlier if one.wrapper is forward.wrapper and (one.point.grad or one not in sides)), None
+    )
+    if last is None or last.point.grad or forward.point.grad:
+        return False
+    return not query.logic.without(forward.point.path, last.point.path)
 
 
 def _may_be_a_guard(atom: Atom) -> bool:
