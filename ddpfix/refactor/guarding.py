@@ -9,14 +9,13 @@ from itertools import takewhile
 from codemods.edits import Guard, Insert
 from ddpfix.findings import FileEdit
 from ddpfix.flow import guesses
-from ddpfix.flow.domain import ranks
 from ddpfix.flow.domain.builtin_objects import Container
 from ddpfix.flow.domain.facts import PreparedLoop, Sink, Use
 from ddpfix.flow.domain.objects import Kind, Object
 from ddpfix.flow.domain.values import Unbound, is_missing, possible
 from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.syntax import SCOPES, chain_of, holds, identifier_of, last_name, span_of, targets
-from ddpfix.query import definitions
+from ddpfix.query import definitions, ranks
 from ddpfix.query.diagnostics import quote
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing, effects

@@ -348,7 +348,8 @@ def _evaluate_inside(query: Query, visits: Sequence[Forward]) -> Suggestion:
         return None, _SHARED_FORWARD
     if any(is_kind(option, Kind.OPAQUE_WRAPPER) for model in models for option in inner_models(model)):
         return None, "Run this on every rank. A sharded model gets here too, and its forward gathers the weights."
-    if any(query.logic.worlds[loop.point.path] & DDP != DDP for loop in query.facts(PreparedLoop)):
+    is_lone = any(query.logic.worlds[loop.point.path] & DDP != DDP for loop in query.facts(PreparedLoop))
+    if is_lone or _loops_over_prepared(visits[0]):
         return None, "Evaluate on every rank, and gather the results. A prepared loader gives one rank only its share."
     callee = point.node.func
     if isinstance(callee, ast.Attribute) and (callee.attr == "forward" or callee.attr.endswith("_step")):
@@ -358,3 +359,13 @@ def _evaluate_inside(query: Query, visits: Sequence[Forward]) -> Suggestion:
     return editing.fix_of("unsafe", unwrap.around(point.module, callee)), (
         f"Call `{unwrap.of(callee)}`. It will use this rank's own buffers, and wait for no one."
     )
+
+
+def _loops_over_prepared(forward: Forward) -> bool:
+    """Whether its own loop names what was prepared with the model. A loader from a factory is not known as one."""
+    point, wrapper = forward.point, forward.wrapper
+    loop = point.loops[-1] if point.loops and point.loops[-1].frame is point.frame else None
+    if not (loop and isinstance(loop.node, ast.For) and wrapper.prepared_by and point.rank_branch):
+        return False
+    shared = wrapper.site.references.chains & point.module.references(loop.node.iter).chains
+    return bool(shared - {("self",)}) and not holds(loop.node, point.rank_branch.node)
