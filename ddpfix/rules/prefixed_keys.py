@@ -11,10 +11,11 @@ from ddpfix.flow import guesses
 from ddpfix.flow.domain.builtin_objects import Container
 from ddpfix.flow.domain.facts import Loaded, NamesListed, ProgramPoint, Saved, Use
 from ddpfix.flow.domain.library_objects import Checkpoint, StateDict
-from ddpfix.flow.domain.objects import Kind, Object, inner_models, template_of
+from ddpfix.flow.domain.objects import Kind, Object, inner_models, template_of, wrappers_of
 from ddpfix.flow.domain.values import Case, Value, cases_of, possible
 from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.index.modules import Site
+from ddpfix.flow.index.syntax import is_self
 from ddpfix.query import checkpoint_matching, diagnostics, exemptions, key_flow, merging, prefixes, state_dicts
 from ddpfix.query.checkpoint_matching import Entry, Load, Match, Model, Root, Weights
 from ddpfix.query.diagnostics import quote
@@ -405,6 +406,12 @@ def _is_known(model: Value) -> bool:
 
 
 def _is_judged(query: Query, load: Loaded) -> bool:
+    function = load.point.frame.function
+    is_in_a_models_constructor = (
+        function and function.name == "__init__" and function.owner and function.owner.is_module
+    )
+    if is_in_a_models_constructor and not any(wrappers_of(load.model)) and not is_self(load.expression):
+        return bool(query.exempt(load.point, "a model starts a part of itself from weights of their own"))
     found = list(inner_models(load.model))
     if exemptions.is_handled(load.point, "RuntimeError"):
         return bool(query.exempt(load.point, "a handler deals with the error"))

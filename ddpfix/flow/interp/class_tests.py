@@ -7,7 +7,7 @@ from functools import reduce
 
 from ddpfix.flow.domain.builtin_objects import Container, Dict, Seq
 from ddpfix.flow.domain.objects import Class, Kind, Object
-from ddpfix.flow.domain.values import Const, External, Guarded, Value
+from ddpfix.flow.domain.values import AtLeast, Const, External, Guarded, Value
 from ddpfix.flow.domain.worlds import ALWAYS, NEVER, Cond
 from ddpfix.flow.interp import operators
 from ddpfix.flow.interp.state import RootState
@@ -34,6 +34,8 @@ def is_of(state: RootState, value: Value, cls: Value, *, is_exact: bool) -> Cond
     name = cls.name if isinstance(cls, External) else cls.node.name if isinstance(cls, Class) else ""
     if isinstance(value, Const):
         return ALWAYS if type(value.value).__name__ == name else NEVER
+    if isinstance(value, AtLeast) and name != "str":  # which it is if it comes straight from the environment
+        return ALWAYS if name == "int" else NEVER
     if not isinstance(value, Object) or isinstance(value, Class) or not isinstance(cls, External | Class):
         return state.guess()
     if isinstance(cls, Class) and value.cls:
