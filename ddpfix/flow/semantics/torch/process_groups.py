@@ -54,7 +54,7 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
             ):
                 state.record(Spawn(state.point(arguments.node)))
             count = arguments.get(2, "nprocs")
-            is_alone = count is None or (isinstance(count, Const) and count.value == 1)
+            is_alone = count is None or (isinstance(count, Const) and count.value == 1 and count is not TRUE)
             rank = ZERO if is_alone else launch.rank(state, scope=RankScope.SPAWNED)
             return _run_worker(state, worker, [rank], arguments.get(1, "args"), arguments)
         case Role.START_METHOD:
