@@ -128,19 +128,16 @@ class _Slicer:
         elif meant:
             self.add_sites(meant)
         elif isinstance(node, ast.Attribute):
-            modules = dict.fromkeys([module, *(frame.module for frame in self.frames.values() if chain[0] != "self")])
-            named = (Site(one, found) for one in modules for found in one.find(node.attr) if _is_a_store(found))
-            stores = [one for one in named if chain_of(one.node)[-2:] == chain[-2:]]
+            others = query.program.modules_with(".".join(chain[-2:])) if chain[0] != "self" else ()
+            named = (Site(one, found) for one in dict.fromkeys([module, *others]) for found in one.find(node.attr))
+            stores = [one for one in named if _is_a_store(one.node) and chain_of(one.node)[-2:] == chain[-2:]]
             for store in stores:
                 self._add_statement(*store)
             self._add_changes(site, node.attr)
             holder = self._value_of(Site(module, node.value))
             if is_self(node.value):  # of that and of parsed options, only the field counts
                 self.found.may_differ |= not stores
-            elif isinstance(holder, Object) and holder.options is not None:
-                elsewhere = (one for one in query.program.stores_of(node.attr) if one.module not in modules)
-                self.found.may_differ |= any(chain_of(one.node)[-2:] == chain[-2:] for one in elsewhere)
-            else:
+            elif not (isinstance(holder, Object) and holder.options is not None):
                 self.add(module, [node.value])
         elif is_launch_number(self._value_of(site)):
             self.found.may_differ = True

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from ddpfix.findings import Finding, Manual
-from ddpfix.flow.domain.objects import Kind, Object
+from ddpfix.flow.domain.objects import Kind, Object, Wrapped
 from ddpfix.flow.domain.training_facts import LoaderBuilt, LoaderRead, LoaderSplit, Seeded
 from ddpfix.flow.domain.values import FALSE, NONE, Const, cases_of
 from ddpfix.flow.domain.worlds import DDP, NEVER, Cond
@@ -77,7 +77,8 @@ def check(query: Query) -> Iterator[Finding]:
             ):
                 judged.add((one.point.node, read.loader.site))
                 yield from _same_batches(query, one, read, worlds)
-        yield from _same_noise(query, one)
+        # A sharded model is built under one seed on purpose, as no rank sends it to the others.
+        yield from _same_noise(query, one) if isinstance(one.model, Wrapped) else ()
 
 
 def _has_every_rank(one: TrainingPass) -> bool:

@@ -24,7 +24,7 @@ DataParallel joins what its replicas return, so a model that computes its own lo
 each GPU. `backward()` and `item()` work on one GPU, and raise on several.""",
     fix="""\
 Unsafe. The loss gets `.mean()`, which changes nothing on one GPU. If the model sums its loss over the batch, use
-`.sum()` instead.""",
+`.sum()` instead. Another result of the same call, which may be a count, gets advice.""",
     wrong="""\
 import torch
 
@@ -60,6 +60,7 @@ _SYMPTOMS = {
     "item": "RuntimeError: a Tensor with 2 elements cannot be converted to Scalar",
 }
 _ADVICE = "Take the `.mean()` of the GPUs' losses. If the model sums its loss over the batch, take their `.sum()`."
+_ADVICE_FOR_OTHERS = "Reduce it first: with `.float().mean()` if it is an average, and with `.sum()` if it is a count."
 
 
 def check(query: Query) -> Iterator[Finding]:
@@ -70,6 +71,7 @@ def check(query: Query) -> Iterator[Finding]:
             assert isinstance(use.point.node, ast.Attribute)
             loss = Site(use.point.module, use.point.node.value)
             edits = [] if _reductions(query, use) or _is_only_logged(query, use) else _at_its_source(*loss)
+            fix = editing.fix_of("unsafe", edits or _mean_of(*loss))
             yield diagnostics.finding(
                 MANUAL,
                 use.point.site,
@@ -80,15 +82,15 @@ def check(query: Query) -> Iterator[Finding]:
                     diagnostics.wrap_step(use.value.wrapped[0][1]),
                     diagnostics.step(use.value.call, "gathers a result from each GPU"),
                 ],
-                suggestion=(editing.fix_of("unsafe", edits or _mean_of(*loss)), _ADVICE),
+                suggestion=(fix, _ADVICE) if _is_trained_on(query, use) else (None, _ADVICE_FOR_OTHERS),
             )
 
 
 def _fails(query: Query, use: GatheredUse) -> Cond:
-    point, (call, wrapped, route, *_) = use.point, use.value
+    point, wrapped = use.point, use.value.wrapped
     # A result of any other call may have one element, from a batch of one sample.
-    trained = (other.value for other in query.facts(GatheredUse) if other.method == "backward")
-    if not any(one.call == call or (one.route == route and one.wrapped[0][1] is wrapped[0][1]) for one in trained):
+    trained = (other.value.call for other in query.facts(GatheredUse) if other.method == "backward")
+    if use.value.call not in trained and not _is_trained_on(query, use):
         return query.exempt(point, "nothing shows that this is a loss")
     if exemptions.is_handled(point, "RuntimeError", "ValueError"):
         return query.exempt(point, "a handler deals with the error")
@@ -99,6 +101,12 @@ def _fails(query: Query, use: GatheredUse) -> Cond:
     if worlds != NEVER and any(not query.logic.meet(path, point.path) for path in others):
         return query.exempt(point, "another branch reduces the loss, and may be the one for several GPUs")
     return worlds
+
+
+def _is_trained_on(query: Query, use: GatheredUse) -> bool:
+    """Whether this part of the model's result goes into a backward pass, here or elsewhere."""
+    trained = (other.value for other in query.facts(GatheredUse) if other.method == "backward")
+    return any(one.route == use.value.route and one.wrapped[0][1] is use.value.wrapped[0][1] for one in trained)
 
 
 def _reductions(query: Query, use: GatheredUse) -> list[GatheredUse]:
