@@ -20,6 +20,8 @@ from ddpfix.query.results import Query
 from ddpfix.refactor import editing
 from ddpfix.refactor.editing import Suggestion
 
+_LONGEST_DATA_SET = 70
+"""A longer expression would lose its layout if it were moved to a line of its own."""
 _BY_HAND = "Give it a `DistributedSampler` in place of `shuffle`, and call the sampler's `set_epoch` in each epoch."
 _DONE = "Give it a `DistributedSampler`. An epoch then has fewer steps, so check the schedule of the learning rate."
 
@@ -78,7 +80,7 @@ def _edits(built: LoaderBuilt, read: LoaderRead, runs_alone: bool) -> list[FileE
     maker, edits = editing.imported(module, "torch.utils.data", "DistributedSampler")
     rows = ast.unparse(data)
     if not editing.is_plain_reference(data):
-        if data.lineno != data.end_lineno or not _is_whole_value(module, call):
+        if len(rows) > _LONGEST_DATA_SET or not _is_whole_value(module, call):
             return []
         rows = editing.free_name([module], "dataset", "train_set")
         edits += editing.edits_in(module, Insert(span_of(module.statement_of(call)), f"{rows} = {ast.unparse(data)}"))

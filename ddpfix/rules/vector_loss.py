@@ -15,6 +15,7 @@ from ddpfix.flow.semantics.torch.replicas import REDUCTIONS
 from ddpfix.query import data_parallel, diagnostics, exemptions
 from ddpfix.query.results import Query, by_node, first_fault
 from ddpfix.refactor import editing
+from ddpfix.refactor.editing import Suggestion
 
 MANUAL = Manual(
     name="vector-loss",
@@ -24,7 +25,7 @@ DataParallel joins what its replicas return, so a model that computes its own lo
 each GPU. `backward()` and `item()` work on one GPU, and raise on several.""",
     fix="""\
 Unsafe. The loss gets `.mean()`, which changes nothing on one GPU. If the model sums its loss over the batch, use
-`.sum()` instead. Another result of the same call, which may be a count, gets advice.""",
+`.sum()` instead. The same goes for another result of that call, if it is a count.""",
     wrong="""\
 import torch
 
@@ -60,7 +61,7 @@ _SYMPTOMS = {
     "item": "RuntimeError: a Tensor with 2 elements cannot be converted to Scalar",
 }
 _ADVICE = "Take the `.mean()` of the GPUs' losses. If the model sums its loss over the batch, take their `.sum()`."
-_ADVICE_FOR_OTHERS = "Reduce it first: with `.float().mean()` if it is an average, and with `.sum()` if it is a count."
+_ADVICE_FOR_OTHERS = "Take the mean of the GPUs' values. If it is a count or a sum, take their `.sum()` instead."
 
 
 def check(query: Query) -> Iterator[Finding]:
@@ -70,8 +71,6 @@ def check(query: Query) -> Iterator[Finding]:
             use, worlds = fault
             assert isinstance(use.point.node, ast.Attribute)
             loss = Site(use.point.module, use.point.node.value)
-            edits = [] if _reductions(query, use) or _is_only_logged(query, use) else _at_its_source(*loss)
-            fix = editing.fix_of("unsafe", edits or _mean_of(*loss))
             yield diagnostics.finding(
                 MANUAL,
                 use.point.site,
@@ -82,7 +81,7 @@ def check(query: Query) -> Iterator[Finding]:
                     diagnostics.wrap_step(use.value.wrapped[0][1]),
                     diagnostics.step(use.value.call, "gathers a result from each GPU"),
                 ],
-                suggestion=(fix, _ADVICE) if _is_trained_on(query, use) else (None, _ADVICE_FOR_OTHERS),
+                suggestion=_suggest(query, use, loss),
             )
 
 
@@ -114,10 +113,12 @@ def _reductions(query: Query, use: GatheredUse) -> list[GatheredUse]:
     return [one for one in same if one.method in REDUCTIONS and one.value.route == use.value.route]
 
 
-def _is_only_logged(query: Query, use: GatheredUse) -> bool:
-    """Whether the loss that is trained on is one number already, so that the fix need not touch it."""
-    trained = [one.value for one in query.facts(GatheredUse) if one.method == "backward"]
-    return all(one.is_reduced for one in trained)
+def _suggest(query: Query, use: GatheredUse, loss: Site) -> Suggestion:
+    is_only_logged = all(one.value.is_reduced for one in query.facts(GatheredUse) if one.method == "backward")
+    if is_only_logged or not _is_trained_on(query, use):  # it may be an integer, which has no mean
+        return editing.fix_of("unsafe", editing.rewrite(loss, f"{HOLE}.float().mean()", loss.node)), _ADVICE_FOR_OTHERS
+    edits = [] if _reductions(query, use) else _at_its_source(*loss)
+    return editing.fix_of("unsafe", edits or _mean_of(*loss)), _ADVICE
 
 
 def _mean_of(module: Module, loss: ast.AST) -> list[FileEdit]:
@@ -145,9 +146,9 @@ def _at_its_source(module: Module, loss: ast.AST) -> list[FileEdit]:
                 return []
             if len(list(targets(above))) > 1:
                 names = [last_name(one) for one in targets(above) if isinstance(one, ast.Name)]
-                means = (
-                    f"{name} = {name}.mean()" for name in names if name == loss.id or name in _plotted(module, block)
-                )
+                others = (name for name in names if name != loss.id and name in _plotted(module, block))
+                # Those may be integers, which have no mean.
+                means = [f"{loss.id} = {loss.id}.mean()", *(f"{name} = {name}.float().mean()" for name in others)]
                 return editing.edits_in(module, *(Insert(span_of(block[index + 1]), code) for code in means))
             return _mean_of(module, above.value)
         if not isinstance(parent := module.parent(line), ast.stmt):
