@@ -44,7 +44,7 @@ Unsafe, since each changes code that runs today. `set_device` goes before the st
 the place of the number, and a load gets `map_location="cpu"`.
 
 There is no fix where the local rank is not at hand and the launcher may not set `LOCAL_RANK`, nor where the number is
-handed down as a device or also names a GPU in code that was not followed.""",
+handed down as a device or also names a GPU where the fix would miss it.""",
     wrong="""\
 import os
 import torch
@@ -229,7 +229,7 @@ def _renumber(query: Query, rank: _Rank, faults: list[_Misnumbered]) -> Suggesti
     sources = {gpu.source for use in written for gpu in use.gpus}
     wrong = (gpu for fault in faults for use in fault.uses for gpu in use.gpus if fault.is_wrong(gpu))
     advice = "Use the local rank, which is the number of this rank's GPU on its node"
-    if written and all(gpu.source in sources for gpu in wrong) and not _is_used_unseen(query, rank, written):
+    if written and all(gpu.source in sources for gpu in wrong) and not _leaves_a_use(query, written):
         start = None if _is_selected(query, rank.uses) else rank.start
         if edits := local_rank.replace(query, written, rank.is_from_a_launcher, start):
             return editing.fix_of("unsafe", edits), f"{advice}. Check that no other code takes its GPU the old way."
@@ -237,13 +237,10 @@ def _renumber(query: Query, rank: _Rank, faults: list[_Misnumbered]) -> Suggesti
     return None, f"{advice}: {source}."
 
 
-def _is_used_unseen(query: Query, rank: _Rank, written: list[GpuUse]) -> bool:
-    """Whether a function that gives one of these numbers also names a GPU in code that was not followed."""
-    numbers = (local_rank.number_in(use) for use in written)
-    names, seen = (
-        {last_name(one) for one in numbers if isinstance(one, ast.Call)},
-        {use.point.node for use in rank.uses},
-    )
+def _leaves_a_use(query: Query, written: list[GpuUse]) -> bool:
+    """Whether a function that gives one of these numbers also names a GPU in a place that the fix would miss."""
+    names = {last_name(one) for one in map(local_rank.number_in, written) if isinstance(one, ast.Call)}
+    seen = {use.point.node for use in written}
     calls = (Site(module, module.parent(node)) for name in sorted(names) for module, node in query.program.find(name))
     users = (Site(module, module.parent(call)) for module, call in calls if isinstance(call, ast.Call))
     return any(
