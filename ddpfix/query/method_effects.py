@@ -106,13 +106,20 @@ def effects_of(query: Query, cls: ModelClass, name: str, call: ast.Call | None =
             return None if argument.value is None else Holds.NOTHING
         return Holds.ARGUMENT
 
-    effects = Effects()
+    known = query.once(_known_effects)
+    if (cls, name, call, grad) in known:
+        return known[cls, name, call, grad]
+    effects = known[cls, name, call, grad] = Effects()
     arguments = _Arguments([], {}, Holds.ARGUMENT) if call is None else _Arguments.of(call, map(holds, _given(call)))
     for module, method in cls.methods(name):
         caller = _Function(query, cls, effects, {}, module, method, grad)
         effects.result = caller.enter(module, method, arguments, cls, is_outermost=True)
         break
     return effects
+
+
+def _known_effects(_query: Query) -> dict[object, Effects]:
+    return {}
 
 
 def _given(call: ast.Call) -> list[ast.expr]:
