@@ -15,7 +15,7 @@ from ddpfix.flow.domain.facts import Access, Use
 from ddpfix.flow.domain.objects import Class, is_an_ema
 from ddpfix.flow.domain.values import Case, Unbound, cases_of, is_missing, is_none, possible
 from ddpfix.flow.domain.worlds import DDP, MAIN_RANK, NEVER, ONE_PROCESS, OTHER_RANK, Cond
-from ddpfix.flow.index.syntax import last_name
+from ddpfix.flow.index.syntax import last_name, value_of
 from ddpfix.libraries import wandb
 from ddpfix.query import diagnostics, exemptions
 from ddpfix.query.diagnostics import quote
@@ -161,7 +161,7 @@ def _fails(query: Query, use: Use) -> Cond:
         return not words.isdisjoint(guesses.pieces(atom.label))
 
     def may_be_its_flag(atom: Atom) -> bool:
-        return atom.kind is AtomKind.DATA and names_the_object(atom)
+        return names_the_object(atom) and (atom.kind is AtomKind.DATA or _is_turned_on(query, atom.label.strip()))
 
     failing_worlds = partial(
         query.failing_worlds, use.point, origins=[missing, *(o.created_under for o in possible(use.subject))]
@@ -176,6 +176,12 @@ def _fails(query: Query, use: Use) -> Cond:
         worlds |= failing_worlds(_turned_off(query, use, missing), untrusted=names_the_object)
     errors = ("AttributeError", "TypeError", "NameError", "UnboundLocalError")
     return worlds and exemptions.unless_intended(query, use.point, worlds, *errors)
+
+
+def _is_turned_on(query: Query, flag: str) -> bool:
+    """Whether the program sets a field to True itself. Then it is no option, though it may be kept among them."""
+    values = (value_of(module.statement_of(node)) for module, node in query.program.stores_of(flag))
+    return any(isinstance(value, ast.Constant) and value.value is True for value in values)
 
 
 def _is_ema(use: Use) -> bool:
