@@ -17,7 +17,7 @@ from ddpfix.flow.domain.objects import Option
 from ddpfix.flow.domain.values import Const, RankScope, rank_scopes, text_of
 from ddpfix.flow.domain.worlds import DDP, ONE_PROCESS, OTHER_RANK, Cond
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.index.syntax import DEFS, body_of, is_literal, last_name, span_of, statements, value_of
+from ddpfix.flow.index.syntax import DEFS, body_of, is_literal, is_main_guard, last_name, span_of, statements, value_of
 from ddpfix.libraries.launchers import LAUNCH, OLD_FLAG
 from ddpfix.libraries.schema import Role
 from ddpfix.query import definitions, diagnostics, exemptions, launchers
@@ -141,6 +141,8 @@ def _add_spelling(option: Option, flag: str) -> Suggestion:
     advice = f"Accept `{flag}` too: one option with both spellings serves every launcher."
     if not (isinstance(call, ast.Call) and all(isinstance(one, ast.Constant) for one in call.args)):
         return None, advice  # a helper declares many options here
+    if any(not is_main_guard(module.parent(test)) for test, _ in exemptions.tests_above(module, call)):
+        return None, f"{advice} Declare it outside this test."
     return editing.fix_of("safe", editing.edits_in(module, AddArgument(span_of(call), f'"{flag}"'))), advice
 
 
