@@ -5,7 +5,8 @@ import pytest
 from cli.programs import ACROSS_FILES, PROBES, READ_LINE, READS, TWO_RULES, WRAP
 
 TIE_THE_FILES = """
-    edits = tuple(FileEdit(finding.path, AddHelper("mended = True")) for finding in analysis.findings)
+    edits = tuple(edit for finding in analysis.findings if finding.fix for edit in finding.fix.edits)
+    edits += (FileEdit(project.root / "b.py", AddHelper("tied = True")),)
     analysis.findings[:] = [replace(finding, fix=Fix("safe", edits)) for finding in analysis.findings]
 """
 

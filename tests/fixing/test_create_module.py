@@ -23,7 +23,7 @@ def repair(monkeypatch):
     def run(edits, extra=None, config=None):
         """`edits` has, for each file with a finding, what its fix does to the shared module."""
 
-        def analyse(project, rules, progress=None):
+        def analyse(project, rules, progress=None, **options):
             findings, failures = [], {}
             for path in project.files:
                 if "import new" in project.text(path) and SHARED not in project.files:
