@@ -150,13 +150,12 @@ def _by_the_accelerator(query: Query, site: Site, models: Sequence[Value]) -> li
     scope = site.module.scope_of(site.node)
     found = query.once(_accelerators).get(scope, {None})
     optional = [one.arg for one, default in parameters_of(scope.args) if default] if isinstance(scope, DEFS) else []
-    is_habit = any(site.module.find("unwrap_model", scope))
     if len(found) > 1 or not (name := min(found, key=str)) or name in optional:
         return []
     stores = (node for node in site.module.find(name, scope) if isinstance(node, ast.Name))
     if any(isinstance(node.ctx, ast.Store) and node.lineno >= site.line for node in stores):
         return []
-    return [f"{name}.unwrap_model({HOLE})"] if is_habit or not query.once(uses_other_backends) else []
+    return [] if query.once(uses_other_backends) else [f"{name}.unwrap_model({HOLE})"]
 
 
 def _accelerators(query: Query) -> dict[ast.AST, set[str | None]]:
