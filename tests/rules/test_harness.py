@@ -17,7 +17,9 @@ def test_how_one_rank_ends_decides_the_run(launcher, on_rank_one, end):
 
 
 def test_a_fix_that_trades_a_crash_for_drifting_ranks_is_refused(launcher, monkeypatch):
-    def unwrap_anyway(files, **_):
+    def unwrap_anyway(files, unsafe=False):
+        if not unsafe:
+            return files
         return files | {"train.py": files["train.py"].replace("model.loss(", 'getattr(model, "module", model).loss(')}
 
     (case,) = (case for case in all_cases() if case.name == "training-call-is-not-unwrapped")
