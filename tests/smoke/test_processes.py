@@ -4,6 +4,7 @@ import glob
 import os
 import signal
 import time
+from functools import partial
 
 import pytest
 
@@ -50,7 +51,8 @@ def test_after_a_result(workspace, seconds, result):
 @pytest.mark.parametrize(("launch", "processes", "stop"), [("ddp", 4, signal.SIGINT), ("single", 2, signal.SIGTERM)])
 def test_after_an_interrupt(workspace, launch, processes, stop):
     workspace.write("train.py", LEAVES_A_DAEMON)
-    command = workspace.start("--launch", launch, "train.py", "600", start_new_session=True)
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits it ignored
+    command = workspace.start("--launch", launch, "train.py", "600", start_new_session=True, preexec_fn=heed)
     wait_for(lambda: len(pids(workspace)) == processes)
     os.killpg(command.pid, stop)
     assert "interrupted" in command.communicate()[1]
