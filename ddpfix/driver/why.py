@@ -77,7 +77,8 @@ def _watch(project: Project, rules: Collection[str], entry: EntryPoint, location
     view, worker = RootView(entry), Worker(project, rules, Limits())
 
     def on_statement(state: RootState, statement: ast.stmt) -> None:
-        if len(view.visits) < _MOST_VISITS and state.site(statement).location == location:
+        is_in_source = hasattr(statement, "lineno")  # the interpreter makes up some statements
+        if is_in_source and len(view.visits) < _MOST_VISITS and state.site(statement).location == location:
             calls = tuple(Site(frame.module, node).location for frame, node in state.point(statement).stack())[1:]
             values = tuple((name, tuple(cases)) for name, cases in dump.values_in(state, statement))
             view.visits[Visit(calls, dump.condition_text(state.logic, state.path), values)] = None

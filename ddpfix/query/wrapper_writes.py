@@ -47,10 +47,11 @@ def merge(results: Iterable[object]) -> Iterator[Finding]:
     """A script runs alone. A function or class whose callers are unknown may run before or after any other code."""
     results = list(results)
     writes = {result for result in results if isinstance(result, Written)}
+    reads = [result for result in results if isinstance(result, Read)]
+    failing_in_a_script = {read.location for read in reads if read.by_script}
     vetoes = [
-        Veto(read.location, stale(read.name), holds_back_fix=read.by_script)
-        for read in results
-        if isinstance(read, Read)
+        Veto(read.location, stale(read.name), holds_back_fix=read.location in failing_in_a_script)
+        for read in reads
         for write in writes
         if write.name == read.name and write.wrap in read.wraps and not (write.by_script and read.by_script)
     ]

@@ -76,3 +76,11 @@ def test_it_lists_skipped_calls_as_verbose_does(workspace):
 def test_a_bad_place_is_an_error_that_names_the_cause(why, place, cause):
     done = why(place)
     assert done.returncode == 2 and cause in done.stderr
+
+
+def test_it_follows_a_script_past_a_suppressed_error(workspace):
+    wraps = "model = torch.nn.DataParallel(torch.nn.Linear(1, 1))\nprint(model.stride)\n"
+    workspace.write(
+        {"t.py": "import contextlib, torch\nwith contextlib.suppress(KeyError):\n    print({}[1])\n" + wraps}
+    )
+    assert "reached always" in workspace.run("why", "t.py:5").stdout
