@@ -277,6 +277,10 @@ def is_launch_test(name: str) -> bool:
     return name != "__name__" and (is_launch_like(name) or _has_word(name, "silent"))
 
 
+def asks_for_a_group(name: str) -> bool:
+    return name == "is_initialized" or hint_of(name) is NameHint.DISTRIBUTED
+
+
 def is_made_for_several_gpus(cls: str) -> bool:
     return is_launch_like(cls) or _has_word(cls, "gather reduce sync synchronized")
 

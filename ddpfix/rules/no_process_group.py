@@ -6,18 +6,22 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from codemods.edits import HOLE, Guard
+from ddpfix import libraries
 from ddpfix.findings import FileEdit, Finding, Manual, Step
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Atom, AtomKind
 from ddpfix.flow.domain.facts import Division, GroupCall
+from ddpfix.flow.domain.objects import Class, Function, Object
 from ddpfix.flow.domain.values import Const, cases_of
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, ONE_PROCESS, Cond
 from ddpfix.flow.index.modules import Site
-from ddpfix.flow.index.syntax import holds, span_of
+from ddpfix.flow.index.syntax import DEFS, holds, is_literal, last_name, parameters_of, span_of
 from ddpfix.libraries.schema import Role
 from ddpfix.query import diagnostics, exemptions, merging
 from ddpfix.query.results import Query, by_node, first_fault
@@ -30,9 +34,10 @@ MANUAL = Manual(
     fault="""\
 The program starts a process group only when it runs on several GPUs, but calls `barrier()`, `get_rank()` or a
 collective in every launch. A program that always starts a group is distributed-only by design, and is not faulted.
-Nor is a function that leaves the start to its caller, unless it guards another such call, or is the forward of a
-module in a project that also runs alone. accelerate starts none
-in a single process, and Horovod none at all. A call that comes before the start fails in every launch.""",
+Nor is a function that leaves the start to its caller, unless it, a function that leads to it or its class guards
+another such call; or unless it is the forward of a module, as built by default, in a project that also runs alone.
+accelerate starts none in a single process, and Horovod none at all. A call that comes before the start fails in every
+launch.""",
     fix="""\
 Safe. The call goes under `if dist.is_initialized():`; the rank falls back to 0 and the world size to 1. A gather or
 a scatter gets an `else` that copies this process's own value, which is unsafe where the list's length is not seen.
@@ -63,6 +68,7 @@ print("ready")
 _ERRORS = ("RuntimeError", "ValueError", "AssertionError")  # which one depends on torch's version
 _STARTED_ONLY_HERE = "the process group is started only here"
 _FALLBACKS = {Role.GROUP_RANK: 0, Role.GROUP_SIZE: 1}
+_NEED_A_GROUP = (*_FALLBACKS, Role.COLLECTIVE)
 
 
 class _InAModule(NamedTuple):
@@ -109,15 +115,64 @@ def merge(results: Iterable[object]) -> Iterable[Finding]:
 
 
 def _is_always_made_by_a_module(query: Query, call: GroupCall) -> bool:
-    """Whether a module that no script was seen to build, and that is not meant for several GPUs, always gets here."""
+    """Whether a module that no script was seen to build, and that is not meant for several GPUs, always gets here.
+
+    The switches that its constructor turns on by default count as on.
+    """
     *_, (frame, _) = call.point.stack()
     method = frame.function
     if not (frame.is_guessed and method and method.owner and method.owner.is_module and method.name == "forward"):
         return False
-    if call.point.path != ALWAYS or guesses.is_made_for_several_gpus(method.owner.label):
-        return False
-    uses = (site for site in query.program.find(method.owner.label) if isinstance(site.node, ast.Name | ast.Attribute))
-    return not any(exemptions.is_guarded(*site) for site in uses)
+    path = query.logic.both(call.point.path, ONE_PROCESS)
+    is_always = not query.logic.without(query.logic.both(_by_default(query, call), ONE_PROCESS), path)
+    return is_always and _may_serve_one_process(query, method.owner)
+
+
+def _by_default(query: Query, call: GroupCall) -> Cond:
+    """Where the switches that lead here are on, of those that the root's class turns on and no caller sets."""
+    logic, path, found = query.logic, call.point.path, ALWAYS
+    cls = _class_of_the_root(call)
+    constructor = cls and cls.member("__init__")
+    if not (cls and isinstance(constructor, Function)):
+        return found
+    switches = _switches(constructor.node)
+    for index in sorted(logic.support(path)):
+        atom, test = logic.atoms[index], logic.test(index)
+        name = atom.subject.label if isinstance(atom.subject, Object) and atom.question == "true" else ""
+        if name in switches and logic.meet(path, test):
+            is_left_on = all(_leaves_on(use, switches[name] - 1, name) for use in _uses_of(query, cls))
+            found = logic.both(found, test if is_left_on else ALWAYS)
+    return found
+
+
+def _switches(function: ast.AST) -> dict[str, int]:
+    """The parameters that are True by default, with their positions."""
+    parameters = enumerate(parameters_of(function.args) if isinstance(function, DEFS) else [])
+    return {parameter.arg: index for index, (parameter, default) in parameters if is_literal(default, True)}
+
+
+def _leaves_on(use: Site, position: int, name: str) -> bool:
+    """Whether a mention of a class gives a switch nothing, or only what is on by default too."""
+    call = use.module.parent(use.node)
+    if not isinstance(call, ast.Call):
+        return True
+    given = [*call.args[position : position + 1], *(word.value for word in call.keywords if word.arg in (name, None))]
+    handed_down = _switches(use.module.scope_of(call))
+    return all(is_literal(one, True) or (isinstance(one, ast.Name) and one.id in handed_down) for one in given)
+
+
+def _class_of_the_root(call: GroupCall) -> Class | None:
+    *_, (frame, _) = call.point.stack()
+    return frame.receiver.cls if frame.is_guessed and isinstance(frame.receiver, Object) else None
+
+
+def _uses_of(query: Query, cls: Class) -> Iterator[Site]:
+    return (site for site in query.program.find(cls.label) if isinstance(site.node, ast.Name | ast.Attribute))
+
+
+def _may_serve_one_process(query: Query, cls: Class) -> bool:
+    is_guarded = (exemptions.is_guarded(*site) for site in _uses_of(query, cls))
+    return not guesses.is_made_for_several_gpus(cls.label) and not any(is_guarded)
 
 
 def _describe(query: Query, visits: Sequence[GroupCall], call: GroupCall, worlds: Cond) -> Finding:
@@ -168,19 +223,63 @@ def _precedes_the_start(query: Query, call: GroupCall) -> bool:
 
 def _cause(query: Query, call: GroupCall) -> Step | None:
     """What shows that the program is meant to run without a group too. Unless something does, it is not."""
-    point, trace = call.point, call.point.trace
+    trace = call.point.trace
     if trace.starts:
         return diagnostics.step(trace.starts[0], _STARTED_ONLY_HERE)
     if trace.joined and call.role is not Role.DISTRIBUTED_SAMPLER:
         return diagnostics.step(trace.joined, "a process group is started here, but only in a distributed launch")
-    others, worlds = trace.of(GroupCall), query.logic.worlds
-    if any(other.role in _FALLBACKS and worlds[other.point.path] & ONE_PROCESS for other in others):
-        return None  # a guard on the group's size allows for a group of one, not for none
-    for other in others:
-        is_guarded = other.role is not Role.OPTIONAL_COLLECTIVE and worlds[other.point.path] == DDP
-        if is_guarded and other.point.frame is point.frame:
-            return diagnostics.step(other.point.site, "this call is guarded, so the function also runs without a group")
+    return _guard_in_a_caller(query, call) or _guard_in_the_class(query, call)
+
+
+def _guard_in_a_caller(query: Query, call: GroupCall) -> Step | None:
+    """Another call that a function on the way here keeps from a single process."""
+    worlds, callers = query.logic.worlds, {frame for frame, _ in call.point.stack()}
+    others = [one for one in query.facts(GroupCall) if one.role is not Role.OPTIONAL_COLLECTIVE]
+    unguarded = [one for one in others if worlds[one.point.path] & ONE_PROCESS]
+    # A guard on the group's size allows for a group of one, not for none. A helper that gathers asks it for itself.
+    asking = {one.point.frame for one in unguarded if one.role in _FALLBACKS}
+    gathering = {one.point.frame for one in unguarded if one.role is Role.COLLECTIVE}
+    for other in (one for one in others if worlds[one.point.path] == DDP):
+        guards = (place for place in other.point.stack() if worlds[place[0].created_under] & ONE_PROCESS)
+        frame, node = next(guards, (None, other.point.node))
+        if frame and frame in callers and asking <= gathering - {frame}:
+            site = Site(frame.module, node)
+            return diagnostics.step(site, "this call is guarded, so the function also runs without a group")
     return None
+
+
+def _guard_in_the_class(query: Query, call: GroupCall) -> Step | None:
+    """A call that another method of the root's class, or of a base, makes only if there is a group."""
+    cls = _class_of_the_root(call)
+    names = (frame.function.name for frame, _ in call.point.stack() if frame.function)
+    if cls is None or any(map(guesses.is_made_for_several_gpus, names)):
+        return None
+    bodies = (Site(own.module, own.node) for own in cls.lineage)
+    found = (query.codebase.memoised((body, "guarded call"), partial(_guarded_calls, body)) for body in bodies)
+    site = next(chain.from_iterable(found), None)
+    if site is None or not _may_serve_one_process(query, cls):
+        return None
+    return diagnostics.step(site, "this call is guarded, so the class also runs without a group")
+
+
+def _guarded_calls(body: Site) -> list[Site]:
+    module, calls = body.module, (node for node in ast.walk(body.node) if isinstance(node, ast.Call))
+    return [
+        Site(module, call)
+        for call in calls
+        if libraries.meaning_of(module.dotted(call.func)) in _NEED_A_GROUP
+        for test, is_true in exemptions.tests_above(module, call)
+        if is_true and _asks_for_a_group(test)
+    ]
+
+
+def _asks_for_a_group(test: ast.expr) -> bool:
+    match test:
+        case ast.BoolOp(ast.And(), operands):
+            return any(map(_asks_for_a_group, operands))
+        case ast.Compare(flag, [ast.Eq() | ast.Is()], [ast.Constant(True)]):
+            return _asks_for_a_group(flag)
+    return guesses.asks_for_a_group(last_name(test))
 
 
 def _fails(query: Query, call: GroupCall) -> Cond:
@@ -200,9 +299,9 @@ def _fails(query: Query, call: GroupCall) -> Cond:
 
     # Under an option of its own, a distributed sampler is what that option asks for.
     untrusted = is_any if call.role is Role.DISTRIBUTED_SAMPLER else None
-    worlds = query.failing_worlds(
-        point, query.logic.without(ONE_PROCESS, point.trace.started), origins=(), untrusted=untrusted
-    )
+    defaults = _by_default(query, call)
+    alone = query.logic.both(query.logic.without(ONE_PROCESS, point.trace.started), defaults)
+    worlds = query.failing_worlds(point, alone, origins=[defaults], untrusted=untrusted)
     return worlds and exemptions.unless_intended(query, point, worlds, *_ERRORS)
 
 
