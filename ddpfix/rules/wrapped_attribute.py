@@ -9,10 +9,11 @@ from dataclasses import replace
 
 from codemods.edits import HOLE
 from ddpfix.findings import Finding, Manual
+from ddpfix.flow.domain.bdd import AtomKind
 from ddpfix.flow.domain.facts import Access, Sink, Use
 from ddpfix.flow.domain.objects import Object, Wrapped, inner_models, wrappers_of
 from ddpfix.flow.domain.values import Case, TaintKind, Value
-from ddpfix.flow.domain.worlds import Cond
+from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.semantics.torch import wrapping
 from ddpfix.flow.semantics.torch.uses import WRAPPER_ONLY
 from ddpfix.query import diagnostics, exemptions, state_dicts, wrapper_writes
@@ -29,7 +30,8 @@ MANUAL = Manual(
     fault="""\
 `DataParallel` and `DistributedDataParallel` hold your model, and do not pass its attributes on. `model.stride`
 works on one GPU, and raises `AttributeError` once the model is wrapped. A name that the program wrote on the
-wrapper itself can be read back from it, and is left alone.""",
+wrapper itself can be read back from it, and is left alone. So is a use under a test of the model whose answer is not
+known, unless each arm of that test fails on the wrapper.""",
     fix="""\
 Safe, where ddpfix can show that nothing is trained or changed past the wrapper. A statement that reads a plain setting
 moves above the wrap. Any other read goes to the inner model. If the project's helper let the wrapper through, the
@@ -112,13 +114,33 @@ def _fails(query: Query, use: Use) -> Cond:
     blocked = [(case, wrapper) for case, wrapper in use.blocked if not _may_be_written_first(query, use, wrapper)]
     if use.name in _PROTOCOL_ERRORS and any(_spares_containers(query, wrapper) for _, wrapper in blocked):
         return query.exempt(point, "lists and dicts are not wrapped")
-    worlds = query.wrapper_worlds(point, blocked)
+    worlds = query.wrapper_worlds(point, blocked) or _fails_either_way(query, use, blocked)
     inner_wrappers = (inner for _, wrapper in blocked for inner in wrappers_of(wrapper.inner))
     inside = (bare for _, wrapper in blocked for bare in inner_models(wrapper))
     is_elsewhere = not worlds or any(inner.spec.has(use.name) for inner in inner_wrappers)
     if not is_elsewhere and all(_lacks_it_too(query, bare, use.name) for bare in inside):
         return query.exempt(point, "the model lacks this name too")
     return worlds
+
+
+def _fails_either_way(query: Query, use: Use, blocked: Sequence[tuple[Case, Wrapped]]) -> Cond:
+    """A test of the model that we cannot answer is no guard if its other arms fail too. The last arm is reported."""
+    logic, point = query.logic, use.point
+    guessed = {index for index in logic.support(point.path) if logic.atoms[index].kind is AtomKind.GUESS}
+    if not (guessed and blocked):
+        return NEVER
+    alike = [one for one in query.facts(Use) if one.point.frame is point.frame and one.subject is use.subject]
+    arms = query.any_of(
+        one.point.path
+        for one in alike[: alike.index(use)]
+        if one.access in _READS and one.blocked and not logic.meet(one.point.path, point.path)
+        if one.point.tries == point.tries and not unwrapping.is_meant_for_an_engine(query, one)
+        if not any(_may_be_written_first(query, one, wrapper) for _, wrapper in one.blocked)
+    )
+    either_way = logic.for_some(point.path, guessed)
+    if arms == NEVER or logic.without(either_way, logic.either(arms, point.path)) != NEVER:
+        return NEVER
+    return query.wrapper_worlds(replace(point, path=either_way), blocked)
 
 
 def _error_of(use: Use) -> str:
