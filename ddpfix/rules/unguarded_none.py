@@ -11,7 +11,7 @@ from functools import partial
 from ddpfix.findings import Finding, Manual, Step
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Atom, AtomKind
-from ddpfix.flow.domain.facts import Access, Use
+from ddpfix.flow.domain.facts import Access, NoneCheck, Use
 from ddpfix.flow.domain.objects import Class, is_an_ema
 from ddpfix.flow.domain.values import Case, Unbound, cases_of, is_missing, is_none, possible
 from ddpfix.flow.domain.worlds import DDP, MAIN_RANK, NEVER, ONE_PROCESS, OTHER_RANK, Cond
@@ -28,9 +28,9 @@ MANUAL = Manual(
     summary="Use of an object that is None or unbound on some ranks, or of an EMA that an option turns off",
     fault="""\
 An EMA, a writer or a logger is often made on the first rank alone. One use outside the rank test is enough to crash
-every other rank; so is a `wandb.log` where only the first rank has called `wandb.init`. An EMA that an option turns
-off fails in the same way, in every launch, and so does a variable that only a distributed launch binds, in one
-process. Other optional values are a type checker's business.""",
+every other rank; so is an `assert writer is not None`, or a `wandb.log` where only the first rank has called
+`wandb.init`. An EMA that an option turns off fails in the same way, in every launch, and so does a variable that only
+a distributed launch binds, in one process. Other optional values are a type checker's business.""",
     fix="""\
 The statement goes under `if writer is not None:`, and an unbound name is first bound to None. That is safe where all
 that the guard skips is known to change only the object itself, or to write output. A library's EMA, writer or logger
@@ -57,6 +57,7 @@ if log is not None:
 )
 
 _ERRORS = {
+    Access.CHECK: "the check raises its error there, which ends the whole job",
     Access.CALL: "TypeError: 'NoneType' object is not callable",
     Access.ITEM: "TypeError: 'NoneType' object is not subscriptable",
     Access.LENGTH: "TypeError: object of type 'NoneType' has no len()",
@@ -90,6 +91,21 @@ def check(query: Query) -> Iterator[Finding]:
             advice = f"Put this under the test that creates {quote(use.expression)}, with its other uses."
             finding = replace(finding, fix=None, advice=advice)
         yield finding
+    for checks in by_node(query.facts(NoneCheck)):
+        if fault := first_fault(checks, lambda one: _fails_its_check(query, one)):
+            yield _describe(query, checks, *fault)
+
+
+def _fails_its_check(query: Query, use: Use) -> Cond:
+    """Whether the program demands on every rank an object that it has made for the first alone."""
+    logic, point, ending = query.logic, use.point, query.state.ruled_out
+    while ending and ending.before is not point.ruled_out:
+        ending = ending.before
+    lacking = logic.both(logic.both(point.path, OTHER_RANK), _left_to_rank_zero(query, use))
+    if not (ending and lacking) or logic.without(lacking, ending.when):
+        return NEVER
+    passes = logic.without(logic.both(point.path, MAIN_RANK), ending.when)
+    return _fails(query, use) & OTHER_RANK if passes and not point.tries else NEVER
 
 
 def _with_later_uses(finding: Finding, later: list[Finding]) -> Finding:
@@ -242,6 +258,8 @@ def _describe(query: Query, visits: Sequence[Use], use: Use, worlds: Cond) -> Fi
 
 def _suggest(query: Query, visits: Sequence[Use]) -> Suggestion:
     use = visits[0]
+    if use.access is Access.CHECK:
+        return None, "Make this check, and the uses that rely on it, on the first rank alone."
     if use.access is Access.NAME and use.point.module.is_passed_on(use.expression):
         return guarding.pass_none(query, visits)
     if not _left_to_rank_zero(query, use) and not _is_ema(use):

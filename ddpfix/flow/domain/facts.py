@@ -129,6 +129,7 @@ class Access(Enum):
     NAME = auto()  # the bare use of a name or field that may be unbound
     PROBE = auto()  # `hasattr`, or `getattr` with a default
     CLASS_TEST = auto()
+    CHECK = auto()  # a comparison with None that may end the program
 
 
 @dataclass(eq=False)
@@ -151,6 +152,10 @@ class Use(Fact):
     def spelling(self) -> ast.expr:
         """How the code at this place could name the subject."""
         return ast.Attribute(self.expression, self.through) if self.through else self.expression
+
+
+class NoneCheck(Use):
+    """A value that may be missing is compared with None in an `assert`, before a `raise`, or for a helper to judge."""
 
 
 @dataclass(eq=False)

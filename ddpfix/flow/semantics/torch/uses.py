@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 
 from ddpfix.flow.domain.arguments import Arguments
-from ddpfix.flow.domain.facts import Access, Use
+from ddpfix.flow.domain.facts import Access, NoneCheck, Use
 from ddpfix.flow.domain.objects import Kind, Object, Wrapped, unknown, wrappers_of
-from ddpfix.flow.domain.values import Guarded, Relevance, Taint, TaintKind, Value, is_missing
+from ddpfix.flow.domain.values import Guarded, Relevance, Taint, TaintKind, Value, is_missing, is_none, possible
 from ddpfix.flow.domain.worlds import NEVER
 from ddpfix.flow.interp import class_tests
 from ddpfix.flow.interp.hooks import Hooks
@@ -21,6 +21,7 @@ _ALWAYS_NOTED = WRAPPER_ONLY | {"state_dict"}
 
 def install(hooks: Hooks) -> None:
     hooks.use.add(_note)
+    hooks.on_compare.add(_note_check)
     hooks.blocked_result.add(_read_through)
 
 
@@ -64,6 +65,14 @@ def _note(
         state.frame.has_probed |= not is_about_the_wrapper
     state.record(use)
     return use
+
+
+def _note_check(state: RootState, node: ast.Compare, op: ast.cmpop, left: Value, right: Value) -> None:
+    if left.relevance is not Relevance.TRACKED or not is_none(right) or not any(map(is_none, possible(left))):
+        return
+    match state.frame.module.statement_of(node):
+        case ast.Assert() | ast.If(body=[*_, ast.Raise()]) | ast.Expr(ast.Call(args=[ast.Compare(), *_])):
+            state.record(NoneCheck(state.point(node), Access.CHECK, "", left, node.left))
 
 
 def _read_through(state: RootState, use: Use, arguments: Arguments | None) -> Value | None:
