@@ -126,9 +126,11 @@ def first_read(query: Query, read: FileEffect) -> FileEffect:
 
 def split_folders(query: Query) -> dict[NameMade, tuple[FileEffect, FileEffect]]:
     """The names that differ between ranks which share files under them, each with such a write and read."""
-    found, known = {}, query.once(of_ranks)
-    names = {effect: paths.own_names(effect.file) for effect in known}
+    found = {}
+    effects = query.facts(FileEffect) if query.facts(NameMade) else []
+    names = {effect: paths.own_names(effect.file) for effect in effects}
     for made in query.facts(NameMade):
+        known = effects if _is_in_a_meeting(query, made) else query.once(of_ranks)
         uses = [effect for effect in known if made.name in names[effect]]
         pairs = ((a, b) for a in uses if a.op is FileOp.WRITE for b in uses if b.op is FileOp.READ)
         pair = next((pair for pair in pairs if _is_handed_over(query, made, *pair)), None)
@@ -137,18 +139,24 @@ def split_folders(query: Query) -> dict[NameMade, tuple[FileEffect, FileEffect]]
     return found
 
 
+def _is_in_a_meeting(query: Query, fact: Fact) -> bool:
+    """Whether the same function waits for all ranks. Then each runs it, also where no start of the group is seen."""
+    calls = (call for call in query.facts(GroupCall) if call.point.frame is fact.point.frame)
+    return any(ranks.is_collective(call) and ranks.ranks_at(query, call.point) == DDP for call in calls)
+
+
 def _is_handed_over(query: Query, made: NameMade, write: FileEffect, read: FileEffect) -> bool:
-    writers, known = ranks.ranks_at(query, write.point), query.once(of_ranks)
+    writers, is_same = ranks.ranks_at(query, write.point), paths.parts_of(write.file) == paths.parts_of(read.file)
     if writers == MAIN_RANK:
-        return known[write] == known[read] and ranks.reached_by(query, read.point, OTHER_RANK)
+        return is_same and ranks.reached_by(query, read.point, OTHER_RANK)
     if paths.holds_the_rank(write.file):
         return not paths.holds_the_rank(read.file) and ranks.reached_by(query, read.point, MAIN_RANK)
-    return known[write] == known[read] and made.name.variation is Variation.SECONDS and is_contested(query, write)
+    return is_same and made.name.variation is Variation.SECONDS and is_contested(query, write)
 
 
 def _is_each_ranks_own(query: Query, made: NameMade, read: FileEffect) -> bool:
     variation, point = made.name.variation, made.point
-    if variation is Variation.PROCESS or not ranks.runs_in_each_rank(query, point):
+    if variation is Variation.PROCESS or not (ranks.runs_in_each_rank(query, point) or _is_in_a_meeting(query, made)):
         return False
     known = {call.point.node for call in query.facts(GroupCall)}
     for fact in between(query, made, read):

@@ -38,8 +38,8 @@ MANUAL = Manual(
     fault="""\
 The ranks share a disk. Where all of them make one folder, overwrite one file or delete one, a test that it exists is
 no help: another rank can come between the test and the call. A rank that reads what another writes needs a collective
-between the two. A folder that each rank names by its own clock or random number is not one folder. And on several
-nodes, `local_rank == 0` picks one writer on each node.
+between the two. A folder that each rank names by its own clock or random number is not one folder, and nor is a
+temporary one. And on several nodes, `local_rank == 0` picks one writer on each node.
 
 A path with the rank in it is fine, and so is what a parent does before it spawns the ranks.""",
     fix="""\

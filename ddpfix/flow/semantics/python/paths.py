@@ -20,12 +20,13 @@ from ddpfix.libraries.schema import words
 
 _WORTH_A_CALL = words("makedirs mkdir mkdtemp rmtree strftime uuid4")
 _LONGEST_HELPER = 12
+_DEEPEST_NAME = 4
 
 
 def install(hooks: Hooks) -> None:
     hooks.call_external.add(_call)
     hooks.call_unknown.add(_call_unknown)
-    hooks.matters.add(_matters)
+    hooks.matters.add(_matters, _opens_an_own_name)
     hooks.on_skip.add(_note_skip)
 
 
@@ -35,6 +36,20 @@ def _matters(state: RootState, function: Function, arguments: Arguments, receive
     if _WORTH_A_CALL.isdisjoint(function.references.called) or not (trace.is_script or trace.starts):
         return None
     return (not isinstance(node, ast.Lambda) and len(node.body) <= _LONGEST_HELPER and state.can(DDP)) or None
+
+
+def _opens_an_own_name(
+    state: RootState, function: Function, arguments: Arguments, receiver: Value | None
+) -> bool | None:
+    """A helper that reads or writes a path which each process may have named for itself."""
+    return ("open" in function.references.called and any(map(_holds_an_own_name, arguments))) or None
+
+
+def _holds_an_own_name(path: Value, depth: int = _DEEPEST_NAME) -> bool:
+    if isinstance(path, OwnName):
+        return path.variation is not Variation.PROCESS
+    parts = [case.value for case in path.blend_of] or path.template if isinstance(path, Object) and depth else ()
+    return any(_holds_an_own_name(part, depth - 1) for part in parts)
 
 
 def _note_skip(state: RootState, function: Function, arguments: Arguments) -> None:
