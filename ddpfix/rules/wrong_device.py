@@ -38,7 +38,8 @@ Each rank needs a GPU of its own: the one whose number is its *local* rank. Thes
   on that one. This is reported where the project saves such a file itself.
 
 The index that `mp.spawn` passes is a local rank. Nothing is said of the current device or of GPU 0 where a job may
-show each process one GPU only, through `CUDA_VISIBLE_DEVICES` or SLURM's `--gpus-per-task`.""",
+show each process one GPU only, through `CUDA_VISIBLE_DEVICES` or SLURM's `--gpus-per-task`. Where the rank comes from
+SLURM or MPI and no job script says so, the finding names that as its condition.""",
     fix="""\
 Unsafe, since each changes code that runs today. `set_device` goes before the start of the group, the local rank takes
 the place of the number, and a load gets `map_location="cpu"`.
@@ -275,7 +276,10 @@ def _moves_the_model(use: GpuUse) -> bool:
 def _current_gpu(query: Query, rank: _Rank, renumbering: Fix | None) -> Finding | None:
     start, early = rank.start, list(takewhile(lambda use: use.action is not GpuAction.SELECT, rank.uses))
     is_numbered = any(gpu.number for use in rank.uses for gpu in use.gpus)
-    if start is None or not (rank.is_from_a_launcher or rank.is_spawned or is_numbered):
+    if start is None:
+        return None
+    sees_all = rank.is_from_a_launcher or rank.is_spawned or is_numbered
+    if not (sees_all or start.point.module.references(start.point.module.tree).mentions(OTHER_VARIABLES)):
         return None  # its own launcher may show each process one GPU
     uses = [
         use
@@ -292,11 +296,27 @@ def _current_gpu(query: Query, rank: _Rank, renumbering: Fix | None) -> Finding 
     is_collective = last_name(use.point.node) in libraries.torch.OBJECT_COLLECTIVES
     symptom = _DUPLICATE if rank.may_use_nccl and (is_collective or _moves_the_model(use)) else _PILES_UP
     late = [diagnostics.step(one.point.site, "a GPU is selected only here") for one in rank.uses[len(early) :][:1]]
-    message = f"{diagnostics.quote(use.point.node)} uses GPU 0 on every rank, as none has selected its own"
-    steps = [*diagnostics.call_steps(use.point), *late]
-    return _finding(
-        rank, use.point.site, message, symptom, steps, _select_first(query, rank, start, uses[0], renumbering)
-    )
+    suggestion = _select_first(query, rank, start, uses[0], renumbering)
+    shown = use if suggestion[0] else _chosen_by_a_helper(rank, use) or use
+    message = f"{diagnostics.quote(shown.point.node)} uses GPU 0 on every rank, as none has selected its own"
+    used = [] if shown is use else [diagnostics.step(use.point.site, "the device is used here")]
+    steps = [*diagnostics.call_steps(shown.point), *used, *late]
+    found = _finding(rank, shown.point.site, message, symptom, steps, suggestion)
+    return found if sees_all else replace(found, options=("if SLURM or MPI shows each rank all GPUs",))
+
+
+def _chosen_by_a_helper(rank: _Rank, use: GpuUse) -> GpuUse | None:
+    """Where a function that returns the device has named it. A fix by hand goes there, for all its callers."""
+    sources = {gpu.source for gpu in use.gpus}
+    running = {frame for frame, _ in use.point.stack()}
+    for named in rank.uses[: rank.uses.index(use)]:
+        frame, made = named.point.frame, {gpu.source for gpu in named.gpus} & sources
+        is_returned = frame not in running and any(
+            not made.isdisjoint(paths.ingredients(case.value)) for case in frame.returns
+        )
+        if named.action is GpuAction.NAME and is_returned:
+            return named
+    return None
 
 
 def _select_first(query: Query, rank: _Rank, start: GroupStarted, first: GpuUse, renumbering: Fix | None) -> Suggestion:
