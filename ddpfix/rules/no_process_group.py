@@ -251,14 +251,16 @@ def _guard_in_a_caller(query: Query, call: GroupCall) -> Step | None:
 def _guard_in_the_class(query: Query, call: GroupCall) -> Step | None:
     """A call that another method of the root's class, or of a base, makes only if there is a group."""
     cls = _class_of_the_root(call)
-    names = (frame.function.name for frame, _ in call.point.stack() if frame.function)
-    if cls is None or any(map(guesses.is_made_for_several_gpus, names)):
+    running = [frame.function for frame, _ in call.point.stack() if frame.function]
+    if cls is None or any(guesses.is_made_for_several_gpus(function.name) for function in running):
         return None
     bodies = (Site(own.module, own.node) for own in cls.lineage)
     found = (query.codebase.memoised((body, "guarded call"), partial(_guarded_calls, body)) for body in bodies)
     site = next(chain.from_iterable(found), None)
     if site is None or not _may_serve_one_process(query, cls):
         return None
+    if not exemptions.calls_of(query, running[-1]):
+        return None  # whoever comes to call it may keep it for several GPUs
     return diagnostics.step(site, "this call is guarded, so the class also runs without a group")
 
 
