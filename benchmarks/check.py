@@ -13,6 +13,7 @@ the peak of all of a command's processes together, sampled in a further run, sin
 from __future__ import annotations
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -26,6 +27,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+import codemods
+import ddpfix
 
 PARSE_LOOP = """
 import ast, pathlib, warnings
@@ -153,6 +157,8 @@ def main() -> None:
     for tool in ("ddpfix", "ruff"):
         if not (TOOLS / tool).exists():
             parser.error(f"{TOOLS / tool} is missing: install ddpfix with its dev extra")
+    for package in (ddpfix, codemods):  # as pip does when it installs them
+        compileall.compile_dir(package.__path__[0], quiet=1)
     for folder in options.folders:
         if options.cache:
             benchmark_cache(folder, scripts[folder], options.runs)

@@ -89,8 +89,10 @@ def _explore(project: Project, run_all: RunAll, limits: Limits) -> Schedule:
     """Run the roots that can bear on the chosen files."""
     schedule = Schedule(project, files_that_bear_on(project, project.chosen), run_all, limits)
     schedule.explore()
-    if len(schedule.files) < len(project.files) and any(result.other_ends for result in schedule.results.values()):
-        schedule = Schedule(project, project.files, run_all, limits)  # a checkpoint may be read anywhere
+    if len(schedule.files) < len(project.files) and (
+        more := schedule.files_with_other_ends().difference(schedule.files)
+    ):
+        schedule = Schedule(project, sorted(more.union(schedule.files)), run_all, limits)
         schedule.explore()
     return schedule
 

@@ -16,26 +16,31 @@ from ddpfix.flow.interp.state import RootState
 from ddpfix.flow.semantics import trainers
 from ddpfix.flow.semantics.torch import wrapping
 
-IsDue = Callable[[Function], bool]
+IsDue = Callable[[Site], bool]
 _UNKNOWN, _SET_UP, _WORK = range(3)
 
 
 def due_methods(state: RootState, cls: Class, is_due: IsDue) -> list[Function]:
-    """The methods that should be run, by some root or by `run_class`."""
+    """The methods that should be run, by some root or by `run_class`.
+
+    What a class inherits is left to its base, unless it makes something that those methods may meet.
+    """
     tracked = {
         name
         for own in cls.lineage
         for name, stores in own.own_stores.items()
-        if any(_may_store_tracked(state, own.module, store) for store in stores)
+        if any(_may_store_tracked(state, own.module, store, is_due) for store in stores)
     }
     hooks, methods = trainers.hooks_of(cls), _methods(cls)
-    return [m for m in methods if m.name in hooks or not tracked.isdisjoint(m.references.names) or is_due(m)]
+    if not state.index.is_maker(Site(cls.module, cls.node)):
+        methods = [method for method in methods if method.owner is cls]
+    return [m for m in methods if m.name in hooks or not tracked.isdisjoint(m.references.names) or is_due(m.definition)]
 
 
-def _may_store_tracked(state: RootState, module: Module, store: Store) -> bool:
+def _may_store_tracked(state: RootState, module: Module, store: Store, is_due: IsDue) -> bool:
     index = state.index
     is_call = isinstance(store.value, ast.Call | ast.IfExp)
-    return index.is_marked(Site(module, store.method)) or (is_call and index.reaches(Site(module, store.value)))
+    return index.is_marked(Site(module, store.method)) or (is_call and is_due(Site(module, store.value)))
 
 
 def _methods(cls: Class) -> list[Function]:
@@ -51,14 +56,16 @@ def run_class(state: RootState, cls: Class, unseen: Collection[Location], is_due
     """Build an instance from unknown arguments, and run on it the methods that lead to the unseen ones."""
 
     def is_left(method: Function) -> bool:
-        return method.definition.location in unseen and method.node not in state.visited and is_due(method)
+        return method.definition.location in unseen and method.node not in state.visited and is_due(method.definition)
 
     methods = _entries(state, cls, {method.name for method in cls.methods() if method.definition.location in unseen})
     if not methods:
         return
     instance = calls.blank_instance(state, cls, cls.node)
     constructor = cls.member("__init__") or cls.member("__post_init__")
-    if isinstance(constructor, Function):
+    is_plain_model = cls.is_module and not state.index.is_maker(Site(cls.module, cls.node))
+    # As in `calls.instantiate`: a model's fields are judged from its source when they are needed.
+    if isinstance(constructor, Function) and (not is_plain_model or is_due(constructor.definition)):
         run_function(state, constructor, instance)
     hooks = trainers.hooks_of(cls)
 

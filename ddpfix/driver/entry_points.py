@@ -24,6 +24,8 @@ class EntryPoint(NamedTuple):
     other_ends: frozenset[Role] = frozenset()
     """If any, it is run only for the saves or loads that it may hold."""
     sharing: Sharing = Sharing()
+    may_use_exports: bool = False
+    """It may import something that bears on the launch, so it is looked into even without a marker of its own."""
     is_syntax_check: bool = False
     """Nothing is run: the file is only parsed, to tell whether it is refused."""
 
@@ -49,6 +51,8 @@ class RootResult:
     candidates: tuple[Candidate, ...] = ()
     visited: frozenset[Location] = frozenset()
     other_ends: frozenset[Role] = frozenset()
+    parts: tuple[Path, ...] = ()
+    """With other ends: its own files and packages. A script that shares one may share its checkpoints."""
     deferred: tuple[tuple[CallKey, int], ...] = ()
     """See `SharedCalls.deferred`."""
 

@@ -6,10 +6,12 @@ import gc
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from pathlib import Path
 from threading import Thread
 
 from ddpfix.driver import stack
@@ -23,6 +25,7 @@ Progress = Callable[[int, int], None]
 _WORTH_A_POOL = 150_000
 """Bytes of source. Below this, starting processes costs more than it saves."""
 _MOST_WORKERS = 8
+_CHUNKS_PER_WORKER = 100
 _MOST_PARSED = 9_000_000
 """Characters. Their trees take some forty times as much memory, so past this a worker starts afresh."""
 
@@ -43,13 +46,11 @@ class _Runner:
 
 
 _inherited: list[_Runner] = []
-
-
 """How a forked process finds its runner."""
 
 
-def _run(entry: EntryPoint) -> RootResult:
-    return _inherited[-1].run(entry)
+def _run(entries: list[EntryPoint]) -> list[RootResult]:
+    return list(map(_inherited[-1].run, entries))
 
 
 def _start_worker(runner: _Runner) -> None:
@@ -72,29 +73,48 @@ class Pool:
     def __init__(self, project: Project, rules: Collection[str], limits: Limits, progress: Progress | None) -> None:
         self._project, self._progress = project, progress or (lambda done, total: None)
         self._runner = _Runner(project, rules, limits)
-        self._executor: ProcessPoolExecutor | None = None
+        self._processes: list[ProcessPoolExecutor] = []
+        self._holders: dict[Path, ProcessPoolExecutor] = {}
+        """Which has run a root of each file, and so has its tree."""
         self._cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._may_fork = self._cores > 1 and "fork" in multiprocessing.get_all_start_methods()
 
     def run_all(self, entries: Sequence[EntryPoint]) -> list[RootResult]:
-        results: list[RootResult] = []
+        results: dict[EntryPoint, RootResult] = {}
         with suppress(BrokenProcessPool, OSError):
-            for result in self._in_processes(entries):
-                results.append(result)
+            for done in self._in_processes(entries):
+                results.update(done)
                 self._progress(len(results), len(entries))
-        for entry in entries[len(results) :]:
-            results.append(self._runner.run(entry))
-            self._progress(len(results), len(entries))
-        return results
+        for entry in entries:
+            if entry not in results:
+                results[entry] = self._runner.run(entry)
+                self._progress(len(results), len(entries))
+        return [results[entry] for entry in entries]
 
-    def _in_processes(self, entries: Sequence[EntryPoint]) -> Iterable[RootResult]:
-        may_start = self._may_fork and not self._executor and len(entries) > 1
+    def _in_processes(self, entries: Sequence[EntryPoint]) -> Iterator[Iterable[tuple[EntryPoint, RootResult]]]:
+        may_start = self._may_fork and not self._processes and len(entries) > 1
         if may_start and sum(len(self._project.raw(entry.path)) for entry in entries) > _WORTH_A_POOL:
-            workers, context = min(self._cores, _MOST_WORKERS), multiprocessing.get_context("fork")
-            self._executor = ProcessPoolExecutor(workers, context, _start_worker, (self._runner,))
-        chunk = 16 if all(entry.is_syntax_check for entry in entries) else 1
-        return self._executor.map(_run, entries, chunksize=chunk) if self._executor else ()
+            context, count = multiprocessing.get_context("fork"), min(self._cores, _MOST_WORKERS)
+            self._processes = [ProcessPoolExecutor(1, context, _start_worker, (self._runner,)) for _ in range(count)]
+        queues: dict[ProcessPoolExecutor | None, deque[EntryPoint]] = defaultdict(deque)
+        for entry in entries:
+            queues[self._holders.get(entry.path)].append(entry)
+        size = 1 + len(entries) // (self._cores * _CHUNKS_PER_WORKER)
+        running: dict[Future[list[RootResult]], tuple[ProcessPoolExecutor, list[EntryPoint]]] = {}
+        idle = list(self._processes)
+        while idle:
+            for process in idle:
+                queue = queues[process] or queues[None] or max(queues.values(), key=len)
+                if chunk := [queue.popleft() for _ in range(min(size, len(queue)))]:
+                    running[process.submit(_run, chunk)] = process, chunk
+            idle = []
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                process, chunk = running.pop(future)
+                done = list(zip(chunk, future.result(), strict=True))
+                self._holders.update({entry.path: process for entry, result in done if result.is_entry_file})
+                idle.append(process)
+                yield done
 
     def close(self) -> None:
-        if self._executor:
-            self._executor.shutdown(cancel_futures=True)
+        for process in self._processes:
+            process.shutdown(cancel_futures=True)

@@ -15,7 +15,6 @@ from ddpfix.flow.index.codebase import Codebase
 from ddpfix.flow.index.importers import Importers
 from ddpfix.flow.index.modules import Location
 from ddpfix.flow.index.program import Program
-from ddpfix.flow.index.relevance import RelevanceIndex
 from ddpfix.flow.interp.shared_calls import CallKey, Sharing
 from ddpfix.libraries.schema import Role
 from ddpfix.project import Project
@@ -41,10 +40,22 @@ class Schedule:
         self._run_candidates(self.results, frozenset())
         if ends := frozenset(role for result in self.results.values() for role in result.other_ends):
             needle = b"state_dict" if Role.SAVE in ends else b"load_state_dict"
-            paths = (path for path in self.files if needle in self._project.raw(path))
+            related = self.files_with_other_ends()
+            paths = (path for path in self.files if path in related and needle in self._project.raw(path))
             self._run_candidates(
                 self._run(EntryPoint(path, other_ends=ends, sharing=Sharing(self._shared)) for path in paths), ends
             )
+
+    def files_with_other_ends(self) -> set[Path]:
+        """Those that may read or write the checkpoints that roots have met: they share a folder or code with one."""
+        roots = [(entry, result) for entry, result in self.results.items() if result.other_ends]
+        folders, parts = {entry.path.parent for entry, _ in roots}, {part for _, one in roots for part in one.parts}
+        near = [
+            path
+            for path in self._project.files
+            if path.parent in folders or not parts.isdisjoint((path, *path.parents))
+        ]
+        return set(files_that_bear_on(self._project, near))
 
     def check_syntax(self) -> None:
         """Of the files that are reported on, and that no root has parsed."""
@@ -59,13 +70,17 @@ class Schedule:
         return done
 
     def _run_entry_files(self) -> None:
-        project = self._project
-        importers, index = Importers(project, self.files), RelevanceIndex(Codebase(project))
-        paths = [path for path in self.files if index.may_be_marked(project.raw(path))]
-        while done := self._run(EntryPoint(path, sharing=Sharing(None)) for path in paths):
-            paths = sorted(
-                {path for entry, one in done.items() for path in importers.of_names(entry.path, one.exports)}
-            )
+        """Those with a marker, and then those that import from them, or from the files that are left out."""
+        importers = Importers(self._project, self.files)
+        left_out = set(self._project.files).difference(self.files)
+        users = importers.of_modules(left_out) if left_out else set()
+        done = self._run(EntryPoint(path, sharing=Sharing(None)) for path in self.files)
+        entry_files: set[Path] = set()
+        while done:
+            entry_files.update(entry.path for entry, result in done.items() if result.is_entry_file)
+            users.update(*(importers.of_names(entry.path, one.exports) for entry, one in done.items() if one.exports))
+            paths = sorted(users - entry_files)
+            done = self._run(EntryPoint(path, sharing=Sharing(None), may_use_exports=True) for path in paths)
 
     def _follow_deferred_calls(self) -> None:
         """Run scripts again with their long calls; of those that many scripts make, with one call for each key."""
@@ -101,7 +116,12 @@ class Schedule:
             used = {definition for candidate in pending for definition in candidate.uses} if steps_left else set()
             first = [candidate for candidate in pending if candidate.definition not in used]
             done = self._run(
-                EntryPoint(*one.definition, one.due - visited, ends, Sharing(self._shared | (one.uses & visited)))
+                EntryPoint(
+                    *one.definition,
+                    one.due - visited,
+                    ends,
+                    Sharing(self._shared | (one.uses & visited), is_definition=True),
+                )
                 for one in first
             )
             visited.update(*(result.visited | entry.unseen for entry, result in done.items()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ddpfix import rules as all_rules
@@ -52,7 +53,8 @@ class Worker:
                 self.codebase.inputs.add(entry.path)
                 if not surely_parses(self.project.text(entry.path)):
                     self.project.tree(entry.path)
-            elif module := self.codebase.module(entry.path):
+                self.project.forget(entry.path)
+            elif self._is_worth_parsing(entry) and (module := self.codebase.module(entry.path)):
                 result = self._run_definition(module, entry) if entry.definition else self._run_file(module, entry)
         except RecursionError:
             result = RootResult(limits_hit=((entry.path, "it is nested too deeply"),))
@@ -61,17 +63,22 @@ class Worker:
         inputs, errors = frozenset(self.codebase.inputs), self.project.errors
         read = [path for path in inputs if isinstance(path, Path)]
         refused = tuple(sorted((path, errors[path]) for path in read if path in errors))
-        return replace(result, inputs=inputs, refused=refused, parsed=frozenset(filter(self.project.is_parsed, read)))
+        return replace(
+            result, inputs=inputs, refused=refused, parsed=frozenset(self.codebase.parsed.intersection(read))
+        )
+
+    def _is_worth_parsing(self, entry: EntryPoint) -> bool:
+        return bool(entry.definition or entry.other_ends or entry.may_use_exports or self.index.has_marker(entry.path))
 
     def _state(self, module: Module, is_script: bool) -> RootState:
         return RootState(self.index, self.hooks, module, is_script, self.limits)
 
     def _run_file(self, module: Module, entry: EntryPoint) -> RootResult:
         whole = Site(module, module.tree)
-        if _is_test(module):
+        if _is_test(module) or (entry.other_ends and not self._holds_an_end(whole, entry)):
             return RootResult()
         is_entry = self.index.is_entry_file(module)
-        if not (self._holds_an_end(whole, entry) if entry.other_ends else is_entry):
+        if not (is_entry or entry.other_ends):
             return RootResult()
         result = RootResult()
         lines = (line for line in module.tree.body if not isinstance(line, _DEFINITIONS))
@@ -84,27 +91,30 @@ class Worker:
         loads = Role.LOAD in entry.other_ends and "load_state_dict" in site.references.called
         return loads or (Role.SAVE in entry.other_ends and Role.SAVE in self.index.meanings(site))
 
-    def _is_due(self, entry: EntryPoint, site: Site) -> bool:
+    def _is_due(self, entry: EntryPoint, definition: Site, site: Site) -> bool:
+        """Whether a top-level definition, or a method of it, is to be run."""
         if entry.other_ends:
             return self._holds_an_end(site, entry)
-        return self.index.reaches(site) or self.index.expects_a_wrapper(site)
+        index = self.index
+        bears_on_launch = index.reaches if index.is_maker(definition) else index.is_worth_a_root
+        return bears_on_launch(site) or index.expects_a_wrapper(site)
 
     def _candidates(self, module: Module, entry: EntryPoint) -> Iterator[Candidate]:
         state = self._state(module, is_script=False)
         for site in (Site(module, node) for nodes in module.definitions.values() for node in nodes):
-            due = []
-            if isinstance(site.node, DEFS) and self._is_due(entry, site):
-                due = [site]
+            due, is_due = [], partial(self._is_due, entry, site)
+            if isinstance(site.node, DEFS):
+                due = [site] if is_due(site) and not self.index.only_delegates(site) else []
             elif cls := self._class_to_run(state, site, entry):
-                methods = class_harness.due_methods(state, cls, lambda one: self._is_due(entry, one.definition))
-                due = [m.definition for m in methods if not entry.other_ends or self._is_due(entry, m.definition)]
+                methods = class_harness.due_methods(state, cls, is_due)
+                due = [m.definition for m in methods if not entry.other_ends or is_due(m.definition)]
             if due:
                 yield Candidate(site.location, frozenset(one.location for one in due), frozenset(self.index.uses(site)))
 
     def _class_to_run(self, state: RootState, site: Site, entry: EntryPoint) -> Class | None:
         if not isinstance(site.node, ast.ClassDef):
             return None
-        is_worth_it = self._is_due(entry, site) or (not entry.other_ends and self.index.is_maker(site))
+        is_worth_it = self._is_due(entry, site, site) or (not entry.other_ends and self.index.is_maker(site))
         return cls if is_worth_it and isinstance(cls := _defined(state, site), Class) else None
 
     def _run_definition(self, module: Module, entry: EntryPoint) -> RootResult:
@@ -114,7 +124,7 @@ class Worker:
             )
             root = _defined(state, Site(module, node))
             if isinstance(root, Class):
-                class_harness.run_class(state, root, entry.unseen, lambda one: self._is_due(entry, one.definition))
+                class_harness.run_class(state, root, entry.unseen, partial(self._is_due, entry, Site(module, node)))
             elif isinstance(root, Function):
                 class_harness.run_function(state, root)
 
@@ -153,7 +163,8 @@ class Worker:
             outputs=tuple(output for output in outputs if output[1]),
             visited=visited,
             deferred=tuple(state.shared_calls.deferred.items()),
-            other_ends=checkpoints.other_ends(trace),
+            other_ends=(ends := checkpoints.other_ends(trace)),
+            parts=state.program.own_parts if ends else (),
             skipped_calls=tuple(trace.skipped_calls),
             limits_hit=tuple(state.limits_hit),
             failures=tuple(failures),
@@ -161,7 +172,7 @@ class Worker:
 
 
 def _defined(state: RootState, site: Site) -> Class | Function | None:
-    held = scopes.scope_of(state, site.module).fields.get(identifier_of(site.node), NONE)
+    held = scopes.own(state, scopes.scope_of(state, site.module), identifier_of(site.node) or "") or NONE
     return next((one for one in possible(held) if isinstance(one, Class | Function) and one.node is site.node), None)
 
 

@@ -171,7 +171,7 @@ class Project:
 
     def raw(self, path: Path) -> bytes:
         """The code as bytes, to search for words without decoding it. Empty if the file cannot be read."""
-        is_json = reading.is_notebook(self.on_disk(path))
+        is_json = path in self._in_notebooks or reading.is_notebook(path)
         return self.text(path).encode(errors="replace") if is_json else self._bytes(path)
 
     def text(self, path: Path) -> str:
@@ -186,8 +186,10 @@ class Project:
         source = self.source(path)
         return None if path in self.errors else self._once(self._trees, path, lambda: parse(source), None)
 
-    def is_parsed(self, path: Path) -> bool:
-        return path in self._trees
+    def forget(self, path: Path) -> None:
+        """Free a file's text and tree. They are made again if they are asked for."""
+        self._sources.pop(path, None)
+        self._trees.pop(path, None)
 
     def suppressions(self, path: Path) -> Suppressions:
         return self._once(self._suppressions, path, lambda: Suppressions.in_text(self.text(path)), Suppressions())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,7 +43,7 @@ def may_show_one_gpu_to_each(query: Query) -> bool:
 def _files_with(codebase: Codebase, word: str) -> list[Path]:
     def compute() -> list[Path]:
         project = codebase.project
-        found = [path for path in project.launch_files if word in project.launch_text(path)]
+        found = [path for path in project.launch_files if os.fsencode(word) in project.raw(path)]
         codebase.inputs.update([*found, Search(word, None)])
         return found
 

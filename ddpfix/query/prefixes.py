@@ -6,7 +6,7 @@ import ast
 import operator
 from collections.abc import Iterator
 from enum import Flag, auto
-from functools import reduce
+from functools import partial, reduce
 
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.facts import Loaded
@@ -97,12 +97,16 @@ def _cuts_its_length(node: ast.AST) -> bool:
 
 def is_cut_blindly(query: Query) -> bool:
     """Whether some loader cuts the length of the prefix off each key without looking, which would ruin bare keys."""
-    for module in _related_modules(query, "7:", "7 :", f'{PREFIX}"', f"{PREFIX}'"):
-        for cut in filter(_cuts_its_length, ast.walk(module.tree)):
-            scope = module.scope_of(cut)
-            is_on_keys = module.references(scope).called & {"items", "keys", "load_state_dict", "state_dict"}
-            if is_on_keys and Handling.TESTS not in handling_in(module, scope):
-                return True
+    modules = _related_modules(query, "7:", "7 :", f'{PREFIX}"', f"{PREFIX}'")
+    return any(query.codebase.memoised((module, "cuts"), partial(_cuts_blindly, module)) for module in modules)
+
+
+def _cuts_blindly(module: Module) -> bool:
+    for cut in filter(_cuts_its_length, ast.walk(module.tree)):
+        scope = module.scope_of(cut)
+        is_on_keys = module.references(scope).called & {"items", "keys", "load_state_dict", "state_dict"}
+        if is_on_keys and Handling.TESTS not in handling_in(module, scope):
+            return True
     return False
 
 
@@ -121,5 +125,5 @@ def _related_modules(query: Query, *needles: str) -> Iterator[Module]:
     for module in filter(
         None, map(codebase.module, sorted({path for one in needles for path in codebase.search(one)}))
     ):
-        if are_related(program.start.path, program.parts, module.path, Program(codebase, module).parts):
+        if are_related(program.start.path, program.own_parts, module.path, Program(codebase, module).own_parts):
             yield module

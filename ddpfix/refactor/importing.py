@@ -106,6 +106,8 @@ class Importer:
         key = self.resolver.key_of(target)
         if key in self.imported:
             return True
+        if self.codebase.counts_as_installed(target, self.module.path):
+            return False
         loaded = self._loaded([self.resolver.key_of(self.module.path)], set())
         fresh = self._loaded([key], loaded - {self.module})
         if len(fresh) > _MOST_MODULES or self.module in fresh:
@@ -121,7 +123,9 @@ class Importer:
         found: set[Module] = set()
         done = set(keys)
         for key in keys:
-            module = self.codebase.module_at(key)
+            path = self.resolver.file_at(key)
+            is_installed = path and self.codebase.counts_as_installed(path, self.module.path)
+            module = None if is_installed else self.codebase.module(path)
             if module and module not in found and module not in present and len(found) <= _MOST_MODULES:
                 found.add(module)
                 run = self.codebase.memoised((module, "runs"), partial(_keys_run_by, self.codebase, module))

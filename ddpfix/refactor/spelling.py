@@ -187,9 +187,9 @@ class _Speller:
         """The modules of utilities that these files import, and then a new one: above them all, or else deep down."""
         codebase = self.codebase
         keys = Counter(key for path in sorted(paths) for key in self.importers[path].imported)
-        for module in filter(None, (codebase.module_at(key) for key, _ in keys.most_common())):
-            uses_torch = any(one.module.partition(".")[0] == "torch" for _, one in module.all_imports)
-            if uses_torch and guesses.is_module_of_utilities(Path(codebase.resolver.key_of(module.path)).name):
+        utilities = (key for key, _ in keys.most_common() if guesses.is_module_of_utilities(Path(key).name))
+        for module in filter(None, map(codebase.module_at, utilities)):
+            if any(one.module.partition(".")[0] == "torch" for _, one in module.all_imports):
                 yield module.path
         taken = {path.stem for path in codebase.project.files}
         name = next((name for name in _NEW_MODULES if name not in taken), None)

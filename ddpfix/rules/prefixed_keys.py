@@ -83,7 +83,7 @@ def check(query: Query) -> Iterator[Root | Finding]:
     loads = [recorder.load(load, visits) for visits in by_node(query.facts(Loaded)) for load in visits]
     if saves or loads:
         yield Root(
-            query.program.start.path, query.program.parts, tuple(dict.fromkeys(saves)), tuple(dict.fromkeys(loads))
+            query.program.start.path, query.program.own_parts, tuple(dict.fromkeys(saves)), tuple(dict.fromkeys(loads))
         )
     for visits in by_node(query.facts(Loaded)):
         if fault := first_fault(visits, lambda load: _strips_for_a_wrapper(query, load)):

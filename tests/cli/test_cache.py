@@ -34,6 +34,8 @@ VERSIONS = {
         WRAP.format("lib", "Sequential"),
         WRAP.format("relay", "DataParallel"),
     ],
+    "maker.py": ["import torch\ndef wrap(net):\n    return torch.nn.DataParallel(net)\n", "wrap = print\n"],
+    "b.py": ["from maker import wrap\nprint(wrap(input()).names)\n"],
     "loop.py": [LOOP, LOOP.replace("import hooks.log\n", "")],
     "hooks/log.py": ["x = 1\n"],
     "hooks/epochs.py": ["def before(loader, epoch):\n    loader.sampler.set_epoch(epoch)\n", "y = 1\n"],
@@ -93,8 +95,13 @@ def test_only_the_roots_that_an_edit_or_a_path_bears_on_are_run(workspace, cache
     assert {"a.py", "loop.py"} <= roots(workspace.root)
     assert roots(workspace.root) == set()
     workspace.write({"lib.py": VERSIONS["lib.py"][1]})
-    assert roots(workspace.root) == {"a.py"}
-    assert roots(workspace.root / "lib.py", uses_cache=False) == {"a.py"}
+    assert roots(workspace.root) == {"a.py", "lib.py"}
+    assert roots(workspace.root / "lib.py", uses_cache=False) == {"a.py", "lib.py", "relay.py"}
+
+
+def test_a_path_is_checked_with_the_wrapper_that_it_only_imports(workspace, cached):
+    findings, _ = outcome(workspace.root / "b.py", uses_cache=False)
+    assert [(finding.rule, finding.span.line) for finding in findings] == [("wrapped-attribute", 2)]
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(workspace, cached, folder):

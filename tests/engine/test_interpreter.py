@@ -34,6 +34,32 @@ def test_plain_python_needs_no_plugin(run, code, value):
     assert run(code, {"lib.py": "def twice(n):\n    return 2 * n\n"}, plugins=False)["x"] == {value: "always"}
 
 
+@pytest.mark.parametrize(
+    ("library", "value"),
+    [
+        ("n = 1\nx = n\nn = 2", "1"),
+        ("n = 1\nn = n + 2\nx = n", "3"),
+        ("x, n = 1, 2\nif n > 1:\n    x = 5", "5"),
+        ("d = {}\nd['k'] = 4\nx = d['k']", "4"),
+        ("n = 3\nfor _ in (1,):\n    x = n", "3"),
+        ("x = 1\ndef change():\n    global x\n    x = 2\nchange()", "2"),
+        ("x = 1\nif __name__ == '__main__':\n    x = 2", "1"),
+    ],
+)
+def test_an_imported_name_has_the_value_that_running_its_module_in_order_gives(run, library, value):
+    assert run("import lib\nx = lib.x", {"lib.py": library})["x"] == {value: "always"}
+
+
+def test_of_an_imported_module_only_what_is_used_is_run(run):
+    library = "".join(f"unused_{n} = {n}\n" for n in range(50)) + "x = 7\n"
+    assert run("from lib import x\ny = x", {"lib.py": library}, statements=5)["y"] == {"7": "always"}
+
+
+def test_a_module_that_starts_the_group_does_so_when_it_is_imported(run):
+    library = "import torch\ndef begin():\n    torch.distributed.init_process_group()\n    return 1\nready = begin()\n"
+    assert run("import lib", {"lib.py": library}).state.trace.starts
+
+
 def test_without_plugins_a_library_means_nothing(run):
     assert run(WRAP, plugins=False)["model"] == {"unknown": "always"}
     assert run(WRAP)["model"] == {"DataParallel(a Linear), wrapped at main.py:2": "always"}

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from ddpfix.analysis import analyse
 from ddpfix.driver import pool
+from ddpfix.driver.entry_points import EntryPoint
 from ddpfix.driver.worker import Worker
 from ddpfix.flow.domain.limits import Limits
+from ddpfix.flow.index import codebase
 from ddpfix.project import Project
 from ddpfix.rules import NAMES
 
@@ -51,6 +53,41 @@ def test_processes_give_what_one_process_does(monkeypatch):
     alone = analysed(files)
     monkeypatch.setattr(pool, "_WORTH_A_POOL", 0)
     assert analysed(files) == alone and len(alone.findings) == 2
+
+
+def roots_run_in(files, monkeypatch):
+    """The name of the file and the line of each definition that is a root."""
+    ran, run = set(), Worker.run
+    monkeypatch.setattr(Worker, "run", lambda self, entry: ran.add(entry) or run(self, entry))
+    analysed(files)
+    return {(entry.path.name, entry.definition.line) for entry in ran if entry.definition}
+
+
+def test_a_function_that_only_delegates_is_no_root(monkeypatch):
+    files = {"engine.py": ENGINE + "def small():\n    return train(1)\n"}
+    assert roots_run_in(files, monkeypatch) == {
+        ("engine.py", 4)
+    }
+
+
+def test_what_a_plain_class_inherits_is_left_to_its_base(monkeypatch):
+    base = "import torch\nclass Base:\n    def wait(self):\n        torch.distributed.barrier()\n"
+    files = {"models.py": base + "class Wide(Base):\n    pass\nclass Deep(Base):\n    pass\n"}
+    assert roots_run_in(files, monkeypatch) == {("models.py", 2)}
+
+
+def test_a_script_outside_a_large_library_reads_only_what_bears_on_the_launch(monkeypatch):
+    monkeypatch.setattr(codebase, "_LARGEST_PACKAGE", 2)
+    files = {
+        "big/__init__.py": "from .layers import Net\nfrom .parallel import wrap\n",
+        "big/layers.py": "class Net:\n    pass\n",
+        "big/parallel.py": "import torch\ndef wrap(net):\n    return torch.nn.DataParallel(net)\n",
+        "train.py": "from big import Net, wrap\nprint(wrap(Net()).stride)\n",
+    }
+    worker = Worker(Project.from_texts(Path("/project"), files), NAMES, Limits())
+    result = worker.run(EntryPoint(Path("/project/train.py"), may_use_exports=True))
+    assert "wrapped-attribute" in dict(result.outputs)
+    assert {path.name for path in result.parsed} == {"train.py", "__init__.py", "parallel.py"}
 
 
 def test_one_entry_of_data_adds_a_wrapper(tmp_path):

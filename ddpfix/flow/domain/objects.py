@@ -363,10 +363,10 @@ class Class(Object):
 
 @dataclass(frozen=True)
 class Deferred(Value):
-    """A top-level value of an imported module, which is not computed until it is used."""
+    """Top-level names of an imported module, whose statements are not run until one of the names is used."""
 
-    scope: Frame
-    node: ast.expr
+    statements: list[ast.stmt]
+    names: set[str]
 
 
 @dataclass(frozen=True)

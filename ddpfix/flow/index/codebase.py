@@ -44,8 +44,10 @@ class Codebase:
         self._modules: dict[Path, Module | None] = {}
         self._memo: dict[Hashable, tuple[Any, frozenset[Path | Search]]] = {}
         self._below: dict[Path, list[Path]] = {}
+        self._libraries: dict[Path, Path | None] = {}
         self.size = 0
-        """How much text has been parsed."""
+        """How much text it holds the trees of."""
+        self.parsed: set[Path] = set()
 
     def memoised(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute something of the files once. Whoever asks for it again depends on the same inputs."""
@@ -66,8 +68,20 @@ class Codebase:
         if path not in self._modules:
             tree = self.project.tree(path)
             self.size += len(self.project.text(path))
+            self.parsed.add(path)
             self._modules[path] = Module(path, self.project.text(path), tree) if tree else None
         return self._modules[path]
+
+    def module_if(self, path: Path, test: Callable[[Module], bool]) -> Module | None:
+        """The test looks at no other file. If it fails, a tree that was made only for it is freed."""
+        is_new, module = path not in self._modules, self.module(path)
+        if module is None or test(module):
+            return module
+        if is_new:
+            self.size -= len(module.text)
+            del self._modules[path]
+            self.project.forget(path)
+        return None
 
     def module_at(self, key: str | None) -> Module | None:
         return self.module(self.resolver.file_at(key or ""))
@@ -78,7 +92,7 @@ class Codebase:
         return self.project.raw(path)
 
     def may_mention(self, path: Path, word: str) -> bool:
-        return os.fsencode(word) in self.raw(path)
+        return self.memoised((path, "mentions", word), lambda: os.fsencode(word) in self.raw(path))
 
     def may_export(self, path: Path, name: str) -> bool:
         has_star = self.memoised((path, "star"), lambda: bool(_STAR_IMPORT.search(self.raw(path))))
@@ -94,9 +108,15 @@ class Codebase:
         """Whether a package has too many files for each script that imports it to go through."""
         return len(self.files_below(package)) > _LARGEST_PACKAGE
 
-    def library_of(self, module: Module) -> Path | None:
-        package = self.memoised((module, "package"), partial(self.resolver.package_of, module.path))
-        return package if package and self.is_library(package) else None
+    def library_of(self, path: Path) -> Path | None:
+        if path not in self._libraries:
+            package = self.resolver.package_of(path)
+            self._libraries[path] = package if package and self.is_library(package) else None
+        return self._libraries[path]
+
+    def counts_as_installed(self, path: Path, user: Path) -> bool:
+        """Whether a file is in a large library that the other is outside of."""
+        return self.library_of(path) not in (None, self.library_of(user))
 
     def search(self, word: str, scope: tuple[Path, ...] | None = None) -> list[Path]:
         """The files that are worth parsing to find a word."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from ddpfix.flow.index import prefilter
 from ddpfix.flow.index.imports import Resolver
 from ddpfix.project import Project
 
@@ -20,14 +21,22 @@ _WORD = re.compile(rb"[A-Za-z_]\w*|\*")
 class Importers:
     def __init__(self, project: Project, files: Sequence[Path]) -> None:
         self._project = project
-        self._files = files
+        self._raw = {path: project.raw(path) for path in files}
 
     @cached_property
-    def _by_word(self) -> dict[bytes, list[Path]]:
+    def _by_name(self) -> dict[bytes, list[Path]]:
+        """By each word that follows an `import`."""
+        return self._index(_IMPORT)
+
+    @cached_property
+    def _by_source(self) -> dict[bytes, list[Path]]:
+        """By each word between `from` and `import`."""
+        return self._index(_FROM)
+
+    def _index(self, pattern: re.Pattern[bytes]) -> dict[bytes, list[Path]]:
         index: dict[bytes, list[Path]] = defaultdict(list)
-        for path in self._files:
-            raw = self._project.raw(path)
-            for word in set(_WORD.findall(b" ".join(_IMPORT.findall(raw) + _FROM.findall(raw)))):
+        for path, raw in self._raw.items():
+            for word in set(_WORD.findall(b" ".join(pattern.findall(raw)))):
                 index[word].append(path)
         return index
 
@@ -36,15 +45,17 @@ class Importers:
         root, paths = self._project.root, set(paths)
         names = paths | {link for link, path in self._project.links.items() if path in paths}
         words = {part for name in names for part in Path(os.path.relpath(name, root)).with_suffix("").parts}
-        return {path for word in words for path in self._by_word.get(os.fsencode(word), ())}
+        indexes = self._by_name, self._by_source
+        return {path for word in words for index in indexes for path in index.get(os.fsencode(word), ())}
 
     def of_names(self, path: Path, names: Iterable[str]) -> set[Path]:
         """The files that may import one of a module's names: directly, with a star, or through the module."""
         holders = {os.fsencode(part) for part in Resolver.key_of(path).split("/")[-2:]} | {b"*"}
         found: set[Path] = set()
-        for name in map(str.encode, names):
-            found.update(self._by_word.get(name, ()))
+        for name in names:
+            found.update(self._by_name.get(name.encode(), ()))
             for holder in holders:
-                needle = name if holder == b"*" else b"." + name
-                found.update(one for one in self._by_word.get(holder, ()) if needle in self._project.raw(one))
+                ending = rf"{name}(?<!\w{name})" if holder == b"*" else rf"{name}(?<=\.{name})"
+                users = self._by_name.get(holder, ())
+                found.update(one for one in users if prefilter.may_use(self._raw[one], ending))
         return found

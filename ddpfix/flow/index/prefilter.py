@@ -11,14 +11,12 @@ _ENDS_IN_CODE = rf"\b(?! +(?!(?:{'|'.join(keyword.kwlist)})\b)[A-Za-z])"
 
 
 @cache
-def _pattern(ending: str) -> re.Pattern[bytes]:
-    return re.compile((ending + _ENDS_IN_CODE).encode())
+def _compiled(ending: str) -> tuple[bytes, re.Pattern[bytes]]:
+    return re.split(r"\W", ending)[0].encode(), re.compile((ending + _ENDS_IN_CODE).encode())
 
 
 def may_use(raw: bytes, ending: str) -> bool:
-    """Whether a name, or a string that is one, may end in this pattern."""
-    return _pattern(ending).search(raw) is not None
-
-
-def may_import(raw: bytes, package: str) -> bool:
-    return package.encode() in raw and may_use(raw, package)
+    """Whether a name, or a string that is one, may end in this pattern, which starts with a literal."""
+    literal, pattern = _compiled(ending)
+    start = raw.find(literal)  # several times as fast as `re`
+    return start >= 0 and pattern.search(raw, start) is not None

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import cast
@@ -41,7 +41,7 @@ class RelevanceIndex:
 
     # Files
 
-    def may_be_marked(self, raw: bytes) -> bool:
+    def _may_be_marked(self, raw: bytes) -> bool:
         """Whether a file is worth parsing to see if it is."""
         return (
             any(name.rpartition(".")[2].encode() in raw for name in self._own_wrappers)
@@ -51,19 +51,39 @@ class RelevanceIndex:
             or any(_may_import_from(raw, package, names) for package, names in markers.SPELLINGS.items())
         )
 
+    def has_marker(self, path: Path) -> bool:
+        """Whether what a file says itself is reason enough to run it."""
+        whole = self._whole(path)
+        return whole is not None and (self._mentions(whole, markers.is_marker) or self.expects_a_wrapper(whole))
+
     def is_entry_file(self, module: Module) -> bool:
-        """Whether a file is marked, or imports something through which a wrapper, a rank or a loader may reach it."""
-        whole = Site(module, module.tree)
-        if self._is_marked(whole, markers.is_marker) or self.expects_a_wrapper(whole):
-            return True
-        return any(map(self._is_exported, self._definitions_used(whole, anywhere=True)))
+        """Whether a file has a marker, or imports something through which a wrapper, a rank or a loader may come."""
+        return self.has_marker(module.path) or self._uses_an_export(Site(module, module.tree))
 
-    def _is_marked_file(self, path: Path) -> bool:
-        def compute() -> bool:
-            module = self.codebase.module(path) if self.may_be_marked(self.codebase.raw(path)) else None
-            return module is not None and self.is_marked(Site(module, module.tree))
+    def _uses_an_export(self, site: Site) -> bool:
+        return any(map(self._is_exported, self._definitions_used(site, anywhere=True)))
 
-        return self.codebase.memoised((path, "is marked"), compute)
+    def _marked_module(self, path: Path) -> Module | None:
+        whole = self._whole(path)
+        return whole.module if whole and self.is_marked(whole) else None
+
+    def _whole(self, path: Path) -> Site | None:
+        """A file's code, unless it has nothing to do with the launch."""
+
+        def is_of_interest(module: Module) -> bool:
+            return self._is_marked(whole := Site(module, module.tree)) or self.expects_a_wrapper(whole)
+
+        def compute() -> Site | None:
+            is_worth_parsing = self._may_be_marked(self.codebase.raw(path))
+            module = self.codebase.module_if(path, is_of_interest) if is_worth_parsing else None
+            return Site(module, module.tree) if module else None
+
+        return self.codebase.memoised((path, "of interest"), compute)
+
+    def may_start_a_group(self, key: str) -> bool:
+        """Whether importing a module of the project may."""
+        path = self.codebase.resolver.file_at(key)
+        return path is not None and self.codebase.may_mention(path, "init_process_group")
 
     def exports(self, module: Module) -> list[str]:
         """The names that make entry files of their importers."""
@@ -76,12 +96,13 @@ class RelevanceIndex:
         It then counts as it would if the library were installed: no script pays for going through all of it.
         """
         codebase = self.codebase
-        module = codebase.module_at(key)
-        library = module and codebase.library_of(module)
-        if not module or not library or library == codebase.library_of(root):
+        path = codebase.resolver.file_at(key)
+        library = path and codebase.counts_as_installed(path, root.path) and codebase.library_of(path)
+        if not path or not library or codebase.resolver.exists(f"{key}/{name}"):
             return None
-        found = codebase.memoised((module, (name,), True), partial(codebase.lookup, module, (name,)))
-        if codebase.resolver.exists(f"{key}/{name}") or isinstance(found, str) or any(map(self._is_exported, found)):
+        module = codebase.module(path) if self._is_on_the_way(path) else None
+        found = self._lookup(module, (name,), anywhere=True) if module else []
+        if isinstance(found, str) or any(map(self._is_exported, found)):
             return None
         return ".".join([*Path(key).relative_to(library.parent).parts, name])
 
@@ -104,11 +125,15 @@ class RelevanceIndex:
     def is_marked(self, site: Site) -> bool:
         found = self._marked.get(site.node)
         if found is None:
-            is_marked = self._is_marked(site, markers.depends_on_launch)
-            found = self._marked[site.node] = is_marked or any(map(guesses.is_world_size, site.references.tested))
+            found = self._marked[site.node] = self._is_marked(site)
         return found
 
-    def _is_marked(self, site: Site, test: Callable[[Meaning], bool]) -> bool:
+    def _is_marked(self, site: Site) -> bool:
+        return self._mentions(site, markers.depends_on_launch) or any(
+            map(guesses.is_world_size, site.references.tested)
+        )
+
+    def _mentions(self, site: Site, test: Callable[[Meaning], bool]) -> bool:
         found = site.references
         return (
             guesses.speaks_of_launch(found.names | found.strings, tested=found.tested, stored=found.stored)
@@ -137,10 +162,34 @@ class RelevanceIndex:
                 yield meaning
 
     def reaches(self, site: Site) -> bool:
-        def is_goal(one: Site) -> bool:
-            return self.is_marked(one) or any(map(markers.depends_on_launch, self._reexported_meanings(one)))
+        return self.is_marked(site) or self._search("reaches", site, self._callees, self._depends_on_launch)
 
-        return self.is_marked(site) or self._search("reaches", site, self._callees, is_goal)
+    def _depends_on_launch(self, site: Site) -> bool:
+        return self.is_marked(site) or any(map(markers.depends_on_launch, self._reexported_meanings(site)))
+
+    def is_worth_a_root(self, site: Site) -> bool:
+        """Whether it, or what it calls in its own file, is marked or uses an export."""
+
+        def edges(one: Site, _: bool) -> Iterable[Site]:
+            methods = self.codebase.memoised(
+                (one.module, "own methods"), partial(_methods_by_name, _classes(one.module))
+            )
+            return (callee for callee in self._calls(one, False, methods) if callee.module is one.module)
+
+        def is_goal(one: Site) -> bool:
+            return self._depends_on_launch(one) or self._uses_an_export(one)
+
+        return self._search("is worth a root", site, edges, is_goal)
+
+    def only_delegates(self, function: Site) -> bool:
+        """Whether it only hands names and constants to another function in its file, and returns the result."""
+        module, node = function
+        match [line for line in cast("Def", node).body if not isinstance(value_of(line), ast.Constant)]:
+            case [ast.Return(value=ast.Call(func=ast.Name(id=callee)) as call)]:
+                given = [*call.args, *(keyword.value for keyword in call.keywords)]
+                is_own = any(isinstance(one, DEFS) and one is not node for one in module.definitions.get(callee, ()))
+                return is_own and all(isinstance(one, ast.Name | ast.Constant) for one in given)
+        return False
 
     def is_maker(self, site: Site) -> bool:
         """Whether a function or a class makes a wrapper, a sampler, a group or one rank's object; or builds on one."""
@@ -251,15 +300,20 @@ class RelevanceIndex:
         return self.codebase.memoised(("long", start, limit), compute)
 
     def _lookups(self, site: Site, anywhere: bool) -> Iterator[list[Site] | str]:
-        module, codebase, variables = site.module, self.codebase, site.references.variables
+        module, variables = site.module, site.references.variables
         for parts in sorted(site.references.chains):
             is_known = parts[0] in module.definitions or parts[0] in module.imports
             if is_known or ("*" in module.imports and parts[0] not in variables and not parts[0].startswith("__")):
-                enters = None if anywhere else self._is_on_the_way
-                yield codebase.memoised((module, parts, anywhere), partial(codebase.lookup, module, parts, enters))
+                yield self._lookup(module, parts, anywhere)
+
+    def _lookup(self, module: Module, parts: tuple[str, ...], anywhere: bool) -> list[Site] | str:
+        def enters(path: Path) -> bool:
+            return (anywhere and not self.codebase.library_of(path)) or self._is_on_the_way(path)
+
+        return self.codebase.memoised((module, parts, anywhere), partial(self.codebase.lookup, module, parts, enters))
 
     def _is_on_the_way(self, path: Path) -> bool:
-        return path.name == "__init__.py" or self._is_marked_file(path)
+        return path.name == "__init__.py" or self._marked_module(path) is not None
 
     def _definitions_used(self, site: Site, anywhere: bool) -> Iterator[Site]:
         return (one for found in self._lookups(site, anywhere) if isinstance(found, list) for one in found)
@@ -273,6 +327,10 @@ class RelevanceIndex:
         return filter(None, map(libraries.meaning_of, names))
 
     def _callees(self, site: Site, anywhere: bool) -> Iterator[Site]:
+        methods = self.codebase.memoised((site.module, "methods"), partial(self._methods_in_sight, site.module))
+        return self._calls(site, anywhere, methods)
+
+    def _calls(self, site: Site, anywhere: bool, methods: Mapping[str, list[Site]]) -> Iterator[Site]:
         if isinstance(site.node, Assignment) and site.module.parent(site.node) is site.module.tree:
             return  # else each user of a logger that knows its rank would be relevant
         called = sorted(name for name in site.references.called if not guesses.is_common_method(name))
@@ -282,23 +340,18 @@ class RelevanceIndex:
                 yield from (method for name in ("__init__", *called) for method in _methods_named(lineage, name))
             else:
                 yield used
-        methods = self.codebase.memoised((site.module, "methods"), partial(self._methods_in_sight, site.module))
         for name in sorted(site.references.of_self.union(called)):
             if not guesses.is_common_method(name):
                 yield from methods.get(name, ())
 
     def _methods_in_sight(self, module: Module) -> dict[str, list[Site]]:
         """By name, the methods of a file's classes and their bases, and those of the marked files that it imports."""
-        codebase, found, others = self.codebase, defaultdict(list), defaultdict(list)
-        for base in dict.fromkeys(base for cls in _classes(module) for base in self.lineage(cls)):
-            for name, method in _methods(base):
-                found[name].append(method)
-        for path in filter(None, map(codebase.resolver.file_at, codebase.imported_by(module))):
-            imported = codebase.module(path) if self._is_marked_file(path) else None
-            for cls in _classes(imported) if imported else ():
-                for name, method in _methods(cls):
-                    others[name].append(method)
-        return {name: sites for name, sites in others.items() if len(sites) <= _MOST_NAMESAKES} | found
+        codebase = self.codebase
+        own = _methods_by_name(dict.fromkeys(base for cls in _classes(module) for base in self.lineage(cls)))
+        paths = filter(None, map(codebase.resolver.file_at, codebase.imported_by(module)))
+        marked = filter(None, map(self._marked_module, paths))
+        others = _methods_by_name(cls for imported in marked for cls in _classes(imported))
+        return {name: sites for name, sites in others.items() if len(sites) <= _MOST_NAMESAKES} | own
 
     def lineage(self, cls: Site) -> tuple[Site, ...]:
         """A class and its ancestors in the project, as far as imports tell."""
@@ -313,12 +366,12 @@ class RelevanceIndex:
 
     def _bases(self, cls: Site) -> Iterator[Site]:
         for parts in filter(None, map(chain_of, cls.node.bases if isinstance(cls.node, ast.ClassDef) else ())):
-            found = self.codebase.lookup(cls.module, parts)
+            found = self._lookup(cls.module, parts, anywhere=True)
             yield from (one for one in found if isinstance(one, Site) and isinstance(one.node, ast.ClassDef))
 
 
 def _may_import_from(raw: bytes, package: str, names: Iterable[list[str]]) -> bool:
-    if not prefilter.may_import(raw, package):
+    if not prefilter.may_use(raw, package):
         return False
     spells = cache(partial(prefilter.may_use, raw))
     return any(all(map(spells, parts)) for parts in names)
@@ -328,9 +381,12 @@ def _classes(module: Module) -> list[Site]:
     return [Site(module, node) for nodes in module.definitions.values() for node in nodes if type(node) is ast.ClassDef]
 
 
-def _methods(cls: Site) -> list[tuple[str, Site]]:
-    found = cls.module.body(cls.node).methods if isinstance(cls.node, ast.ClassDef) else {}
-    return [(name, Site(cls.module, method)) for name, method in found.items()]
+def _methods_by_name(classes: Iterable[Site]) -> dict[str, list[Site]]:
+    found = defaultdict(list)
+    for module, node in classes:
+        for name, method in module.body(cast("ast.ClassDef", node)).methods.items():
+            found[name].append(Site(module, method))
+    return dict(found)
 
 
 def _methods_named(lineage: Iterable[Site], name: str) -> Iterator[Site]:

@@ -43,7 +43,7 @@ def _classes(
         sites += [(module, node) for node in statements(module.tree.body) if type(node) is ast.ClassDef and fits(node)]
         if len({module for module, _ in sites}) > most:
             return None
-    found = [scopes.scope_of(state, module).fields.get(node.name) for module, node in sites]
+    found = [scopes.own(state, scopes.scope_of(state, module), node.name) for module, node in sites]
     return [cls for cls in found if isinstance(cls, Class)]
 
 

@@ -26,14 +26,15 @@ R = TypeVar("R")
 
 class Hook(Generic[P, R]):
     def __init__(self) -> None:
-        self._handlers: list[Callable[Concatenate[RootState, P], R | None]] = []
+        self._handlers: list[Callable[..., R | None]] = []
 
     def add(self, *handlers: Callable[Concatenate[RootState, P], R | None]) -> None:
         self._handlers += handlers
 
     def __call__(self, state: RootState, /, *args: P.args, **kwargs: P.kwargs) -> R | None:
+        given = (state, *args)  # once, and with no keywords: this loop is a tenth of all the time
         for handler in self._handlers:
-            if (result := handler(state, *args, **kwargs)) is not None:
+            if (result := handler(*given)) is not None:
                 return result
         return None
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ast
 import builtins
+from functools import partial
+from itertools import starmap
 
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.facts import Access, Use
 from ddpfix.flow.domain.objects import Deferred, Frame, unknown
 from ddpfix.flow.domain.values import Case, Const, External, Guarded, Imported, Package, Relevance, Unbound, Value
+from ddpfix.flow.index import top_level
 from ddpfix.flow.index.modules import Module, Site
-from ddpfix.flow.index.syntax import is_main_guard, targets, value_of
+from ddpfix.flow.index.relevance import RelevanceIndex
 from ddpfix.flow.interp import attributes, expressions, inputs, statements
 from ddpfix.flow.interp.state import RootState
 
@@ -27,10 +30,28 @@ def find(state: RootState, frame: Frame, name: str) -> Value | None:
     return _settle(state, frame, name) if type(found) in _LAZY else found
 
 
-def _settle(state: RootState, scope: Frame, name: str) -> Value:
+def own(state: RootState, scope: Frame, name: str) -> Value | None:
+    """What a name holds in this very scope."""
+    found = scope.fields.get(name)
+    return _settle(state, scope, name) if type(found) in _LAZY else found
+
+
+def _settle(state: RootState, scope: Frame, name: str) -> Value | None:
     lazy = scope.fields.pop(name)  # so that a cycle ends
+    if isinstance(lazy, Deferred):
+        _run_deferred(state, scope, lazy)
+        return own(state, scope, name)
     scope.fields[name] = found = resolve(state, lazy)
     return found
+
+
+def _run_deferred(state: RootState, scope: Frame, deferred: Deferred) -> None:
+    for name in deferred.names:
+        scope.fields.pop(name, None)
+    interrupted, scope.nesting = (scope.nesting, scope.running), 0
+    with state.elsewhere(scope):
+        statements.run_block(state, deferred.statements)
+    scope.nesting, scope.running = interrupted
 
 
 def read(state: RootState, node: ast.Name) -> Value:
@@ -69,8 +90,7 @@ def bind(state: RootState, name: str, value: Value, node: ast.AST) -> None:
         return
     if frame is not state.frame and value.relevance is Relevance.TRACKED:
         state.tracked_globals.add((frame.module.path.stem, name))
-    if type(frame.fields.get(name)) in _LAZY:
-        _settle(state, frame, name)
+    own(state, frame, name)
     state.write(frame, name, value, lambda: Unbound(state.site(node), state.path))
 
 
@@ -96,30 +116,18 @@ def scope_of(state: RootState, module: Module) -> Frame:
     """A module's variables, as an importer sees them."""
     if module not in state.scopes:
         frame = state.scopes[module] = Frame(module)
-        frame.fields["__name__"] = Const(module.path.stem)
+        eager, deferred = state.codebase.memoised((module, "top level"), partial(_top_level, state.index, module))
+        frame.fields.update(deferred, __name__=Const(module.path.stem))
         frame.is_imported = True
         state.program.add(module)
         with state.elsewhere(frame) as state.import_traces[frame]:
-            for statement in module.tree.body:
-                _run_at_import(state, frame, statement)
+            statements.run_block(state, eager)
     return state.scopes[module]
 
 
-def _run_at_import(state: RootState, frame: Frame, statement: ast.stmt) -> None:
-    """A call that has nothing to do with the launch waits until its result is used; if it has several, for ever."""
-    value = value_of(statement)
-    if isinstance(value, ast.Call | ast.Dict) and not state.index.is_marked(state.site(statement)):
-        names = [one.id if isinstance(one, ast.Name) else "" for one in targets(statement)]
-        is_new = all(names) and frame.fields.keys().isdisjoint(names) and not isinstance(statement, ast.AugAssign)
-        is_unpacked = isinstance(statement, ast.Assign) and not isinstance(statement.targets[0], ast.Name)
-        if is_new and len(names) == 1 and not is_unpacked:
-            frame.fields[names[0]] = Deferred(frame, value)
-            return
-        if is_new and is_unpacked and not state.index.reaches(state.site(value)):
-            frame.fields.update({name: inputs.named(state, name) for name in names})
-            return
-    if not (isinstance(statement, ast.If) and is_main_guard(statement) and not statement.orelse):
-        statements.run_block(state, [statement])
+def _top_level(index: RelevanceIndex, module: Module) -> tuple[list[ast.stmt], dict[str, Value]]:
+    eager, lazy = top_level.split(index, module)
+    return eager, {name: deferred for deferred in starmap(Deferred, lazy) for name in deferred.names}
 
 
 def scope_at(state: RootState, key: str) -> Frame | None:
@@ -134,9 +142,7 @@ def member(state: RootState, key: str, name: str) -> Value:
     key, name = _origin(state, key, name)
     below = f"{key}/{name}"
     scope = scope_at(state, key)
-    found = scope.fields.get(name) if scope else None
-    if scope and type(found) in _LAZY:
-        found = _settle(state, scope, name)
+    found = own(state, scope, name) if scope else None
     if found is None and state.codebase.resolver.exists(below):
         return Package(below)
     if found is None and scope:
@@ -166,8 +172,6 @@ def store_member(state: RootState, key: str, name: str, value: Value) -> None:
 
 
 def resolve(state: RootState, value: Value) -> Value:
-    if isinstance(value, Deferred):
-        return evaluate_in(state, value.scope, value.node)
     return member(state, value.key, value.name) if isinstance(value, Imported) else value
 
 

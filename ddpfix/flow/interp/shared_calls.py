@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.objects import Frame, Function, Kind, Object, is_kind, wrappers_of
-from ddpfix.flow.domain.values import NONE, Value
+from ddpfix.flow.domain.values import NONE, Relevance, Value
 from ddpfix.flow.domain.worlds import Cond
-from ddpfix.flow.index.modules import Location, Module
+from ddpfix.flow.index.modules import Location, Module, Site
 from ddpfix.flow.index.relevance import RelevanceIndex
 
 
@@ -32,6 +32,8 @@ class Sharing(NamedTuple):
     """Those that other roots follow, if they are long. None, in a script's first run, stands for every long one."""
     follows: frozenset[CallKey] = frozenset()
     """The calls of them that this root follows."""
+    is_definition: bool = False
+    """The root's arguments are made up, so it also leaves the long calls to which it has nothing to add."""
 
 
 class SharedCalls:
@@ -43,9 +45,11 @@ class SharedCalls:
 
     def defers(self, caller: Frame, function: Function, arguments: Arguments, key: Callable[[], CallKey]) -> bool:
         functions = self._sharing.functions
+        leaves_the_file = caller.module is self._root and function.module is not self._root
         if functions is None:
-            is_shared = caller.module is self._root and function.module is not self._root
-
+            is_shared = leaves_the_file
+        elif leaves_the_file and self._sharing.is_definition and self._stands_alone(function, arguments):
+            is_shared = True
         else:
             is_shared = bool(functions) and function.definition.location in functions
         if not is_shared or arguments.taints or any(map(_holds_a_wrapper, arguments)) or self._is_inside(caller):
@@ -57,6 +61,13 @@ class SharedCalls:
             return False
         self.deferred.setdefault(key(), arguments.is_open + sum(is_kind(value, Kind.UNKNOWN) for value in arguments))
         return True
+
+    def _stands_alone(self, function: Function, arguments: Arguments) -> bool:
+        """Whether nothing tracked goes in or can come out, so that a root of its own sees as much."""
+        owner = function.owner
+        sites = [function.definition, *([Site(owner.module, owner.node)] if owner else [])]
+        is_given_something = any(value.relevance is Relevance.TRACKED for value in arguments)
+        return not is_given_something and not any(map(self._index.is_maker, sites))
 
     def _is_inside(self, frame: Frame | None) -> bool:
         return frame is not None and (frame.scope_node in self._followed or self._is_inside(frame.caller))

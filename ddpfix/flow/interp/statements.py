@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ddpfix.flow import guesses
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.bdd import AtomKind, OutOfBudget
 from ddpfix.flow.domain.objects import Class, Function, Kind, Object, is_kind, unknown, wrappers_of
 from ddpfix.flow.domain.values import FALSE, Case, Const, Value
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond
 from ddpfix.flow.index.syntax import SHORT_TRY, Def, catches, is_literal, last_name, value_of
+from ddpfix.flow.index.top_level import registering_decorators
 from ddpfix.flow.interp import assignments, calls, containers, contexts, expressions, loops, operators, scopes
 from ddpfix.flow.interp.state import RootState, TryBlock
 
@@ -215,10 +215,8 @@ def _class(state: RootState, node: ast.ClassDef) -> None:
         if (value := value_of(line)) and not isinstance(line, ast.Expr) and state.index.is_marked(state.site(line)):
             expressions.evaluate(state, value)  # other members can wait until they are needed
     scopes.define(state, node.name, cls, node)
-    for decorator in node.decorator_list:
-        # A registry of models is left unknown: we would see only those in the files that happen to be parsed.
-        if guesses.registers(last_name(decorator)) and all(guesses.is_hook_class(last_name(b)) for b in node.bases):
-            calls.call(state, expressions.evaluate(state, decorator), Arguments(decorator, [cls]))
+    for decorator in registering_decorators(node):
+        calls.call(state, expressions.evaluate(state, decorator), Arguments(decorator, [cls]))
 
 
 def _declare(state: RootState, node: ast.Global | ast.Nonlocal) -> None:
@@ -227,7 +225,7 @@ def _declare(state: RootState, node: ast.Global | ast.Nonlocal) -> None:
         while name not in scope.fields and scope.outer:
             scope = scope.outer
         state.frame.declared[name] = scope
-        if state.loops and isinstance(scope.fields.get(name), Const):
+        if state.loops and isinstance(scopes.own(state, scope, name), Const):
             state.replace(scope, name, unknown(name))
 
 

@@ -129,9 +129,11 @@ def start(state: RootState, worlds: Cond, arguments: Arguments) -> Value:
     if not logic.worlds[path] & DDP:
         # Under `if not is_initialized():`, which we take to be false in a distributed launch from the outset.
         path = logic.either(logic.in_world(path, SINGLE), logic.in_world(path, DP))
-    if state.fail(ONE_PROCESS, "ValueError", is_foreseen=True):
+    # A short `try` may be around all of `main()`. It takes this back at its end.
+    is_caught = state.fail(ONE_PROCESS, "ValueError")
+    if is_caught or state.fail(ONE_PROCESS, "ValueError", is_foreseen=True):
         worlds = DDP
-    state.rule_out(worlds & ONE_PROCESS)
+    state.rule_out(ONE_PROCESS if is_caught else worlds & ONE_PROCESS)
     started = logic.either(trace.started, logic.both(path, worlds))
     trace.started = started if logic.is_small(started, _LARGEST_START) else logic.either(DDP, state.guess())
     trace.starts.append(state.site(arguments.node))
@@ -157,8 +159,7 @@ def _starts_a_group(state: RootState, block: list[ast.stmt]) -> bool:
 
 def _start_on_import(state: RootState, key: str) -> None:
     """Imports are lazy here, but one that starts the process group must take effect."""
-    path = state.codebase.resolver.file_at(key)
-    scope = scopes.scope_at(state, key) if path and state.codebase.may_mention(path, "init_process_group") else None
+    scope = scopes.scope_at(state, key) if state.index.may_start_a_group(key) else None
     if scope and (imported := state.import_traces.get(scope)) and imported.starts and imported is not state.trace:
         state.trace.started = state.logic.either(state.trace.started, imported.started)
         state.trace.starts += imported.starts
