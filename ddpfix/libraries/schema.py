@@ -228,6 +228,7 @@ class Trait(Enum):
 
     PER_NODE = auto()  # a rank, or a test of one, that is counted within the node
     SETS_DEVICE = auto()  # makes each rank's own GPU the current one
+    STARTS_IF_NEEDED = auto()  # starts the process group only if there is none yet
     SHARED_DECISION = auto()  # a field that each rank obeys by itself, so that all must write the same
     GATHERS = auto()  # a context in which a sharded model has all of its weights
     OPTIMIZER = auto()

@@ -197,6 +197,7 @@ LIBRARY = Library(
     traits={
         Trait.PER_NODE: keys("torch.distributed", "get_node_local_rank"),
         Trait.SETS_DEVICE: keys("torch.distributed", "init_device_mesh"),
+        Trait.STARTS_IF_NEEDED: keys("torch.distributed", "init_device_mesh"),
         Trait.OPTIMIZER: keys(
             "torch.optim",
             "ASGD Adadelta Adafactor Adagrad Adam AdamW Adamax LBFGS Muon NAdam RAdam RMSprop Rprop SGD SparseAdam",

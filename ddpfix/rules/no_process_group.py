@@ -22,7 +22,7 @@ from ddpfix.flow.domain.values import Const, cases_of
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, ONE_PROCESS, Cond
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import DEFS, holds, is_literal, last_name, parameters_of, span_of
-from ddpfix.libraries.schema import Role
+from ddpfix.libraries.schema import Role, Trait
 from ddpfix.query import diagnostics, exemptions, merging
 from ddpfix.query.results import Query, by_node, first_fault
 from ddpfix.refactor import editing, effects, guarding, single_process
@@ -200,6 +200,11 @@ def _starts_horovod(start: Site) -> bool:
     return isinstance(start.node, ast.Call) and start.module.dotted(start.node.func).startswith("horovod.")
 
 
+def _allows_for_an_earlier_start(start: Site) -> bool:
+    callee = start.module.dotted(start.node.func) if isinstance(start.node, ast.Call) else ""
+    return libraries.has_trait(callee, Trait.STARTS_IF_NEEDED)
+
+
 def _is_too_early(query: Query, call: GroupCall) -> bool:
     return bool(query.trace.starts) and not query.logic.worlds[call.point.started] & DDP
 
@@ -224,7 +229,7 @@ def _precedes_the_start(query: Query, call: GroupCall) -> bool:
 def _cause(query: Query, call: GroupCall) -> Step | None:
     """What shows that the program is meant to run without a group too. Unless something does, it is not."""
     trace = call.point.trace
-    if trace.starts:
+    if trace.starts and (trace.is_script or not all(map(_allows_for_an_earlier_start, trace.starts))):
         return diagnostics.step(trace.starts[0], _STARTED_ONLY_HERE)
     if trace.joined and call.role is not Role.DISTRIBUTED_SAMPLER:
         return diagnostics.step(trace.joined, "a process group is started here, but only in a distributed launch")
