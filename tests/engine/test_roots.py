@@ -65,9 +65,7 @@ def roots_run_in(files, monkeypatch):
 
 def test_a_function_that_only_delegates_is_no_root(monkeypatch):
     files = {"engine.py": ENGINE + "def small():\n    return train(1)\n"}
-    assert roots_run_in(files, monkeypatch) == {
-        ("engine.py", 4)
-    }
+    assert roots_run_in(files, monkeypatch) == {("engine.py", 4)}
 
 
 def test_what_a_plain_class_inherits_is_left_to_its_base(monkeypatch):
