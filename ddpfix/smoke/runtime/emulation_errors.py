@@ -7,8 +7,7 @@ import re
 import traceback
 from types import FrameType
 
-from . import locations, settings, syntax
-from .files import layers
+from . import layers, locations, settings, syntax
 
 _GPU_PACKAGES = {
     *("amp_C", "apex", "bitsandbytes", "causal_conv1d", "cudf", "cupy", "deepspeed", "flash_attn", "mamba_ssm"),

@@ -9,8 +9,7 @@ import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
-from . import coverage, failures, launcher, processes, settings
-from .files import disk
+from . import coverage, disk, failures, launcher, processes, settings
 
 
 def run_script() -> None:

@@ -11,8 +11,7 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any, Iterator
 
-from . import journal, locations, settings
-from .files import layers
+from . import journal, layers, locations, settings
 from .patching import Function, wrap
 
 _LOST_PEER = r"Connection (closed|reset) by peer|Broken pipe.*gloo|gloo.*(Broken pipe|[Ss]ocket (unexpectedly )?closed)"

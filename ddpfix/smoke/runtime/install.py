@@ -16,8 +16,9 @@ def install() -> None:
 
 
 def _install_in_torch(torch: ModuleType) -> None:
-    from . import loaders, optimizers
+    from . import loaders
     from .gpu import amp, compiler, cuda_api, data_parallel, device_queries, pinning, placement, tensors
+    from .ranks import optimizers
 
     for part in (cuda_api, placement, tensors, device_queries, pinning, amp, compiler, data_parallel, loaders):
         part.install()

@@ -6,8 +6,7 @@ import json
 import os
 from contextlib import suppress
 
-from . import settings
-from .files import disk
+from . import disk, settings
 
 
 def write(event: str, **details: object) -> None:

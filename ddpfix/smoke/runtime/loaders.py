@@ -9,9 +9,9 @@ from typing import Any
 
 from torch.utils.data import dataloader
 
-from . import journal, locations, settings, syntax
+from . import calls, journal, locations, settings, syntax
 from .patching import Function, wrap
-from .ranks import calls, uneven
+from .ranks import uneven
 
 _LONGEST_PREDICTION = 100
 """In batches. A longer pass is cut like any other."""

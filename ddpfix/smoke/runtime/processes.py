@@ -8,8 +8,8 @@ import os
 from functools import partial
 from typing import Any, Mapping
 
-from . import clock, failures, journal, locations, settings
-from .files import accesses, disk, native
+from . import clock, disk, failures, journal, locations, settings
+from .files import accesses, native
 from .patching import Function, when_imported, wrap
 
 _registered_pid = 0

@@ -10,10 +10,8 @@ from itertools import islice
 from types import FrameType
 from typing import Any
 
-from .. import clock, journal, locations, settings
+from .. import calls, clock, journal, layers, locations, settings
 from ..patching import Function, when_imported, wrap
-from ..ranks import calls
-from . import layers
 
 _LAUNCH = settings.current()
 _HIDDEN_IN_HOME = os.path.join(os.path.realpath(os.path.expanduser("~")), ".")

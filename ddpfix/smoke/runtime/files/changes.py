@@ -8,8 +8,9 @@ import stat
 import threading
 from contextlib import suppress
 
-from . import disk, layers, listing
-from .layers import ResolvedPath, failure
+from .. import disk, layers
+from ..layers import ResolvedPath, failure
+from . import listing
 
 
 def writable(resolved: ResolvedPath, keep_content: bool = True) -> str:

@@ -8,8 +8,8 @@ import stat
 from contextlib import suppress
 from typing import Any, Iterable
 
-from . import disk
-from .layers import ResolvedPath, failure
+from .. import disk
+from ..layers import ResolvedPath, failure
 
 
 def entries(folder: ResolvedPath) -> dict[str, os.DirEntry[str]]:

@@ -9,8 +9,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Callable, NamedTuple
 
+from .. import layers
 from ..patching import Function, when_imported, wrap
-from . import accesses, changes, layers
+from . import accesses, changes
 
 
 def to_read(path: Any) -> str:

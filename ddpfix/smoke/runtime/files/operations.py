@@ -11,9 +11,10 @@ import sys
 from functools import partial
 from typing import Any, cast
 
+from .. import disk, layers
+from ..layers import ResolvedPath, failure, locate
 from ..patching import Function, wrap, wrap_everywhere
-from . import accesses, changes, disk, layers, listing
-from .layers import ResolvedPath, failure, locate
+from . import accesses, changes, listing
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 

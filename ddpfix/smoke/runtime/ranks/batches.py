@@ -8,8 +8,8 @@ from typing import Any, Iterator
 
 import torch
 
-from .. import journal, locations
-from . import calls, weights
+from .. import calls, journal, locations
+from . import weights
 
 _DEEPEST = 5
 

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .. import journal
+from .. import calls, journal
 from ..gpu import devices
 from ..patching import Function, modules_under, wrap_everywhere
-from . import calls, groups, nccl, uneven
+from . import groups, nccl, uneven
 
 _COLLECTIVES = (
     *("barrier", "monitored_barrier", "broadcast", "broadcast_object_list", "all_reduce", "all_reduce_coalesced"),

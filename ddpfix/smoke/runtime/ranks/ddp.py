@@ -13,10 +13,10 @@ import torch.distributed as dist
 from torch.distributed.algorithms.join import Join
 from torch.nn.parallel import DistributedDataParallel
 
-from .. import locations
+from .. import calls, locations
 from ..gpu import devices
 from ..patching import Function, wrap
-from . import batches, calls, groups, nccl, weights
+from . import batches, groups, nccl, weights
 
 
 class _Reduction:

@@ -15,10 +15,10 @@ import torch
 import torch.distributed as dist
 from torch.distributed.rendezvous import rendezvous as meet
 
-from .. import failures, journal, locations, processes
+from .. import calls, failures, journal, locations, processes
 from ..gpu import devices
 from ..patching import Function, modules_under, override, when_imported, wrap, wrap_everywhere
-from . import calls, rendezvous
+from . import rendezvous
 
 _TIMEOUT = timedelta(days=1)
 """The CPU is slower than the script's own timeouts allow for, and hangs are found without them."""

@@ -6,9 +6,9 @@ from typing import Any, Iterable
 
 import torch
 
-from .. import locations
+from .. import calls, locations
 from ..gpu import device_queries, devices
-from . import calls, groups
+from . import groups
 
 
 def gpu_for_tensors(group: Any, arguments: Iterable[Any]) -> str | None:

@@ -14,8 +14,8 @@ from typing import Any
 
 from torch._C._distributed_c10d import FileStore, HashStore, Store, TCPStore
 
-from .. import settings
-from ..files import accesses, disk
+from .. import disk, settings
+from ..files import accesses
 from ..patching import Function, when_imported, wrap
 
 _held_ports: list[int] = []

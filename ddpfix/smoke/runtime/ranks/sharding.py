@@ -11,11 +11,11 @@ from typing import Any, Iterator
 
 import torch
 
-from .. import optimizers
+from .. import calls
 from ..emulation_errors import Unsupported
 from ..gpu import device_queries, devices, streams
 from ..patching import Function, modules_under, override, when_imported, wrap, wrap_everywhere
-from . import batches, calls, groups
+from . import batches, groups, optimizers
 
 _FUNCTIONAL_COLLECTIVES = (
     *("broadcast", "all_reduce", "all_gather_single", "all_gather_tensor", "all_to_all_single"),

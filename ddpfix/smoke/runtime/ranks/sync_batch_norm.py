@@ -7,8 +7,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .. import calls
 from ..patching import Function, wrap
-from . import calls, groups
+from . import groups
 
 
 class _SumOverRanks(torch.autograd.Function):

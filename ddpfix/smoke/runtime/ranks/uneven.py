@@ -12,8 +12,7 @@ from typing import Any
 
 import torch
 
-from .. import journal, locations, settings, syntax
-from . import calls
+from .. import calls, journal, locations, settings, syntax
 
 _lengths_were_shared = False
 

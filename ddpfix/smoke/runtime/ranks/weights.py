@@ -10,8 +10,7 @@ from typing import Any
 
 import torch
 
-from .. import journal, locations
-from . import calls
+from .. import calls, journal, locations
 
 watched: weakref.WeakSet[Weights] = weakref.WeakSet()
 _models_in_channel: Counter[tuple[str, str]] = Counter()

@@ -16,8 +16,7 @@ import sys
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .. import settings
-from . import disk
+from . import disk, settings
 
 SCRATCH = settings.current().scratch
 UPPER = SCRATCH + "/upper"

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import contextmanager
 from typing import Any, Iterator, NamedTuple
 
-from .. import failures, journal, locations
+from . import failures, journal, locations
 
 
 class Channel(NamedTuple):

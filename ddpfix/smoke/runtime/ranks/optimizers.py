@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from . import journal, locations
-from .patching import Function, wrap
-from .ranks import calls, weights
+from .. import calls, journal, locations
+from ..patching import Function, wrap
+from . import weights
 
 
 class _Stepping(threading.local):
