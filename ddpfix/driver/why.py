@@ -38,6 +38,8 @@ class RootView:
     visits: dict[Visit, None] = field(default_factory=dict)
     exemptions: dict[tuple[str, str], None] = field(default_factory=dict)
     """Each rule that let the line pass or held its fix back, with the reason."""
+    problems: list[str] = field(default_factory=list)
+    """What went wrong in the run, and may have kept it from the line."""
 
 
 @dataclass
@@ -88,6 +90,8 @@ def _watch(project: Project, rules: Collection[str], entry: EntryPoint, location
 
     worker.hooks.on_statement.add(on_statement)
     worker.on_exemptions = on_exemptions
-    for rule, outputs in worker.run(entry).outputs:
+    result = worker.run(entry)
+    view.problems = [what for _, what in (*result.failures, *result.limits_hit)]
+    for rule, outputs in result.outputs:
         on_exemptions(rule, [(veto.location, veto.reason) for veto in outputs if isinstance(veto, Veto)])
     return view

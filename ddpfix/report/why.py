@@ -15,7 +15,7 @@ def lines_of(explanation: Explanation, findings: Sequence[Finding]) -> Iterator[
     for view in explanation.roots:
         yield f"From {_root_name(view.entry)}:"
         if not view.visits:
-            yield "  never reached: no launch takes the branches that lead here"
+            yield f"  never reached: {'; '.join(view.problems) or 'no launch takes the branches that lead here'}"
         for visit in view.visits:
             yield from (f"  called at {_place(call)}" for call in reversed(visit.calls))
             yield f"  reached {visit.condition}"

@@ -73,7 +73,7 @@ def check(query: Query) -> Iterator[Finding]:
                 call.point.site,
                 worlds,
                 message=message,
-                symptom="no error: the gradients are not averaged, so each rank trains a model of its own",
+                symptom="the gradients are not averaged, so each rank trains a model of its own",
                 trace=[*steps, diagnostics.step(backward.point.site, "the backward pass")],
                 suggestion=suggestion,
                 effect="silent",

@@ -92,7 +92,7 @@ def check(query: Query) -> Iterator[_Fault | Location]:
             site,
             worlds,
             message="this sampler is not told the epoch, so it shuffles the same way in each",
-            symptom="no error: every epoch has the same order, and each rank the same share of the data",
+            symptom="every epoch has the same order, and each rank the same share of the data",
             trace=[
                 diagnostics.step(Site(epochs.frame.module, epochs.node), "the loop over epochs"),
                 diagnostics.step(loop.point.site, "goes through the loader without `set_epoch`"),

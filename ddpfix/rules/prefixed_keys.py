@@ -316,7 +316,7 @@ def _names_finding(query: Query, listing: NamesListed, use: Site, note: str) -> 
             point.site,
             worlds,
             message=f"the names of {quote(listing.expression)} start with `module.`, and are matched with bare ones",
-            symptom="KeyError or AssertionError on the first name" if raises else "no error: no name matches",
+            symptom="KeyError or AssertionError on the first name" if raises else "no name matches",
             trace=[*_wrap_steps(listing.model), diagnostics.step(use, note)],
             suggestion=suggestion,
             effect="crash" if raises else "silent",

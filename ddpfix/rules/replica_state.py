@@ -64,7 +64,7 @@ print(model(torch.ones(2, 4)).shape)
 )
 
 _MOST_LAYERS = 200
-_LOST = "no error: the assignment is made on a copy, and the model keeps its old value"
+_LOST = "the assignment is made on a copy, and the model keeps its old value"
 
 
 class _Fault(NamedTuple):

@@ -155,7 +155,7 @@ def _step_of_old_optimizer(query: Query, use: ShardUse) -> _Fault | None:
     return _Fault(
         made,
         f"this optimizer is built before {shards.sharder.name} replaces the parameters",
-        "no error: its steps move no weight",
+        "its steps move no weight",
         (editing.fix_of("unsafe", edits) if edits else None, "Shard the model first, and then build the optimizer."),
         trace=[diagnostics.step(use.point.site, "it takes a step here")],
     )
@@ -196,7 +196,7 @@ def _clip(query: Query, use: ShardUse) -> _Fault | None:
     return _Fault(
         use.point.site,
         "this clips by the norm of one rank's shard of the gradients",
-        "no error: each rank scales its gradients by another factor, and by too little",
+        "each rank scales its gradients by another factor, and by too little",
         (fix, f"Under FSDP, call the wrapper's own `{name}.clip_grad_norm_()`, on every rank."),
     )
 
@@ -215,7 +215,7 @@ def _scale(query: Query, use: ShardUse) -> _Fault | None:
     return _Fault(
         made,
         "this scaler looks for an overflow in one rank's shard of the gradients",
-        "no error: after an overflow, only some ranks skip the step and lower their scale",
+        "after an overflow, only some ranks skip the step and lower their scale",
         (fix, "Under FSDP, use `ShardedGradScaler`, which asks every rank."),
         trace=[diagnostics.step(use.point.site, "it takes a step here")],
     )
@@ -243,7 +243,7 @@ def _take_state(query: Query, use: ShardUse) -> _Fault | None:
             return _Fault(
                 use.point.site,
                 "this state dict holds one rank's shards, and only the first rank saves it",
-                "no error: the file lacks the other ranks' part of the weights, and cannot be loaded",
+                "the file lacks the other ranks' part of the weights, and cannot be loaded",
                 (None, f"Call {whole} on every rank, so that the first has all the weights to save."),
                 trace=[diagnostics.step(save.point.site, "saved here")],
             )
@@ -318,7 +318,7 @@ def _count(query: Query, count: ParametersCounted, shards: Shards) -> _Fault | N
     return _Fault(
         site,
         "the parameters are counted after they have been sharded",
-        "no error: the sum is that of one rank's shards",
+        "the sum is that of one rank's shards",
         (None, "Count them before the model is sharded."),
         trace=[diagnostics.step(point.site, "counted here")] if site != point.site else [],
     )

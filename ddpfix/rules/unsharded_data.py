@@ -56,7 +56,7 @@ for x in DataLoader(rows, sampler=DistributedSampler(rows, shuffle=False)):
 """,
 )
 
-_SAME_WORK = "no error: all ranks compute the same gradients, so several GPUs do the work of one"
+_SAME_WORK = "all ranks compute the same gradients, so several GPUs do the work of one"
 _SOURCES = ("dataset", "sampler", "batch_sampler", "collate_fn", "generator", "worker_init_fn")
 _ARITHMETIC = {"builtins", "math", "numpy", "random", "torch"}
 
@@ -108,7 +108,7 @@ def _sharded_twice(query: Query, split: LoaderSplit) -> Iterator[Finding]:
                 split.point.site,
                 worlds,
                 message="this shards a loader whose sampler already gives each rank its share",
-                symptom="no error: each rank skips most of its share, so an epoch sees only a part of the data",
+                symptom="each rank skips most of its share, so an epoch sees only a part of the data",
                 trace=[diagnostics.step(sampler.site, "the sampler is made here")],
                 suggestion=(None, "Drop the `DistributedSampler`, or keep its loader out of `prepare`."),
                 effect="silent",

@@ -69,7 +69,7 @@ def check(query: Query) -> Iterator[object]:
                 use.point.site,
                 worlds,
                 message=f"{quote(use.expression)} is a {wrapper.spec.name} here: the wrapper is asked {asked}",
-                symptom="no error: the answer differs from that on one GPU",
+                symptom="the answer differs from that on one GPU",
                 trace=[diagnostics.wrap_step(wrapper), *diagnostics.provenance_steps(case.provenance)],
                 suggestion=(fix, advice),
                 effect="silent",

@@ -85,7 +85,7 @@ def check(query: Query) -> Iterator[object]:
                 write.point.site,
                 worlds,
                 message=f"`{write.name}` is set on the {wrapper.spec.name}, and the model inside never sees it",
-                symptom="no error: the model goes on with the old value",
+                symptom="the model goes on with the old value",
                 trace=[
                     diagnostics.wrap_step(wrapper),
                     *diagnostics.provenance_steps(case.provenance),

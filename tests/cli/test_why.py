@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import pytest
 
+from ddpfix.flow.interp import statements
+
 PROGRAM = """\
 import argparse
 import os
@@ -84,3 +86,11 @@ def test_it_follows_a_script_past_a_suppressed_error(workspace):
         {"t.py": "import contextlib, torch\nwith contextlib.suppress(KeyError):\n    print({}[1])\n" + wraps}
     )
     assert "reached always" in workspace.run("why", "t.py:5").stdout
+
+
+def test_a_line_past_a_failure_of_the_analysis_is_not_called_dead(why, monkeypatch):
+    def fail(state):
+        raise KeyError("lost")
+
+    monkeypatch.setattr(statements, "run_script", fail)
+    assert "never reached: ddpfix failed while analysing it (KeyError" in why("train.py:26").stdout

@@ -88,6 +88,15 @@ def test_a_script_outside_a_large_library_reads_only_what_bears_on_the_launch(mo
     assert {path.name for path in result.parsed} == {"train.py", "__init__.py", "parallel.py"}
 
 
+def test_a_script_that_reaches_a_wrap_through_its_top_package_is_a_root():
+    files = {
+        "kit/__init__.py": "from .deep.down.parallel import wrap\n",
+        "kit/deep/down/parallel.py": "import torch\ndef wrap(net):\n    return torch.nn.DataParallel(net)\n",
+        "train.py": "import kit\nprint(kit.wrap(input()).stride)\n",
+    }
+    assert [finding.path.name for finding in analysed(files).findings] == ["train.py"]
+
+
 def test_one_entry_of_data_adds_a_wrapper(tmp_path):
     code = "from acme import Spread as S\n\ndef f(net):\n    a = 1\n    b = 2\n    print(S(net).stride, a, b)\n"
     (tmp_path / "train.py").write_text(code)

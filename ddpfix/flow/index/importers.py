@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 
 from ddpfix.flow.index import prefilter
-from ddpfix.flow.index.imports import Resolver
 from ddpfix.project import Project
 
 _IMPORT = re.compile(rb"import\b[ \t\\\r\n]*(\([^)]*\)|(?:[^\n\\]|\\\r?\n)*)")
@@ -40,17 +39,21 @@ class Importers:
                 index[word].append(path)
         return index
 
+    def _words_for(self, path: Path) -> tuple[str, ...]:
+        """The names of a module and of the folders that hold it."""
+        return Path(os.path.relpath(path, self._project.root)).with_suffix("").parts
+
     def of_modules(self, paths: Iterable[Path]) -> set[Path]:
         """The files that may import one of these, or a package that holds one, under any of their names."""
-        root, paths = self._project.root, set(paths)
+        paths = set(paths)
         names = paths | {link for link, path in self._project.links.items() if path in paths}
-        words = {part for name in names for part in Path(os.path.relpath(name, root)).with_suffix("").parts}
+        words = {part for name in names for part in self._words_for(name)}
         indexes = self._by_name, self._by_source
         return {path for word in words for index in indexes for path in index.get(os.fsencode(word), ())}
 
     def of_names(self, path: Path, names: Iterable[str]) -> set[Path]:
         """The files that may import one of a module's names: directly, with a star, or through the module."""
-        holders = {os.fsencode(part) for part in Resolver.key_of(path).split("/")[-2:]} | {b"*"}
+        holders = {*map(os.fsencode, self._words_for(path)), b"*"}
         found: set[Path] = set()
         for name in names:
             found.update(self._by_name.get(name.encode(), ()))
