@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import pytest
 
+from ddpfix.analysis import explain_line
 from ddpfix.flow.interp import statements
+from ddpfix.project import Project
+from ddpfix.report.why import lines_of
 
 PROGRAM = """\
 import argparse
@@ -88,9 +93,11 @@ def test_it_follows_a_script_past_a_suppressed_error(workspace):
     assert "reached always" in workspace.run("why", "t.py:5").stdout
 
 
-def test_a_line_past_a_failure_of_the_analysis_is_not_called_dead(why, monkeypatch):
+def test_a_line_past_a_failure_of_the_analysis_is_not_called_dead(monkeypatch):
     def fail(state):
         raise KeyError("lost")
 
     monkeypatch.setattr(statements, "run_script", fail)
-    assert "never reached: ddpfix failed while analysing it (KeyError" in why("train.py:26").stdout
+    project = Project.from_texts(Path.cwd(), {"train.py": PROGRAM})
+    text = "\n".join(lines_of(*explain_line(project, Path.cwd() / "train.py", 26)))
+    assert "never reached: ddpfix failed while analysing it (KeyError" in text
