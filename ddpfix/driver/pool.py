@@ -7,12 +7,13 @@ import multiprocessing
 import os
 import signal
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from threading import Thread
+from typing import cast
 
 from ddpfix.driver import stack
 from ddpfix.driver.entry_points import EntryPoint, RootResult
@@ -45,20 +46,14 @@ class _Runner:
         return result
 
 
-_inherited: list[_Runner] = []
-"""How a forked process finds its runner."""
-
-
-def _run(entries: list[EntryPoint]) -> list[RootResult]:
-    return list(map(_inherited[-1].run, entries))
-
-
-def _start_worker(runner: _Runner) -> None:
-    _inherited.append(runner)
+def _serve(runner: _Runner, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()
     Thread(target=_end_with_parent, daemon=True).start()
+    with suppress(Exception):  # the parent sees the pipe close, and does the work itself
+        while True:
+            pipe.send({entry: runner.run(entry) for entry in pipe.recv()})
 
 
 def _end_with_parent() -> None:
@@ -73,48 +68,63 @@ class Pool:
     def __init__(self, project: Project, rules: Collection[str], limits: Limits, progress: Progress | None) -> None:
         self._project, self._progress = project, progress or (lambda done, total: None)
         self._runner = _Runner(project, rules, limits)
-        self._processes: list[ProcessPoolExecutor] = []
-        self._holders: dict[Path, ProcessPoolExecutor] = {}
-        """Which has run a root of each file, and so has its tree."""
+        self._processes: dict[Connection, BaseProcess] = {}
+        self._holders: dict[Path, Connection] = {}
+        """Which process has run a root of each file, and so has its tree."""
         self._cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._may_fork = self._cores > 1 and "fork" in multiprocessing.get_all_start_methods()
 
     def run_all(self, entries: Sequence[EntryPoint]) -> list[RootResult]:
         results: dict[EntryPoint, RootResult] = {}
-        with suppress(BrokenProcessPool, OSError):
+        try:
+            self._start_if_worth_it(entries)
             for done in self._in_processes(entries):
-                results.update(done)
+                results |= done
                 self._progress(len(results), len(entries))
+        except (EOFError, OSError):
+            self.close()
         for entry in entries:
             if entry not in results:
                 results[entry] = self._runner.run(entry)
                 self._progress(len(results), len(entries))
         return [results[entry] for entry in entries]
 
-    def _in_processes(self, entries: Sequence[EntryPoint]) -> Iterator[Iterable[tuple[EntryPoint, RootResult]]]:
-        may_start = self._may_fork and not self._processes and len(entries) > 1
-        if may_start and sum(len(self._project.raw(entry.path)) for entry in entries) > _WORTH_A_POOL:
-            context, count = multiprocessing.get_context("fork"), min(self._cores, _MOST_WORKERS)
-            self._processes = [ProcessPoolExecutor(1, context, _start_worker, (self._runner,)) for _ in range(count)]
-        queues: dict[ProcessPoolExecutor | None, deque[EntryPoint]] = defaultdict(deque)
+    def _start_if_worth_it(self, entries: Sequence[EntryPoint]) -> None:
+        sizes = (len(self._project.raw(entry.path)) for entry in entries)
+        if self._may_fork and len(entries) > 1 and sum(sizes) > _WORTH_A_POOL:
+            self._may_fork = False
+            for _ in range(min(self._cores, _MOST_WORKERS)):
+                ours, theirs = multiprocessing.Pipe()
+                with theirs:
+                    process = multiprocessing.get_context("fork").Process(target=_serve, args=(self._runner, theirs))
+                    process.start()
+                self._processes[ours] = process
+
+    def _in_processes(self, entries: Sequence[EntryPoint]) -> Iterator[dict[EntryPoint, RootResult]]:
+        """Each takes the roots of the files that it holds, then those of files that none holds, then the others'."""
+        queues: dict[Connection | None, deque[EntryPoint]] = defaultdict(deque)
         for entry in entries:
             queues[self._holders.get(entry.path)].append(entry)
         size = 1 + len(entries) // (self._cores * _CHUNKS_PER_WORKER)
-        running: dict[Future[list[RootResult]], tuple[ProcessPoolExecutor, list[EntryPoint]]] = {}
-        idle = list(self._processes)
-        while idle:
-            for process in idle:
-                queue = queues[process] or queues[None] or max(queues.values(), key=len)
-                if chunk := [queue.popleft() for _ in range(min(size, len(queue)))]:
-                    running[process.submit(_run, chunk)] = process, chunk
-            idle = []
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                process, chunk = running.pop(future)
-                done = list(zip(chunk, future.result(), strict=True))
-                self._holders.update({entry.path: process for entry, result in done if result.is_entry_file})
-                idle.append(process)
-                yield done
+
+        def give_work(pipe: Connection) -> bool:
+            queue = queues[pipe] or queues[None] or max(queues.values(), key=len)
+            if chunk := [queue.popleft() for _ in range(min(size, len(queue)))]:
+                pipe.send(chunk)
+            return bool(chunk)
+
+        busy = list(filter(give_work, self._processes))
+        while busy:
+            pipe = cast("Connection", wait(busy)[0])
+            done: dict[EntryPoint, RootResult] = pipe.recv()
+            if not give_work(pipe):
+                busy.remove(pipe)
+            self._holders.update({entry.path: pipe for entry, result in done.items() if result.is_entry_file})
+            yield done
 
     def close(self) -> None:
-        for process in self._processes:
-            process.shutdown(cancel_futures=True)
+        while self._processes:
+            pipe, process = self._processes.popitem()
+            process.kill()
+            process.join()
+            pipe.close()

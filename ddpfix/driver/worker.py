@@ -68,7 +68,8 @@ class Worker:
         )
 
     def _is_worth_parsing(self, entry: EntryPoint) -> bool:
-        return bool(entry.definition or entry.other_ends or entry.may_use_exports or self.index.has_marker(entry.path))
+        is_chosen = entry.definition or entry.other_ends or entry.may_use_exports
+        return bool(is_chosen or self.index.marked_module(entry.path))
 
     def _state(self, module: Module, is_script: bool) -> RootState:
         return RootState(self.index, self.hooks, module, is_script, self.limits)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -53,6 +54,18 @@ def test_processes_give_what_one_process_does(monkeypatch):
     alone = analysed(files)
     monkeypatch.setattr(pool, "_WORTH_A_POOL", 0)
     assert analysed(files) == alone and len(alone.findings) == 2
+
+
+def test_a_process_that_dies_costs_only_time(monkeypatch):
+    files = {"engine.py": ENGINE, **SCRIPTS}
+    alone, parent, run = analysed(files), os.getpid(), Worker.run
+
+    def die(self, entry):
+        return os._exit(1) if os.getpid() != parent and entry.path.name == "run_2.py" else run(self, entry)
+
+    monkeypatch.setattr(pool, "_WORTH_A_POOL", 0)
+    monkeypatch.setattr(Worker, "run", die)
+    assert analysed(files) == alone
 
 
 def roots_run_in(files, monkeypatch):

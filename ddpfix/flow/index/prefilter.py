@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import keyword
 import re
-from functools import cache
+from collections.abc import Iterable
+from functools import cache, partial
+
+from ddpfix import libraries
+from ddpfix.flow import guesses
+from ddpfix.flow.index import markers
 
 _ENDS_IN_CODE = rf"\b(?! +(?!(?:{'|'.join(keyword.kwlist)})\b)[A-Za-z])"
 """In code, no name is followed by another word unless that is a keyword. So prose, as in a licence, is passed over."""
+_PROBE_OF_MODULE = r"""hasattr\W[^()]*[.'"]\s*module"""
 
 
 @cache
@@ -20,3 +26,19 @@ def may_use(raw: bytes, ending: str) -> bool:
     literal, pattern = _compiled(ending)
     start = raw.find(literal)  # several times as fast as `re`
     return start >= 0 and pattern.search(raw, start) is not None
+
+
+def may_have_marker(raw: bytes, own_wrappers: Iterable[str]) -> bool:
+    return (
+        any(name.rpartition(".")[2].encode() in raw for name in own_wrappers)
+        or any(may_use(raw, ending) for ending in (*guesses.LAUNCH_NAME_ENDINGS, _PROBE_OF_MODULE))
+        or any(keyword.encode() in raw for keyword in libraries.FACTORY_KEYWORDS)
+        or any(_may_import_from(raw, package, names) for package, names in markers.SPELLINGS.items())
+    )
+
+
+def _may_import_from(raw: bytes, package: str, names: Iterable[list[str]]) -> bool:
+    if not may_use(raw, package):
+        return False
+    spells = cache(partial(may_use, raw))
+    return any(all(map(spells, parts)) for parts in names)

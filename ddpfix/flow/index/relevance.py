@@ -2,7 +2,7 @@
 
 Code is *marked* if it uses, through its imports, something that `libraries` ties to the launch, or a name that
 `guesses` does. It *reaches* the launch if it is marked or may call code that is. Those calls are followed from its own
-file into any other, and from there only into marked files, which keeps a large library from being read whole.
+file into any other, and from there, or within a large library, only into marked files. So most files are never parsed.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import ast
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -25,7 +25,6 @@ from ddpfix.libraries.schema import Meaning, Role, Wrapper
 
 _SMALL_FUNCTION = 5
 _MOST_NAMESAKES = 3
-_PROBE_OF_MODULE = r"""hasattr\W[^()]*[.'"]\s*module"""
 _Edges = Callable[[Site, bool], Iterable[Site]]
 """From a site, and whether they may lead into any file."""
 
@@ -41,44 +40,25 @@ class RelevanceIndex:
 
     # Files
 
-    def _may_be_marked(self, raw: bytes) -> bool:
-        """Whether a file is worth parsing to see if it is."""
-        return (
-            any(name.rpartition(".")[2].encode() in raw for name in self._own_wrappers)
-            or any(prefilter.may_use(raw, ending) for ending in guesses.LAUNCH_NAME_ENDINGS)
-            or prefilter.may_use(raw, _PROBE_OF_MODULE)
-            or any(keyword.encode() in raw for keyword in libraries.FACTORY_KEYWORDS)
-            or any(_may_import_from(raw, package, names) for package, names in markers.SPELLINGS.items())
-        )
+    def marked_module(self, path: Path) -> Module | None:
+        """The file, if what it says itself is reason enough to run it."""
 
-    def has_marker(self, path: Path) -> bool:
-        """Whether what a file says itself is reason enough to run it."""
-        whole = self._whole(path)
-        return whole is not None and (self._mentions(whole, markers.is_marker) or self.expects_a_wrapper(whole))
+        def has_marker(module: Module) -> bool:
+            whole = Site(module, module.tree)
+            return self._mentions(whole, markers.is_marker) or self.expects_a_wrapper(whole)
+
+        def compute() -> Module | None:
+            is_worth_parsing = prefilter.may_have_marker(self.codebase.raw(path), self._own_wrappers)
+            return self.codebase.module_if(path, has_marker) if is_worth_parsing else None
+
+        return self.codebase.memoised((path, "marked"), compute)
 
     def is_entry_file(self, module: Module) -> bool:
-        """Whether a file has a marker, or imports something through which a wrapper, a rank or a loader may come."""
-        return self.has_marker(module.path) or self._uses_an_export(Site(module, module.tree))
+        """Whether a file is marked, or imports something through which a wrapper, a rank or a loader may reach it."""
+        return self.marked_module(module.path) is not None or self._uses_an_export(Site(module, module.tree))
 
     def _uses_an_export(self, site: Site) -> bool:
         return any(map(self._is_exported, self._definitions_used(site, anywhere=True)))
-
-    def _marked_module(self, path: Path) -> Module | None:
-        whole = self._whole(path)
-        return whole.module if whole and self.is_marked(whole) else None
-
-    def _whole(self, path: Path) -> Site | None:
-        """A file's code, unless it has nothing to do with the launch."""
-
-        def is_of_interest(module: Module) -> bool:
-            return self._is_marked(whole := Site(module, module.tree)) or self.expects_a_wrapper(whole)
-
-        def compute() -> Site | None:
-            is_worth_parsing = self._may_be_marked(self.codebase.raw(path))
-            module = self.codebase.module_if(path, is_of_interest) if is_worth_parsing else None
-            return Site(module, module.tree) if module else None
-
-        return self.codebase.memoised((path, "of interest"), compute)
 
     def may_start_a_group(self, key: str) -> bool:
         """Whether importing a module of the project may."""
@@ -125,13 +105,9 @@ class RelevanceIndex:
     def is_marked(self, site: Site) -> bool:
         found = self._marked.get(site.node)
         if found is None:
-            found = self._marked[site.node] = self._is_marked(site)
+            is_marked = self._mentions(site, markers.depends_on_launch)
+            found = self._marked[site.node] = is_marked or any(map(guesses.is_world_size, site.references.tested))
         return found
-
-    def _is_marked(self, site: Site) -> bool:
-        return self._mentions(site, markers.depends_on_launch) or any(
-            map(guesses.is_world_size, site.references.tested)
-        )
 
     def _mentions(self, site: Site, test: Callable[[Meaning], bool]) -> bool:
         found = site.references
@@ -313,7 +289,7 @@ class RelevanceIndex:
         return self.codebase.memoised((module, parts, anywhere), partial(self.codebase.lookup, module, parts, enters))
 
     def _is_on_the_way(self, path: Path) -> bool:
-        return path.name == "__init__.py" or self._marked_module(path) is not None
+        return path.name == "__init__.py" or self.marked_module(path) is not None
 
     def _definitions_used(self, site: Site, anywhere: bool) -> Iterator[Site]:
         return (one for found in self._lookups(site, anywhere) if isinstance(found, list) for one in found)
@@ -349,7 +325,7 @@ class RelevanceIndex:
         codebase = self.codebase
         own = _methods_by_name(dict.fromkeys(base for cls in _classes(module) for base in self.lineage(cls)))
         paths = filter(None, map(codebase.resolver.file_at, codebase.imported_by(module)))
-        marked = filter(None, map(self._marked_module, paths))
+        marked = filter(None, map(self.marked_module, paths))
         others = _methods_by_name(cls for imported in marked for cls in _classes(imported))
         return {name: sites for name, sites in others.items() if len(sites) <= _MOST_NAMESAKES} | own
 
@@ -368,13 +344,6 @@ class RelevanceIndex:
         for parts in filter(None, map(chain_of, cls.node.bases if isinstance(cls.node, ast.ClassDef) else ())):
             found = self._lookup(cls.module, parts, anywhere=True)
             yield from (one for one in found if isinstance(one, Site) and isinstance(one.node, ast.ClassDef))
-
-
-def _may_import_from(raw: bytes, package: str, names: Iterable[list[str]]) -> bool:
-    if not prefilter.may_use(raw, package):
-        return False
-    spells = cache(partial(prefilter.may_use, raw))
-    return any(all(map(spells, parts)) for parts in names)
 
 
 def _classes(module: Module) -> list[Site]:
