@@ -29,5 +29,5 @@ LIBRARY = Library(
             in_place=True,
         ),
     },
-    traits={Trait.PER_NODE: keys("horovod", "local_rank")},
+    traits={Trait.PER_NODE: keys("horovod", "local_rank"), Trait.OWN_GROUP: keys("horovod", "init")},
 )

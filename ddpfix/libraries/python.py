@@ -11,6 +11,7 @@ LIBRARY = Library(
     {
         "argparse:ArgumentParser": Role.PARSER,
         "argparse:Namespace": Role.NAMESPACE,
+        "absl:FLAGS": Role.FLAGS,
         "types:SimpleNamespace": Role.NAMESPACE,
         "collections:namedtuple": Role.TUPLE_CLASS,
         "collections:OrderedDict": Role.DICT,

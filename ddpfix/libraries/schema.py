@@ -70,6 +70,7 @@ class Role(Enum):
     GETENV = auto()
     ENVIRON = auto()
     NAMESPACE = auto()
+    FLAGS = auto()  # the one object that holds the parsed command line
     TUPLE_CLASS = auto()
     DICT = auto()
     EXIT = auto()
@@ -229,6 +230,7 @@ class Trait(Enum):
     PER_NODE = auto()  # a rank, or a test of one, that is counted within the node
     SETS_DEVICE = auto()  # makes each rank's own GPU the current one
     STARTS_IF_NEEDED = auto()  # starts the process group only if there is none yet
+    OWN_GROUP = auto()  # starts a group of which `torch.distributed` knows nothing
     SHARED_DECISION = auto()  # a field that each rank obeys by itself, so that all must write the same
     GATHERS = auto()  # a context in which a sharded model has all of its weights
     OPTIMIZER = auto()

@@ -18,6 +18,8 @@ MODULE_NAMES = words("""
     _save_to_state_dict _state_dict_hooks _state_dict_pre_hooks _version
 """)
 RETURNS_SELF = words("bfloat16 cpu cuda double eval float half requires_grad_ share_memory to to_empty train xpu")
+DTYPES = words("torch.bfloat16 torch.double torch.float torch.float16 torch.float32 torch.float64 torch.half")
+"""They equal no string or number."""
 
 # What the methods of tensors and modules, and the functions of the same names, do beyond what `purity` says.
 METADATA = words("""

@@ -68,6 +68,8 @@ OBSERVING = words("""
     save_pretrained
 """)
 """They build no graph, and leave the model as it is."""
+SAVES_GIVEN_WEIGHTS = words("save_pretrained")
+"""They write the `state_dict` that they are given, under its keys."""
 
 LIBRARY = Library(
     {

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 
-from ddpfix.flow.domain.bdd import AtomKind
+from ddpfix import libraries
+from ddpfix.flow.domain.bdd import Atom, AtomKind
 from ddpfix.flow.domain.facts import Effect, Fact, Forward, GroupCall, ProgramPoint, Sink
 from ddpfix.flow.domain.objects import Frame
 from ddpfix.flow.domain.ranks import Decision, FileEffect, NameMade
 from ddpfix.flow.domain.worlds import DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond
-from ddpfix.libraries.schema import Role
+from ddpfix.libraries.schema import Role, Trait
 from ddpfix.query.results import Query
 
 
@@ -65,8 +66,15 @@ def reached_by(query: Query, point: ProgramPoint, ranks: Cond, when: Cond = DDP)
             cause = logic.both(cause, logic.in_world(point.path, world))
     # Where the caller is not seen, what it gives may well be None on all ranks but the first.
     is_script = query.trace.is_script
-    origins = [query.trace.started, when]
-    return bool(query.failing_worlds(point, cause, origins=origins, untrusted=lambda a: a.is_absence and not is_script))
+    # A handler that falls back to rank 0 is meant for a process that runs alone.
+    of_others = logic.support(logic.in_world(point.path, OTHER_RANK))
+    of_others -= logic.support(logic.in_world(point.path, MAIN_RANK))
+    fallbacks = {logic.atoms[index] for index in of_others if logic.atoms[index].label == "exception"}
+
+    def is_doubtful(atom: Atom) -> bool:
+        return atom in fallbacks or (atom.is_absence and not is_script)
+
+    return bool(query.failing_worlds(point, cause, origins=[query.trace.started, when], untrusted=is_doubtful))
 
 
 def can_communicate(query: Query, point: ProgramPoint) -> bool:
@@ -80,6 +88,13 @@ def can_communicate(query: Query, point: ProgramPoint) -> bool:
         and not any(index in own or logic.atoms[index].kind in (AtomKind.LAUNCH, AtomKind.GUESS) for index in doubtful)
         and not point.is_past_a_crash
     )
+
+
+def other_library(query: Query) -> str | None:
+    """The module, such as Horovod's, that joins the ranks in place of `torch.distributed`."""
+    starts = [module.dotted(call.func) for module, call in query.trace.starts if isinstance(call, ast.Call)]
+    is_own = bool(starts) and all(libraries.has_trait(dotted, Trait.OWN_GROUP) for dotted in starts)
+    return starts[0].rpartition(".")[0] if is_own else None
 
 
 def has_group(query: Query, fact: Fact) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from ddpfix.findings import LAUNCHES, Launch
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.bdd import Atom, AtomKind
-from ddpfix.flow.domain.facts import F, Fact, ProgramPoint, RootTrace, RuledOut
+from ddpfix.flow.domain.facts import F, Fact, GroupCall, ProgramPoint, RootTrace, RuledOut
 from ddpfix.flow.domain.objects import Function, Wrapped
 from ddpfix.flow.domain.values import Case, Value
 from ddpfix.flow.domain.worlds import ALWAYS, DP, NEVER, ONE_PROCESS, SINGLE, WORLDS_OF, Cond
@@ -18,6 +18,7 @@ from ddpfix.flow.index.modules import Location
 from ddpfix.flow.index.program import Program
 from ddpfix.flow.interp.state import RootState
 from ddpfix.flow.semantics.torch import wrapping
+from ddpfix.libraries.schema import Role
 from ddpfix.query import options
 from ddpfix.query.options import Worlds
 
@@ -180,12 +181,27 @@ class Query:
     def viable(self, point: ProgramPoint, about: Cond) -> Cond:
         """Where the program is still running by design, as far as that bears on a condition."""
         logic, viable = self.logic, point.trace.launched(self.logic)
+        viable = logic.both(viable, ONE_PROCESS) if self.once(_never_has_a_group) else viable
         atoms, assumption, count = logic.support(about), point.ruled_out, 0
         while assumption and count < _MOST_ASSUMPTIONS:
             when, assumption = assumption
             if (when <= ALWAYS or logic.top(when) in atoms) and logic.meet(when, about):
                 viable, count = logic.without(viable, when), count + 1
         return viable
+
+
+def _never_has_a_group(query: Query) -> bool:
+    """Whether a script takes its rank from the group if there is one, which only other scripts start."""
+    trace, calls = query.trace, query.facts(GroupCall)
+    if not trace.is_script or trace.starts or trace.joined or trace.workers or trace.skipped_calls:
+        return False
+    return (
+        trace.is_complete
+        and any(call.role is Role.GROUP_RANK for call in calls)
+        and not any(query.logic.worlds[call.point.path] & ONE_PROCESS for call in calls)
+        and not any(wrapper.spec.syncs_gradients for wrapper in query.state.wraps)
+        and any(query.program.find("init_process_group"))
+    )
 
 
 def launches_in(worlds: Cond) -> tuple[Launch, ...]:

@@ -12,7 +12,7 @@ from ddpfix.flow.domain.ranks import FileEffect
 from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.syntax import holds, span_of
 from ddpfix.libraries.schema import Role
-from ddpfix.query import definitions
+from ddpfix.query import definitions, ranks
 from ddpfix.query.results import Query
 from ddpfix.refactor import editing
 
@@ -109,6 +109,9 @@ def on_first_rank(query: Query, effect: FileEffect, statement: ast.stmt) -> list
     dist, imports = _distributed(site.module)
     if effect.accelerator:
         test, imports = f"{effect.accelerator}.is_main_process", []
+    elif library := ranks.other_library(query):
+        function, imports = editing.imported(site.module, library, "rank")
+        test = f"{function}() == 0"
     elif rank := _rank_variable(query, site):
         test, imports = f"{rank} == 0", []
     else:
@@ -136,4 +139,7 @@ def barrier_before(query: Query, effect: FileEffect) -> list[FileEdit]:
     code = f"if {dist}.is_initialized():\n    " * _may_be_alone(query, effect) + f"{dist}.barrier()"
     if effect.accelerator:
         code, imports = f"{effect.accelerator}.wait_for_everyone()", []
+    elif library := ranks.other_library(query):
+        function, imports = editing.imported(module, library, "barrier")
+        code = f"{function}()"
     return imports + editing.edits_in(module, Insert(span_of(module.statement_of(node)), code))

@@ -166,6 +166,11 @@ class _Judge:
                     f"At {self.at(sink.point.site)} it is matched against names from the wrapper, which start with "
                     "`module.`, so nothing would match. Take the names from the inner model too."
                 )
+        if self.name in transformers.SAVES_GIVEN_WEIGHTS and any(use.is_given_names for use in self.uses):
+            yield Harmful(
+                "The weights that it is given have the wrapper's names, which start with `module.`, so the file would "
+                "not load. Call it on the inner model, and take the weights from there too."
+            )
         yield from self._stale_names()
         if self.use.access is Access.LENGTH or all(wrapper.spec.replicates for wrapper in self.wrappers):
             return  # DataParallel copies the model afresh in each step, and has no ranks to keep in step

@@ -25,6 +25,7 @@ from ddpfix.refactor.unwrapping import THROUGH, Unwrap
 
 _FORWARD = "def forward(self, *args, **kwargs):\n    return self.{}(*args, **kwargs)\n"
 _CHECK = "The ranks will then average their gradients. Check that DDP is told of any parameter that a step leaves out."
+_LATER = "It returns a function, which runs the model later and outside DDP's forward."
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ def suggest(query: Query, calls: Sequence[Call], wrappers: Sequence[Wrapped], ba
         edits = [_through(call) for call in calls]
         advice = f'Call `{THROUGH}({first.spelt()}, "{first.method}")`, which runs it inside DDP\'s forward. {_CHECK}'
         return editing.fix_of("unsafe", edits), advice
+    if reason == _LATER:
+        return None, f"{reason} Let that function call the wrapper, `{first.spelt()}`, in place of `self`."
     if first.method == "forward":
         return None, f"Call the wrapper, `{first.spelt()}`. {reason}"
     return None, (
@@ -111,6 +114,8 @@ def _obstacle(query: Query, calls: Sequence[Call], wrappers: Sequence[Wrapped], 
         effects = [method_effects.effects_of(query, cls, call.method, call.node) for call in calls]
         if any(Does.TRAIN in one.does for one in effects):
             return "It runs the backward pass itself, before DDP is ready for it: return the loss instead."
+        if any(_returns_a_function(cls, call.method) for call in calls):
+            return _LATER
         used = {call.method for call in calls}.union(*(one.reads for one in effects))
         if finds_unused != {False} and (not is_one or not _returns_plainly(cls, calls[0].method)):
             return (
@@ -134,6 +139,17 @@ def _unused(query: Query, cls: ModelClass, used: set[str]) -> str | None:
 def _is_plain_module(query: Query, cls: ModelClass) -> bool:
     bases = [base for base in definitions.lineage(query, cls.lineage[0]) if isinstance(base, str)]
     return all(base.rpartition(".")[2] in ("ABC", "Module", "object") for base in bases)
+
+
+def _returns_a_function(cls: ModelClass, name: str) -> bool:
+    for _, method in cls.methods(name):
+        lines = list(statements(method.body))
+        nested = {line.name for line in lines if isinstance(line, DEFS)}
+        results = [line.value for line in lines if isinstance(line, ast.Return)]
+        parts = (part for one in results for part in (one.elts if isinstance(one, ast.Tuple) else [one]))
+        if any(isinstance(part, ast.Lambda) or (isinstance(part, ast.Name) and part.id in nested) for part in parts):
+            return True
+    return False
 
 
 def _returns_plainly(cls: ModelClass, name: str) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from codemods.edits import AddArgument
 from ddpfix.findings import Effect, FileEdit, Finding, Manual, Step
 from ddpfix.flow import guesses
-from ddpfix.flow.domain.facts import Fact
+from ddpfix.flow.domain.facts import Fact, Saved
 from ddpfix.flow.domain.ranks import FileEffect, NameMade
 from ddpfix.flow.domain.values import Const
 from ddpfix.flow.domain.worlds import DDP, MAIN_RANK, OTHER_RANK
@@ -45,7 +45,8 @@ A path with the rank in it is fine, and so is what a parent does before it spawn
     fix="""\
 Safe: `exist_ok=True`, where a test shows that the folder may exist; without one it is unsafe, since the error may be
 there to protect an earlier run. Unsafe: a rank test around a write, a barrier before a read, and a broadcast of the
-first rank's name. Deleting, and the choice of the rank that writes on several nodes, get advice.""",
+first rank's name. Deleting, writing a rank's own share of the data, and the choice of the rank that writes on several
+nodes, get advice.""",
     wrong=_EXAMPLE % "",
     right=_EXAMPLE % ", exist_ok=True",
 )
@@ -155,10 +156,18 @@ def _write(query: Query, effect: FileEffect) -> Finding | None:
     ):
         return None
     symptom = "the ranks write over each other, which can leave the file torn, without an error"
+    if _writes_its_share(query, effect):
+        advice = "Each rank writes its own share of the data. Put the rank in the file's name, or gather the shares."
+        return _report(effect, "every rank writes this file", symptom, (None, advice), effect="silent")
     edits = _write_once(query, effect)
     advice = "Write it on the first rank alone. Check that no rank needs it before the next collective."
     suggestion = editing.fix_of("unsafe", edits) if edits else None, advice
     return _report(effect, "every rank writes this file", symptom, suggestion, effect="silent")
+
+
+def _writes_its_share(query: Query, effect: FileEffect) -> bool:
+    """Then a rank test would drop the others' shares. One checkpoint will do, even with a rank's loss in it."""
+    return effect.is_of_a_batch and not any(saved.point.node is effect.point.node for saved in query.facts(Saved))
 
 
 def _write_once(query: Query, effect: FileEffect) -> list[FileEdit] | None:
@@ -169,8 +178,8 @@ def _write_once(query: Query, effect: FileEffect) -> list[FileEdit] | None:
     if not all(isinstance(line, ast.Expr) for line in lines) or not ranks.has_group(query, effect):
         return None
     statement = _with_other_branch(query, effect, statement)
-    writes = [one.point.node for one in query.facts(FileEffect) if one.op is FileOp.WRITE]
-    loss = effects.lost_with(query, point, statement, meant=writes if isinstance(statement, ast.If) else [point.node])
+    arms = [*statement.body, *statement.orelse] if isinstance(statement, ast.If) else []
+    loss = effects.lost_with(query, point, statement, meant=[value_of(arm) or arm for arm in arms] or [point.node])
     if effects.shared_work(point, statement) or (loss and loss.does_harm) or _may_gather(query, point.site, statement):
         return None
     edits: list[list[FileEdit] | None] = [collectives.on_first_rank(query, effect, statement)]
@@ -190,15 +199,16 @@ def _with_other_branch(query: Query, effect: FileEffect, statement: ast.stmt) ->
     """An `if` that only chooses between two contested writes takes one rank test as a whole."""
     module = effect.point.module
     match module.parent(statement):
-        case ast.If(test, [ast.Expr(first)], [ast.Expr(second)]) as choice if not module.references(test).called:
-            writes = (one for one in query.facts(FileEffect) if one.op is FileOp.WRITE)
-            contested = {
-                one.point.node
-                for one in writes
-                if one.point.node in (first, second) and file_effects.is_contested(query, one)
-            }
+        case ast.If(test, [ast.Expr(ast.Call() as first)], [ast.Expr(ast.Call() as second)]) as choice if (
+            module.references(test).called <= {"hasattr", "isinstance"}
+        ):
+            writes = [one for one in query.facts(FileEffect) if one.op is FileOp.WRITE]
+            writes = [one for one in writes if one.point.node in (first, second)]
+            # An arm that this run does not take counts if it calls the same function.
+            has_both = len({one.point.node for one in writes}) == 2 or ast.dump(first.func) == ast.dump(second.func)
             above = module.parent(choice)
-            if len(contested) == 2 and not (isinstance(above, ast.If) and above.orelse == [choice]):
+            is_elif = isinstance(above, ast.If) and above.orelse == [choice]
+            if has_both and not is_elif and all(file_effects.is_contested(query, one) for one in writes):
                 return choice
     return statement
 
@@ -293,6 +303,8 @@ def _own_folder(query: Query, made: NameMade, pair: tuple[FileEffect, FileEffect
 def _broadcast(query: Query, made: NameMade) -> list[FileEdit] | None:
     is_text = made.name.variation is not Variation.TEMPORARY and not ranks.is_in_a_loop(query, made.point)
     if not (is_text and ranks.has_group(query, made) and ranks.can_communicate(query, made.point)):
+        return None
+    if ranks.other_library(query):
         return None
     return collectives.through(collectives.FROM_FIRST_RANK, made.point.site)[1]
 

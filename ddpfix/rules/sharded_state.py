@@ -302,8 +302,11 @@ def _copy(query: Query, use: ShardUse) -> _Fault | None:
 
 def _count(query: Query, count: ParametersCounted, shards: Shards) -> _Fault | None:
     point, module = count.point, count.point.module
-    is_summed = any(isinstance(one, ast.Call) and module.name_of(one) == "sum" for one in module.ancestors(point.node))
-    if shards.sharder.uses_dtensor or not is_summed:
+    sums = (one for one in module.ancestors(point.node) if isinstance(one, ast.Call) and module.name_of(one) == "sum")
+    if shards.sharder.uses_dtensor or not (total := next(sums, None)):
+        return None
+    if _is_only_kept(Site(module, total)):
+        query.exempt(point, "the sum is only handed on, and may never be read")
         return None
     line = module.references(module.statement_of(point.node))
     if (
@@ -322,6 +325,25 @@ def _count(query: Query, count: ParametersCounted, shards: Shards) -> _Fault | N
         (None, "Count them before the model is sharded."),
         trace=[diagnostics.step(point.site, "counted here")] if site != point.site else [],
     )
+
+
+def _is_only_kept(total: Site) -> bool:
+    """Whether a number goes nowhere but into a field, or into a call that does not show it."""
+    module, node = total
+    while isinstance(above := module.parent(node), ast.Call) and module.name_of(above) in ("float", "int"):
+        node = above
+    match above:
+        case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
+            mentions = (one for one in module.find(name, module.scope_of(above)) if isinstance(one, ast.Name))
+            reads = (one for one in mentions if isinstance(one.ctx, ast.Load))
+            return all(_is_passed_quietly(Site(module, one)) for one in reads)
+    return isinstance(above, ast.Assign | ast.AnnAssign) or _is_passed_quietly(Site(module, node))
+
+
+def _is_passed_quietly(number: Site) -> bool:
+    module, above = number.module, number.module.parent(number.node)
+    call = module.parent(above) if isinstance(above, ast.keyword) else above
+    return isinstance(call, ast.Call) and not guesses.only_reports(module.name_of(call))
 
 
 _JUDGES = {

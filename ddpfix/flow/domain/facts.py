@@ -43,7 +43,7 @@ class RootTrace:
     launch_flag: str = ""
     """The switch, such as `--distributed`, that is taken to be on in a distributed launch and off in the others."""
     under_engine: Cond = NEVER
-    """Where the program has used accelerate's plugin for DeepSpeed or FSDP, which is None in any other launch."""
+    """Where the program gives accelerate a plugin for DeepSpeed or FSDP, or uses one that is None in other launches."""
     frozen: dict[Value, Cond] = field(default_factory=dict)
     """Where a loop has frozen all the parameters of a model."""
     declined_to_start: bool = False
@@ -147,6 +147,8 @@ class Use(Fact):
     """What was written, or the class that was tested for."""
     through: str = ""
     """If the expression is a library that keeps the subject, as `wandb` keeps its run: the attribute that holds it."""
+    is_given_names: bool = False
+    """A method that a wrapper blocks is called with something that comes of a wrapper's prefixed names."""
 
     @property
     def spelling(self) -> ast.expr:

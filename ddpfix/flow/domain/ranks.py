@@ -78,6 +78,8 @@ class FileEffect(Fact):
     file: Value
     accelerator: str | None
     """How the code at this place could spell the accelerator."""
+    is_of_a_batch: bool
+    """The call is given something that comes of this rank's share of the data."""
 
 
 @dataclass(eq=False)

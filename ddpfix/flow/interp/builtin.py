@@ -224,6 +224,8 @@ def _super(state: RootState, arguments: Arguments) -> Value | None:
 def _exit(state: RootState, arguments: Arguments) -> Value:
     state.costs.tracked_writes += 1  # ending the program is never idle
     state.rule_out(NEVER if state.path == ALWAYS else ALWAYS)
+    if arguments.node is state.discarded and not state.frame.nesting:
+        state.path = NEVER  # no test, however misjudged, leads past it
     return NONE
 
 

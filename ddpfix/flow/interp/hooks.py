@@ -83,6 +83,7 @@ class Hooks:
         self.set_item = Hook[[Object, Value, Value], Value]()
         self.on_unknown_key = Hook[[Container, Value], None]()
         self.contains = Hook[[Object, Value], Cond]()
+        self.equals_constant = Hook[[External, Hashable], Cond]()
 
         # Calls
         self.call_external = Hook[[str, Arguments], Value]()

@@ -160,6 +160,8 @@ def _equal(state: RootState, left: Value, right: Value) -> Cond:
         return NEVER if number is None or number < left.low else _unknown_relation(state, left, "==", right)
     if isinstance(left, Object) and left.kind is Kind.UNKNOWN:
         return _equals_constant(state, left, right.value)
+    if isinstance(left, External) and (known := state.hooks.equals_constant(state, left, right.value)) is not None:
+        return known
     return state.logic.atom(AtomKind.DATA)
 
 

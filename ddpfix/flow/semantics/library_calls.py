@@ -9,10 +9,11 @@ from ddpfix import libraries
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.objects import Kind, Object, computed, member_name
 from ddpfix.flow.domain.values import Const, Relevance, TaintKind, Value, possible
-from ddpfix.flow.domain.worlds import NEVER
+from ddpfix.flow.domain.worlds import ALWAYS, NEVER
 from ddpfix.flow.interp import attributes, calls, inputs, methods
 from ddpfix.flow.interp.hooks import Hooks
 from ddpfix.flow.interp.state import RootState
+from ddpfix.libraries.accelerate import ENGINE_PLUGINS
 from ddpfix.libraries.schema import LIBRARY_OBJECTS, LibraryClass, Role, Trait
 
 
@@ -23,6 +24,7 @@ def install(hooks: Hooks) -> None:
     hooks.call_on_object.add(_call_override)
     hooks.missing_attribute.add(_member)
     hooks.call_missing_method.add(_call_member)
+    hooks.equals_constant.add(lambda state, name, _: NEVER if name.dotted in libraries.torch.DTYPES else None)
     hooks.get_item.add(lambda state, holder, key: holder if holder.kind is Kind.OPAQUE_WRAPPER else None)
 
 
@@ -49,6 +51,10 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value:
     meaning, (package, _, name) = libraries.meaning_of(dotted), dotted.rpartition(".")
     if meaning is Role.LAUNCHING_OBJECT:
         state.trace.joined = state.site(arguments.node)
+        for plugin in filter(None, map(arguments.keywords.get, ENGINE_PLUGINS)):
+            is_given = state.where(plugin, lambda one: ALWAYS if isinstance(one, Object) and one.maker else NEVER)
+            is_given = state.logic.both(state.path, is_given)
+            state.trace.under_engine = state.logic.either(state.trace.under_engine, is_given)
     if meaning in LIBRARY_OBJECTS or isinstance(meaning, LibraryClass):
         made = library_object(meaning.name if isinstance(meaning, LibraryClass) else dotted)
         made.made_with, made.site, made.created_under = arguments, state.site(arguments.node), state.path

@@ -1,4 +1,4 @@
-"""argparse, as far as it tells which options exist and what their defaults are."""
+"""argparse and absl, as far as they tell which options exist and what their defaults are."""
 
 from __future__ import annotations
 
@@ -19,8 +19,18 @@ from ddpfix.libraries.schema import Role
 
 
 def install(hooks: Hooks) -> None:
+    hooks.read_external.add(_flags)
     hooks.call_external.add(_construct)
     hooks.call_missing_method.add(_call_method)
+
+
+def _flags(state: RootState, dotted: str) -> Value | None:
+    if libraries.meaning_of(dotted) is not Role.FLAGS:
+        return None
+    if Role.FLAGS not in state.environment.fields:
+        made = state.environment.fields[Role.FLAGS] = Object("args")
+        made.kind = Kind.INSTANCE
+    return state.environment.fields[Role.FLAGS]
 
 
 def _construct(state: RootState, dotted: str, arguments: Arguments) -> Value | None:

@@ -7,7 +7,7 @@ import ast
 from ddpfix.flow import guesses
 from ddpfix.flow.domain.arguments import Arguments
 from ddpfix.flow.domain.objects import Function, Kind, Object, concatenation, template_of
-from ddpfix.flow.domain.ranks import FileEffect, MaySync, NameMade, OwnName
+from ddpfix.flow.domain.ranks import FileEffect, MaySync, NameMade, Origin, OwnName, sources_of
 from ddpfix.flow.domain.values import Const, Value, possible, text_of
 from ddpfix.flow.domain.worlds import DDP
 from ddpfix.flow.index.syntax import last_name
@@ -103,7 +103,8 @@ def _note(state: RootState, operands: tuple[Operand, ...], arguments: Arguments,
         path = receiver if position is None else arguments.get(position, keyword)
         if path and not any(map(_is_stream, possible(path))) and (op := _op(listed, arguments)):
             accelerator = spellings.of_accelerator(state) if state.trace.joined else None
-            state.record(FileEffect(state.point(arguments.node), op, state.narrow(path), accelerator))
+            is_of_a_batch = any(source.origin is Origin.BATCH for source in sources_of(arguments.taints))
+            state.record(FileEffect(state.point(arguments.node), op, state.narrow(path), accelerator, is_of_a_batch))
 
 
 def _is_stream(value: Value) -> bool:

@@ -269,6 +269,7 @@ _WAY_IN = {Kind.LOADER: "batch_sampler", Kind.BATCH_SAMPLER: "sampler"}
 
 def _spell(state: RootState, frame: Frame, sampler: Object) -> tuple[str, bool] | None:
     reach = list(spellings.within_reach(frame, lambda value: value.relevance is Relevance.TRACKED))
+    reach = [(spelling, value) for spelling, value in reach if spelling != "_"]  # its author has thrown it away
     routes = ((), ("sampler",), ("batch_sampler", "sampler"))
     for variables, route in product((reach, _fields_of(reach)), routes):
         for spelling, value in variables:

@@ -53,7 +53,7 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
                 libraries.has_trait(dotted, Trait.MAY_FORK) and text_of(arguments.get(5, "start_method")) == "fork"
             ):
                 state.record(Spawn(state.point(arguments.node)))
-            count = arguments.get(2, "nprocs")
+            count = arguments.get(2, "nprocs") or (unknown() if arguments.is_open else None)
             is_alone = count is None or (isinstance(count, Const) and count.value == 1 and count is not TRUE)
             rank = ZERO if is_alone else launch.rank(state, scope=RankScope.SPAWNED)
             return _run_worker(state, worker, [rank], arguments.get(1, "args"), arguments)

@@ -83,6 +83,7 @@ def _read_through(state: RootState, use: Use, arguments: Arguments | None) -> Va
         return None
     node = use.point.node
     taints = {Taint(TaintKind.READ, node), *(arguments.taints if arguments else ())}
+    use.is_given_names = any(taint.kind is TaintKind.NAMES for taint in taints)
     if arguments is not None and state.grad:
         taints.add(Taint(TaintKind.CALLED, node))
     state.inner_reads.add(node)
