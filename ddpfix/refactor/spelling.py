@@ -20,7 +20,7 @@ from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.program import Program
 from ddpfix.flow.index.syntax import span_of
 from ddpfix.libraries import torch
-from ddpfix.refactor import editing, helpers, new_helpers
+from ddpfix.refactor import editing, helpers, naming, new_helpers
 from ddpfix.refactor.importing import Importer
 from ddpfix.refactor.unwrapping import OWN_MODULE, THROUGH, UNWRAP, Shape, Shell, Unwrap
 
@@ -44,6 +44,8 @@ class _Place(NamedTuple):
 class _Spelt(NamedTuple):
     template: str
     support: tuple[FileEdit, ...] = ()
+    variable: str = ""
+    """It holds what the template gives, and takes its place."""
 
 
 def _unwraps(edits: Iterable[object]) -> Iterator[tuple[_Place, Unwrap]]:
@@ -79,8 +81,9 @@ def _with_spellings(finding: Finding, spelt: dict[_Place, _Spelt]) -> Finding:
     advice, edits = finding.advice, list[FileEdit]()
     for one in finding.fix.edits if finding.fix else ():
         for place, edit in _unwraps([one]):
-            template, support = spelt[place]
+            template, support, variable = spelt[place]
             advice = advice.replace(edit.template.replace(HOLE, edit.subject), template.replace(HOLE, edit.subject))
+            template = variable or template
             one = FileEdit(place.path, Rewrite(edit.target, template, edit.kept if HOLE in template else None))
             edits += support
         edits.append(one)
@@ -101,7 +104,21 @@ class _Speller:
             left = [place for place in self.asked if place not in spelt and place.helper == helper]
             for home, paths in self._homes({place.path for place in left}):
                 spelt |= self._define(helper, home, [place for place in left if place.path in paths])
-        return spelt
+        return spelt | dict(self._with_variables(spelt))
+
+    def _with_variables(self, spelt: dict[_Place, _Spelt]) -> Iterator[tuple[_Place, _Spelt]]:
+        alike: dict[tuple[Path, str, str], dict[Span, _Place]] = defaultdict(dict)
+        for place, edit in self.asked.items():
+            if edit.kept and place.template == f"{UNWRAP}({HOLE})" and HOLE in spelt[place].template:
+                alike[place.path, edit.subject, spelt[place].template][edit.kept] = place
+        taken: dict[tuple[ast.AST, str], str] = {}
+        for (path, subject, template), places in alike.items():
+            module = self.importers[path].module
+            for name, scope, definition, uses in naming.variables(module, subject, template, places):
+                if taken.setdefault((scope, name), template) != template:
+                    continue
+                for place in map(places.__getitem__, uses):
+                    yield place, _Spelt(template, (*spelt[place].support, *definition), name)
 
     def _with_what_there_is(self, place: _Place, edit: Unwrap) -> _Spelt | None:
         importer = self.importers[place.path]
