@@ -89,10 +89,9 @@ def _explore(project: Project, run_all: RunAll, limits: Limits) -> Schedule:
     """Run the roots that can bear on the chosen files."""
     schedule = Schedule(project, files_that_bear_on(project, project.chosen), run_all, limits)
     schedule.explore()
-    if len(schedule.files) < len(project.files) and (
-        more := schedule.files_with_other_ends().difference(schedule.files)
-    ):
-        schedule = Schedule(project, sorted(more.union(schedule.files)), run_all, limits)
+    wider = schedule.files_with_other_ends().union(schedule.files) if len(schedule.files) < len(project.files) else ()
+    if len(wider) > len(schedule.files):
+        schedule = Schedule(project, sorted(wider), run_all, limits)
         schedule.explore()
     return schedule
 

@@ -63,9 +63,8 @@ class Worker:
         inputs, errors = frozenset(self.codebase.inputs), self.project.errors
         read = [path for path in inputs if isinstance(path, Path)]
         refused = tuple(sorted((path, errors[path]) for path in read if path in errors))
-        return replace(
-            result, inputs=inputs, refused=refused, parsed=frozenset(self.codebase.parsed.intersection(read))
-        )
+        parsed = frozenset(self.codebase.parsed.intersection(read))
+        return replace(result, inputs=inputs, refused=refused, parsed=parsed)
 
     def _is_worth_parsing(self, entry: EntryPoint) -> bool:
         is_chosen = entry.definition or entry.other_ends or entry.may_use_exports

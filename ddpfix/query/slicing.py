@@ -128,7 +128,7 @@ class _Slicer:
         elif meant:
             self.add_sites(meant)
         elif isinstance(node, ast.Attribute):
-            others = query.program.modules_with(".".join(chain[-2:])) if chain[0] != "self" else ()
+            others = query.program.own_modules_with(".".join(chain[-2:])) if chain[0] != "self" else ()
             named = (Site(one, found) for one in dict.fromkeys([module, *others]) for found in one.find(node.attr))
             stores = [one for one in named if _is_a_store(one.node) and chain_of(one.node)[-2:] == chain[-2:]]
             for store in stores:

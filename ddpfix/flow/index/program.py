@@ -17,8 +17,8 @@ _FEW_FILES = 12
 class Program:
     """A root's file, the modules that it imports, and the whole of each package that it imports from.
 
-    Packages count whole because registries and configuration files pick from them by name. But of a large
-    library, only the modules that the root has loaded are searched if the root is outside it or the word all over it.
+    Packages count whole because registries and configuration files pick from them by name. But a word that is all
+    over a library is looked for only in the modules that the root has loaded.
     """
 
     def __init__(self, codebase: Codebase, start: Module) -> None:
@@ -56,8 +56,9 @@ class Program:
 
     @property
     def own_parts(self) -> tuple[Path, ...]:
-        """Those that tie it to other scripts. A large library that it is outside of does not."""
-        return tuple(part for part in self.parts if not self.codebase.is_library(part) or self._is_own_library(part))
+        """Without the large libraries that the root is outside of, which count as installed."""
+        start, is_library = self.start.path, self.codebase.is_library
+        return tuple(part for part in self.parts if not is_library(part) or start.is_relative_to(part))
 
     def _parts_of(self, module: Module) -> tuple[set[Path], list[Module]]:
         """The parts that a module brings, and the modules outside any package that it imports."""
@@ -86,6 +87,9 @@ class Program:
         """The modules that may spell a word. Look in their trees to be sure."""
         return self._search(word, self.parts)
 
+    def own_modules_with(self, word: str) -> Iterator[Module]:
+        return self._search(word, self.own_parts)
+
     def neighbours_with(self, word: str) -> Iterator[Module]:
         """The same, also among the files below the root's folder, which a path in a setting may name."""
         return self._search(word, (*self.parts, self.start.path.parent))
@@ -95,20 +99,14 @@ class Program:
         return any(self._is_all_over(word, part) for part in self.parts)
 
     def _is_all_over(self, word: str, part: Path) -> bool:
-        return self._is_own_library(part) and len(self.codebase.search(word, (part,))) > _FEW_FILES
-
-    def _is_own_library(self, part: Path) -> bool:
-        return self.codebase.is_library(part) and self.start.path.is_relative_to(part)
+        return self.codebase.is_library(part) and len(self.codebase.search(word, (part,))) > _FEW_FILES
 
     def _search(self, word: str, parts: tuple[Path, ...]) -> Iterator[Module]:
-        codebase = self.codebase
-        libraries = [part for part in parts if codebase.is_library(part)]
-        partly = [part for part in libraries if not self._is_own_library(part) or self._is_all_over(word, part)]
-        paths = codebase.search(word, tuple(part for part in parts if part not in partly))
-        if partly:
-            loaded = (module.path for module in self._added if codebase.may_mention(module.path, word))
-            paths = sorted({*paths, *loaded})
-        return filter(None, map(codebase.module, paths))
+        paths = self.codebase.search(word, parts)
+        if any(self._is_all_over(word, part) for part in parts):
+            whole = self.codebase.search(word, tuple(part for part in parts if not self._is_all_over(word, part)))
+            paths = sorted({module.path for module in self._added}.intersection(paths).union(whole))
+        return filter(None, map(self.codebase.module, paths))
 
     def find(self, name: str) -> Iterator[Site]:
         """The nodes that spell a name."""

@@ -32,7 +32,7 @@ class Hook(Generic[P, R]):
         self._handlers += handlers
 
     def __call__(self, state: RootState, /, *args: P.args, **kwargs: P.kwargs) -> R | None:
-        given = (state, *args)  # once, and with no keywords: this loop is a tenth of all the time
+        given = (state, *args)  # packed once, as this loop is hot. Hooks take no keywords
         for handler in self._handlers:
             if (result := handler(*given)) is not None:
                 return result

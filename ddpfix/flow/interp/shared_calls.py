@@ -48,10 +48,9 @@ class SharedCalls:
         leaves_the_file = caller.module is self._root and function.module is not self._root
         if functions is None:
             is_shared = leaves_the_file
-        elif leaves_the_file and self._sharing.is_definition and self._stands_alone(function, arguments):
-            is_shared = True
         else:
             is_shared = bool(functions) and function.definition.location in functions
+            is_shared |= leaves_the_file and self._sharing.is_definition and self._stands_alone(function, arguments)
         if not is_shared or arguments.taints or any(map(_holds_a_wrapper, arguments)) or self._is_inside(caller):
             return False
         if not self._index.is_long(function.definition, self._long_call):
