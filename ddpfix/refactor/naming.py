@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from codemods.edits import HOLE, Insert, Span
@@ -14,6 +15,7 @@ from ddpfix.flow.index.syntax import DEFS, holds, parameters_of, span_of, statem
 from ddpfix.refactor import editing
 
 _FEWEST_USES = 5
+_BRANCHES = (ast.If, ast.IfExp, ast.BoolOp, ast.Match, ast.Try, ast.While)
 
 
 class Variable(NamedTuple):
@@ -31,8 +33,9 @@ def variables(module: Module, subject: str, template: str, uses: Collection[Span
             by_scope[module.scope_of(node)].append(node)
     code = template.replace(HOLE, subject)
     for scope, nodes in by_scope.items():
-        if isinstance(scope, DEFS) and len(nodes) >= _FEWEST_USES:
-            line = _above_all(module, scope, nodes)
+        first = min(nodes, key=span_of)
+        if isinstance(scope, DEFS) and len(nodes) >= _FEWEST_USES and _is_unconditional(module, scope, first):
+            line = _own_statement(module, scope, first)
             inputs = editing.names_in(ast.parse(code))
             if _is_bound(scope, subject, line) and all(_is_settled(module, scope, one, line) for one in inputs):
                 name = editing.free_name([module], f"bare_{subject}")
@@ -40,10 +43,15 @@ def variables(module: Module, subject: str, template: str, uses: Collection[Span
                 yield Variable(name, scope, definition, list(map(span_of, nodes)))
 
 
-def _above_all(module: Module, scope: ast.AST, nodes: list[ast.AST]) -> ast.stmt:
-    """The function's own statement that holds the first of them."""
-    first = min(nodes, key=span_of)
-    return module.statement_of(next(above for above in module.ancestors(first) if module.parent(above) is scope))
+def _is_unconditional(module: Module, scope: ast.AST, node: ast.AST) -> bool:
+    """Outside the branch that uses them, the model or what unwraps it may be None."""
+    above = takewhile(lambda one: one is not scope, module.ancestors(node))
+    return not any(isinstance(one, _BRANCHES) for one in above)
+
+
+def _own_statement(module: Module, scope: ast.AST, node: ast.AST) -> ast.stmt:
+    """The statement of the function's own body that holds a node."""
+    return module.statement_of(next(above for above in module.ancestors(node) if module.parent(above) is scope))
 
 
 def _is_bound(scope: ast.FunctionDef | ast.AsyncFunctionDef, name: str, line: ast.stmt) -> bool:
