@@ -301,14 +301,15 @@ def _fails(query: Query, call: GroupCall) -> Cond:
     if any(start.module in point.trace.skipped_modules for start in point.trace.starts):
         return query.exempt(point, "a call that may start the group was not followed")
 
-    def is_any(atom: Atom) -> bool:
-        return True
+    def asks_for_it(option: Atom) -> bool:
+        """Under an option of its own, a distributed sampler is what that option asks for. So is a call under `sync`."""
+        return call.role is Role.DISTRIBUTED_SAMPLER or (
+            option.kind is AtomKind.OPTION and guesses.is_made_for_several_gpus(option.label)
+        )
 
-    # Under an option of its own, a distributed sampler is what that option asks for.
-    untrusted = is_any if call.role is Role.DISTRIBUTED_SAMPLER else None
     defaults = _by_default(query, call)
     alone = query.logic.both(query.logic.without(ONE_PROCESS, point.trace.started), defaults)
-    worlds = query.failing_worlds(point, alone, origins=[defaults], untrusted=untrusted)
+    worlds = query.failing_worlds(point, alone, origins=[defaults], untrusted=asks_for_it)
     return worlds and exemptions.unless_intended(query, point, worlds, *_ERRORS)
 
 

@@ -23,7 +23,7 @@ from ddpfix.flow.domain.values import (
     possible,
     text_of,
 )
-from ddpfix.flow.domain.worlds import ALWAYS, DDP, Cond
+from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, Cond
 from ddpfix.flow.index.syntax import value_of
 from ddpfix.flow.interp import inputs
 from ddpfix.flow.interp.hooks import Hooks
@@ -76,6 +76,7 @@ def _device(state: RootState, arguments: Arguments) -> Value | None:
     made, equal = Object("device"), inputs.call_unknown(state, "device", arguments)
     if isinstance(equal, Object):  # a test of one answers for each that is made alike
         made.fields, made.predicates, made.is_launch_like = equal.fields, equal.predicates, equal.is_launch_like
+    made.predicates[None] = NEVER
     if text_of(kind) == "cuda" and not number and _never_selects(state):
         made.relevance = Relevance.LAUNCH_DEPENDENT  # so that the code that uses it is followed
     made.maker, made.site, made.created_under = "torch.device", state.site(arguments.node), state.path
