@@ -230,6 +230,8 @@ class Trait(Enum):
     PER_NODE = auto()  # a rank, or a test of one, that is counted within the node
     SETS_DEVICE = auto()  # makes each rank's own GPU the current one
     STARTS_IF_NEEDED = auto()  # starts the process group only if there is none yet
+    STARTS_UNDER_A_LAUNCHER = auto()  # a class whose constructor does, which says nothing of how a script is launched
+    BUILDS_GIVEN_CLASSES = auto()  # a parser that makes an instance of each class that it is given
     OWN_GROUP = auto()  # starts a group of which `torch.distributed` knows nothing
     SHARED_DECISION = auto()  # a field that each rank obeys by itself, so that all must write the same
     GATHERS = auto()  # a context in which a sharded model has all of its weights

@@ -88,6 +88,8 @@ LIBRARY = Library(
     traits={
         Trait.PER_NODE: keys("transformers", "is_local_process_zero local_process_index should_log"),
         Trait.SETS_DEVICE: frozenset({*_TRAINERS, *_ARGUMENTS}),
+        Trait.STARTS_UNDER_A_LAUNCHER: frozenset({*_TRAINERS, *_ARGUMENTS}),
+        Trait.BUILDS_GIVEN_CLASSES: keys("transformers", "HfArgumentParser"),
         Trait.SHARED_DECISION: keys(
             CONTROL.name, "should_epoch_stop should_evaluate should_log should_save should_training_stop"
         ),

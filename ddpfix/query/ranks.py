@@ -10,6 +10,8 @@ from ddpfix.flow.domain.facts import Effect, Fact, Forward, GroupCall, ProgramPo
 from ddpfix.flow.domain.objects import Frame
 from ddpfix.flow.domain.ranks import Decision, FileEffect, NameMade
 from ddpfix.flow.domain.worlds import DDP, MAIN_RANK, NEVER, OTHER_RANK, Cond
+from ddpfix.flow.index.modules import Site
+from ddpfix.flow.index.syntax import is_literal
 from ddpfix.libraries.schema import Role, Trait
 from ddpfix.query.results import Query
 
@@ -41,9 +43,14 @@ def is_in_a_loop(query: Query, point: ProgramPoint) -> bool:
     return any(loop.frame.depth >= entry_of(query, point).depth for loop in point.loops)
 
 
+def _is_a_group_of_one(start: Site) -> bool:
+    keywords = start.node.keywords if isinstance(start.node, ast.Call) else []
+    return any(word.arg == "world_size" and is_literal(word.value, 1) for word in keywords)
+
+
 def _entries_of_ranks(query: Query) -> set[Frame]:
     trace = query.trace
-    if not (trace.starts or trace.joined):
+    if not trace.joined and all(map(_is_a_group_of_one, trace.starts)):
         return set()
     entries = {entry_of(query, fact.point) for fact in trace.facts if isinstance(fact, GroupCall | Forward)}
     return {entry for entry in entries if entry.call in trace.workers or not trace.workers}

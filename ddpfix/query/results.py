@@ -197,11 +197,19 @@ def _never_has_a_group(query: Query) -> bool:
         return False
     return (
         trace.is_complete
-        and any(call.role is Role.GROUP_RANK for call in calls)
         and not any(query.logic.worlds[call.point.path] & ONE_PROCESS for call in calls)
         and not any(wrapper.spec.syncs_gradients for wrapper in query.state.wraps)
-        and any(query.program.find("init_process_group"))
+        and (
+            any(map(_is_a_borrowed_sampler, calls))
+            or (any(call.role is Role.GROUP_RANK for call in calls) and any(query.program.find("init_process_group")))
+        )
     )
+
+
+def _is_a_borrowed_sampler(call: GroupCall) -> bool:
+    """Whether an imported function makes a distributed sampler, which may well be meant for another script."""
+    *_, (script, _) = call.point.stack()
+    return call.role is Role.DISTRIBUTED_SAMPLER and call.point.module is not script.module
 
 
 def launches_in(worlds: Cond) -> tuple[Launch, ...]:

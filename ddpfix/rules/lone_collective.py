@@ -15,7 +15,7 @@ from ddpfix.flow.domain.values import ANOTHER_RANK, AtLeast
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, MAIN_RANK, NEVER, ONE_PROCESS, OTHER_RANK, Cond
 from ddpfix.flow.index.syntax import holds, last_name
 from ddpfix.libraries.schema import Role
-from ddpfix.query import buffers, diagnostics, merging
+from ddpfix.query import buffers, diagnostics, exemptions, merging
 from ddpfix.query.merging import Veto
 from ddpfix.query.results import Query, by_node, first_fault
 from ddpfix.refactor import editing, unnesting, unwrapping
@@ -192,7 +192,9 @@ def _is_partner(query: Query, sync: SyncPoint | None, other: SyncPoint, side: Co
     ours, theirs = logic.in_world(reach, side), logic.in_world(reach, DDP ^ side)
     if isinstance(other, Forward) and not (sync and other.point.node is sync.point.node):
         # Every rank trains, so only a forward that is all their own is a partner.
-        return ours != NEVER and theirs == NEVER
+        lone = logic.in_world(_reach(query, sync), DDP ^ side) if sync else ALWAYS
+        is_the_other_arm = logic.meet(ours, lone) and not logic.meet(theirs, lone)  # as of `rank == 3`
+        return is_the_other_arm or (ours != NEVER and theirs == NEVER)
     return logic.without(ours, theirs) != NEVER
 
 
@@ -216,6 +218,8 @@ def _fails(query: Query, sync: SyncPoint, sides: dict[SyncPoint, Cond]) -> Cond:
         return query.exempt(point, "it is on a sub-group, or nothing shows that the model has buffers to broadcast")
     if isinstance(sync, Forward) and _follows_an_evaluation(query, sync, sides):
         return query.exempt(point, "after a pass without gradients on every rank, the next one broadcasts nothing")
+    if _is_already_made(query, sync):
+        return query.exempt(point, "it is made on first use, and every rank has been here before")
     if _needs_training_mode(query, point) and _is_evaluating(point):
         return query.exempt(point, "it stands under `training`, and the model is being evaluated")
     others = (other for other in query.once(_sync_points) if _family(other) == _family(sync))
@@ -241,6 +245,18 @@ def _follows_an_evaluation(query: Query, forward: Forward, sides: dict[SyncPoint
     if last is None or last.point.grad or forward.point.grad:
         return False
     return not query.logic.without(forward.point.path, last.point.path)
+
+
+def _is_already_made(query: Query, sync: SyncPoint) -> bool:
+    """Whether this is the call in `if x is None: x = call()`, which all ranks have come to earlier."""
+    module, node = sync.point.site
+    statement, syncs = module.statement_of(node), query.once(_sync_points)
+    targets = statement.targets if isinstance(statement, ast.Assign) and statement.value is node else []
+    unset = {f"{ast.unparse(target)} is None" for target in targets if isinstance(target, ast.Attribute)}
+    if not any(is_true and ast.unparse(test) in unset for test, is_true in exemptions.tests_above(module, node)):
+        return False
+    earlier = (one for one in syncs[: syncs.index(sync)] if one.point.node is node and one not in query.once(_sides))
+    return any(query.logic.worlds[one.point.path] & DDP == DDP for one in earlier)
 
 
 def _may_be_a_guard(atom: Atom) -> bool:

@@ -226,6 +226,18 @@ def _precedes_the_start(query: Query, call: GroupCall) -> bool:
     return is_beside or bool(query.logic.worlds[point.path] & ONE_PROCESS)
 
 
+def _may_follow_in_a_later_pass(query: Query, call: GroupCall) -> bool:
+    """Whether a call stands under a test of the variable of a loop that starts the group further down."""
+    module, node = call.point.site
+    return any(
+        holds(loop.node, test) and editing.names_in(test) & editing.names_in(loop.node.target)
+        for loop in call.point.loops
+        if isinstance(loop.node, ast.For) and loop.frame is call.point.frame and not loop.is_unrolled
+        if any(start.module is module and holds(loop.node, start.node) for start in query.trace.starts)
+        for test, _ in exemptions.tests_above(module, node)
+    )
+
+
 def _cause(query: Query, call: GroupCall) -> Step | None:
     """What shows that the program is meant to run without a group too. Unless something does, it is not."""
     trace = call.point.trace
@@ -291,6 +303,8 @@ def _asks_for_a_group(test: ast.expr) -> bool:
 
 def _fails(query: Query, call: GroupCall) -> Cond:
     point = call.point
+    if _is_too_early(query, call) and _may_follow_in_a_later_pass(query, call):
+        return query.exempt(point, "an earlier pass of the loop may have started the group")
     if _precedes_the_start(query, call):
         worlds = query.failing_worlds(point, ALWAYS, origins=[query.trace.started])
         return worlds and exemptions.unless_intended(query, point, worlds, *_ERRORS)

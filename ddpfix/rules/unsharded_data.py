@@ -95,7 +95,17 @@ def _samplers(query: Query, loader: Object, kind: Kind) -> Iterator[tuple[Object
                 yield case.value, query.logic.both(batches.when, case.when)
 
 
+def _sees_one_process(query: Query, split: LoaderSplit) -> bool:
+    """A spawned worker imports its script, and so makes a global accelerator, before it has a rank."""
+    joined, workers = query.trace.joined, query.trace.workers
+    is_global = joined is not None and isinstance(joined.module.scope_of(joined.node), ast.Module)
+    return is_global and any(node in workers for _, node in split.point.stack())
+
+
 def _sharded_twice(query: Query, split: LoaderSplit) -> Iterator[Finding]:
+    if _sees_one_process(query, split):
+        query.exempt(split.point, "the accelerator is made at import, where it sees one process")
+        return
     for sampler, when in _samplers(query, split.loader, Kind.DISTRIBUTED_SAMPLER):
         call = sampler.site.node if sampler.site else None
         if sampler.site is None or not isinstance(call, ast.Call):

@@ -12,7 +12,19 @@ from ddpfix.flow.domain.builtin_objects import Container
 from ddpfix.flow.domain.facts import GroupCall, Spawn
 from ddpfix.flow.domain.library_objects import Process, shards_of
 from ddpfix.flow.domain.objects import Object, unknown
-from ddpfix.flow.domain.values import FALSE, NONE, TRUE, ZERO, Const, RankScope, Value, is_none, possible, text_of
+from ddpfix.flow.domain.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    ZERO,
+    Const,
+    External,
+    RankScope,
+    Value,
+    is_none,
+    possible,
+    text_of,
+)
 from ddpfix.flow.domain.worlds import ALWAYS, DDP, DP, NEVER, ONE_PROCESS, SINGLE, Cond
 from ddpfix.flow.interp import calls, containers, operators, scopes
 from ddpfix.flow.interp.hooks import Hooks
@@ -27,6 +39,7 @@ _GROUP_ROLES = (Role.GROUP_RANK, Role.GROUP_SIZE, Role.COLLECTIVE, Role.OPTIONAL
 
 def install(hooks: Hooks) -> None:
     hooks.read_external.add(_default_group)
+    hooks.call_external.add(_start_in_a_constructor)
     hooks.call_external.add(_call)
     hooks.call_missing_method.add(_call_method)
     hooks.branch.add(_branch)
@@ -69,6 +82,15 @@ def _call(state: RootState, dotted: str, arguments: Arguments) -> Value | None:
                 if state.path != NEVER:
                     _note_group_call(state, meaning, name, arguments, collective)
     return None
+
+
+def _start_in_a_constructor(state: RootState, dotted: str, arguments: Arguments) -> None:
+    built = [dotted]
+    if libraries.has_trait(dotted, Trait.BUILDS_GIVEN_CLASSES) and (given := arguments.get(0, "dataclass_types")):
+        classes = given.fields.values() if isinstance(given, Container) else [given]
+        built = [one.dotted for one in classes if isinstance(one, External)]
+    if any(libraries.has_trait(name, Trait.STARTS_UNDER_A_LAUNCHER) for name in built):
+        state.trace.started = state.logic.either(state.trace.started, state.logic.both(state.path, DDP))
 
 
 def _where_it_waits(state: RootState, collective: Collective, arguments: Arguments) -> Cond:
