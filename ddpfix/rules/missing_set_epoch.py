@@ -134,9 +134,13 @@ def _counts(module: Module, loop: ast.For | ast.While) -> bool:
     return isinstance(loop, ast.While) or bool(module.references(loop.iter).called & {"range", "trange"})
 
 
+def _is_about_epochs(loop: Loop) -> bool:
+    return any(map(guesses.is_about_epochs, _header(loop.frame.module, loop.node)))
+
+
 def _loop_over_epochs(loop: LoaderLoop) -> Loop | None:
     outer = [one for one in loop.point.loops if not one.is_unrolled]
-    named = [one for one in outer if any(map(guesses.is_about_epochs, _header(one.frame.module, one.node)))]
+    named = list(filter(_is_about_epochs, outer))
     return next(reversed(named or [one for one in outer if _counts(one.frame.module, one.node)]), None)
 
 
@@ -237,6 +241,9 @@ def _tells_an_epoch(module: Module, node: ast.AST) -> bool:
 def _insertion(loop: LoaderLoop, epochs: Loop) -> list[FileEdit]:
     """The call of `set_epoch`: at the top of the loop over epochs, or else just above the loop over the loader."""
     point, counter = loop.point, _counter(epochs.frame.module, epochs.node)
+    around = point.loops[: point.loops.index(epochs)]
+    if counter == "_" and any(map(_is_about_epochs, around)):
+        return []  # it starts again in each pass of the outer loop, so neither tells the epochs apart
     is_restart = isinstance(point.node, ast.Call) and point.frame is epochs.frame  # `iter(loader)`, in a loop of steps
     if counter and epochs.frame in loop.spellings and loop.sampler.made_in is not epochs and not is_restart:
         frame, before = epochs.frame, epochs.node.body[0]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from codemods.edits import HOLE, Insert
 from ddpfix.findings import FileEdit, Finding, Manual
-from ddpfix.flow.domain.training_facts import GatheredUse
+from ddpfix.flow.domain.training_facts import DataParallelCall, GatheredUse
 from ddpfix.flow.domain.worlds import NEVER, Cond
 from ddpfix.flow.index.modules import Module, Site
 from ddpfix.flow.index.syntax import SCOPES, chain_of, last_name, span_of, statements, targets, value_of
@@ -117,22 +117,32 @@ def _suggest(query: Query, use: GatheredUse, loss: Site) -> Suggestion:
     is_only_logged = all(one.value.is_reduced for one in query.facts(GatheredUse) if one.method == "backward")
     if is_only_logged or not _is_trained_on(query, use):  # it may be an integer, which has no mean
         return editing.fix_of("unsafe", editing.rewrite(loss, f"{HOLE}.float().mean()", loss.node)), _ADVICE_FOR_OTHERS
-    edits = [] if _reductions(query, use) else _at_its_source(*loss)
+    edits = [] if _reductions(query, use) else _at_its_source(*loss, _whole_result(query, use))
     return editing.fix_of("unsafe", edits or _mean_of(*loss)), _ADVICE
+
+
+def _whole_result(query: Query, use: GatheredUse) -> str | None:
+    """The variable that gets the loss straight from the model, if no other call here gathers anything."""
+    module, call = use.value.call
+    calls = {one.point.node for one in query.facts(DataParallelCall) if one.point.frame is use.point.frame}
+    match module.parent(call):
+        case ast.Assign(targets=[ast.Name(id=name)]) if calls == {call} and not use.value.route:
+            return name
+    return None
 
 
 def _mean_of(module: Module, loss: ast.AST) -> list[FileEdit]:
     return editing.rewrite(Site(module, loss), f"{HOLE}.mean()", loss)
 
 
-def _at_its_source(module: Module, loss: ast.AST) -> list[FileEdit]:
+def _at_its_source(module: Module, loss: ast.AST, result: str | None) -> list[FileEdit]:
     """Take the mean where the variable gets the loss, so that every use of it has one number."""
     match loss:
         case (
             ast.Call(func=ast.Attribute(attr="scale"), args=[inner])
             | ast.Call(func=ast.Attribute(value=inner), args=[])
         ):
-            return _at_its_source(module, inner)
+            return _at_its_source(module, inner, result)
     if not isinstance(loss, ast.Name):
         return []
     line = module.statement_of(loss)
@@ -150,6 +160,9 @@ def _at_its_source(module: Module, loss: ast.AST) -> list[FileEdit]:
                 # Those may be integers, which have no mean.
                 means = [f"{loss.id} = {loss.id}.mean()", *(f"{name} = {name}.float().mean()" for name in others)]
                 return editing.edits_in(module, *(Insert(span_of(block[index + 1]), code) for code in means))
+            match above.value:
+                case ast.BinOp(left=ast.Name(id=name) as scaled, op=ast.Div() | ast.Mult()) if name == result:
+                    return _at_its_source(module, scaled, None) or _mean_of(module, above.value)
             return _mean_of(module, above.value)
         if not isinstance(parent := module.parent(line), ast.stmt):
             break

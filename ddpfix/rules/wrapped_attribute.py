@@ -14,7 +14,8 @@ from ddpfix.flow.domain.facts import Access, Sink, Use
 from ddpfix.flow.domain.objects import Object, Wrapped, inner_models, wrappers_of
 from ddpfix.flow.domain.values import Case, TaintKind, Value
 from ddpfix.flow.domain.worlds import NEVER, Cond
-from ddpfix.flow.semantics.torch import wrapping
+from ddpfix.flow.index.syntax import last_name
+from ddpfix.flow.semantics.torch import wrapper_protocol, wrapping
 from ddpfix.flow.semantics.torch.uses import WRAPPER_ONLY
 from ddpfix.query import diagnostics, exemptions, state_dicts, wrapper_writes
 from ddpfix.query.diagnostics import quote
@@ -114,6 +115,12 @@ def _fails(query: Query, use: Use) -> Cond:
     blocked = [(case, wrapper) for case, wrapper in use.blocked if not _may_be_written_first(query, use, wrapper)]
     if use.name in _PROTOCOL_ERRORS and any(_spares_containers(query, wrapper) for _, wrapper in blocked):
         return query.exempt(point, "lists and dicts are not wrapped")
+    if _is_unpacked_blindly(use):
+        return query.exempt(point, "nothing shows that the model itself can be unpacked")
+    if any(_spares_its_class(query, use, wrapper) for _, wrapper in blocked):
+        return query.exempt(point, "this is for a class that is not wrapped")
+    if _is_none_on_the_model(query, use):
+        return query.exempt(point, "this is only reached if the model's own method is None")
     worlds = query.wrapper_worlds(point, blocked) or _fails_either_way(query, use, blocked)
     inner_wrappers = (inner for _, wrapper in blocked for inner in wrappers_of(wrapper.inner))
     inside = (bare for _, wrapper in blocked for bare in inner_models(wrapper))
@@ -151,6 +158,38 @@ def _spares_containers(query: Query, wrapper: Wrapped) -> bool:
     """Whether the wrap is only for what is no list or dict, so that code which indexes gets something else."""
     atoms = (query.logic.atoms[index] for index in query.logic.support(wrapper.created_under))
     return any(atom.question in (("is a", "list"), ("is a", "dict"), ("is a", "tuple")) for atom in atoms)
+
+
+def _is_unpacked_blindly(use: Use) -> bool:
+    """Few models can be unpacked, so with one of an unknown class that is more likely a slip."""
+    statement = use.point.module.parent(use.expression)
+    models = (bare for _, wrapper in use.blocked for bare in inner_models(wrapper))
+    is_unpacked = use.access is Access.LOOP and isinstance(statement, ast.Assign)
+    return is_unpacked and not any(isinstance(bare, Object) and (bare.cls or bare.maker) for bare in models)
+
+
+def _spares_its_class(query: Query, use: Use, wrapper: Wrapped) -> bool:
+    """Whether a word in the class's name skips the wrap, and the use needs that word in some other string."""
+    logic = query.logic
+    sparing = {
+        logic.atoms[index].question
+        for index in logic.support(wrapper.created_under)
+        if wrapper_protocol.is_a_class_name(logic.atoms[index].subject)
+        if not logic.meet(logic.test(index), wrapper.created_under)
+    }
+    asked = (index for index in logic.support(use.point.path) if logic.atoms[index].question in sparing)
+    return any(not logic.without(use.point.path, logic.test(index)) for index in asked)
+
+
+def _is_none_on_the_model(query: Query, use: Use) -> bool:
+    """Whether the method was taken from the model before the wrap, and this call is for when that gave None."""
+    models = (bare for _, wrapper in use.blocked for bare in inner_models(wrapper) if isinstance(bare, Object))
+    taken = (bare.fields.get(use.name) for bare in models)
+    is_none = query.any_of(one.predicates.get(None, NEVER) for one in taken if isinstance(one, Object))
+    if use.access is not Access.METHOD or is_none == NEVER:
+        return False
+    wrapped = query.any_of(case.when for case, _ in use.blocked)
+    return not query.logic.without(query.logic.both(wrapped, use.point.path), is_none)
 
 
 def _writes(query: Query) -> dict[str, list[Use]]:
@@ -216,7 +255,7 @@ def _suggest(query: Query, visits: Sequence[Use], verdict: Verdict) -> Suggestio
     if any(wrapping.owns(wrapper, use.name) for visit in visits for wrapper in wrappers_of(visit.subject)):
         return _shared_name(visits)
     twice = (logic.both(one.created_under, state_dicts.where_wrapped(query, one.inner)) for _, one in use.blocked)
-    if any(logic.meet(when, use.point.path) for when in twice):
+    if any(logic.meet(when, use.point.path) for when in twice) or _is_inside_another(query, use):
         return None, "The model is wrapped twice here. Wrap it once: DDP needs no DataParallel inside it."
     if edits := hoisting.hoist(query, visits):
         return editing.fix_of("safe", edits), "Move the statement above the wrap: the value is the same there."
@@ -229,6 +268,18 @@ def _suggest(query: Query, visits: Sequence[Use], verdict: Verdict) -> Suggestio
     if isinstance(verdict, Unsafe):
         return editing.fix_of("unsafe", edits), f"{advice}. {verdict.reason}"
     return editing.fix_of("safe", edits), f"{advice}, which works with and without a wrapper."
+
+
+def _is_inside_another(query: Query, use: Use) -> bool:
+    """Whether the wrapper in the way has just been taken out of a second one, by `.module` or by a helper."""
+    if not (isinstance(use.expression, ast.Call) or last_name(use.expression) == "module"):
+        return False
+    return any(
+        outer.spec.is_parallel and query.logic.meet(query.logic.both(outer.created_under, case.when), use.point.path)
+        for case, wrapper in use.blocked
+        for outer in query.state.wraps
+        if wrapper in wrappers_of(outer.inner)
+    )
 
 
 def _shared_name(visits: Sequence[Use]) -> Suggestion:

@@ -55,6 +55,9 @@ def call_method(state: RootState, name: str, receiver: Value, arguments: Argumen
     if not is_wanted or guesses.is_everyones_method(name):
         return None
     classes = [cls for cls in classes_defining(state, name) or () if _accepts(cls.member(name), arguments)]
+    expected = {cls: _expects_models(cls.member(name), arguments) for cls in classes}
+    if any(map(any, expected.values())):  # then one that has something else in that place is only a namesake
+        classes = [cls for cls in classes if any(expected[cls]) or not expected[cls]]
     # A base's method may never get these arguments as they are. Where it does, `super()` leads there.
     classes = [cls for cls in classes if not any(cls in other.lineage[1:] for other in classes)]
     return _try_each(state, receiver, classes, lambda cls: _call_on_stand_in(state, receiver, cls, name, arguments))
@@ -162,6 +165,14 @@ def _accepts(method: Value | None, arguments: Arguments) -> bool:
         and (arguments.keywords.keys() <= set(names) or signature.kwarg is not None)
         and (arguments.is_open or set(required[len(arguments.positional) :]) <= arguments.keywords.keys())
     )
+
+
+def _expects_models(method: Value | None, arguments: Arguments) -> list[bool]:
+    """For each parameter that gets a wrapper by its position, whether it is named as a model."""
+    assert isinstance(method, Function)
+    signature = method.node.args
+    given = zip([*signature.posonlyargs, *signature.args][1:], arguments.positional, strict=False)
+    return [guesses.is_a_model(parameter.arg) for parameter, value in given if any(wrappers_of(value))]
 
 
 def _call_on_stand_in(state: RootState, receiver: Object, cls: Class, name: str, arguments: Arguments) -> Value:

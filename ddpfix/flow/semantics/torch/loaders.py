@@ -270,6 +270,7 @@ _WAY_IN = {Kind.LOADER: "batch_sampler", Kind.BATCH_SAMPLER: "sampler"}
 def _spell(state: RootState, frame: Frame, sampler: Object) -> tuple[str, bool] | None:
     reach = list(spellings.within_reach(frame, lambda value: value.relevance is Relevance.TRACKED))
     reach = [(spelling, value) for spelling, value in reach if spelling != "_"]  # its author has thrown it away
+    reach = [(spelling, value) for spelling, value in reach if not _is_left_over(state, frame, spelling)]
     routes = ((), ("sampler",), ("batch_sampler", "sampler"))
     for variables, route in product((reach, _fields_of(reach)), routes):
         for spelling, value in variables:
@@ -277,6 +278,14 @@ def _spell(state: RootState, frame: Frame, sampler: Object) -> tuple[str, bool] 
             if held and any(one is sampler for one in held):
                 return ".".join([spelling, *route]), all(is_kind(one, Kind.DISTRIBUTED_SAMPLER) for one in held)
     return None
+
+
+def _is_left_over(state: RootState, frame: Frame, name: str) -> bool:
+    """Whether only loops that are not running bind a variable. It holds their last item, and not each in turn."""
+    module, running = frame.module, [loop.node for loop in state.loops]
+    found = (node for node in module.find(name, frame.scope_node) if isinstance(node, ast.Name | ast.arg))
+    binders = [module.statement_of(one) for one in found if isinstance(one, ast.arg) or type(one.ctx) is ast.Store]
+    return bool(binders) and all(isinstance(line, ast.For) and line not in running for line in binders)
 
 
 def _fields_of(variables: list[tuple[str, Value]]) -> list[tuple[str, Value]]:

@@ -138,6 +138,11 @@ def _of_type(state: RootState, instance: Object, name: str) -> Value:
     return answer
 
 
+def is_a_class_name(value: object) -> bool:
+    """Whether this is the `__name__` of a class that is not known."""
+    return isinstance(value, Object) and value.label in ("class name", "type.__name__")
+
+
 def _name_of_plain_class(instance: Object) -> Value:
     """A name that may be any but a wrapper's."""
     if "type.__name__" not in instance.fields:
