@@ -92,10 +92,12 @@ def _may_have_changed(holder: Object, name: str, value: Const) -> bool:
     """Code that runs many times is interpreted once, so a counter or a state must not keep its first value."""
     if guesses.is_launch_like(name) or holder.cls is None:
         return False
-    return any(store.method.name != "__init__" for store in holder.cls.stores(name)) or type(value.value) in (
-        int,
-        float,
-    )
+    stores = holder.cls.stores(name)
+    if any(store.method.name != "__init__" for store in stores):
+        return True
+    sources = [store.value.attr for store in stores if isinstance(store.value, ast.Attribute)]
+    is_a_launch_number = any(guesses.hint_of(source) is guesses.NameHint.WORLD_SIZE for source in sources)
+    return type(value.value) in (int, float) and not is_a_launch_number
 
 
 def _bind(state: RootState, member: Value, instance: Object, node: ast.AST) -> Value:
