@@ -99,10 +99,6 @@ def is_about_ranks(name: str) -> bool:
     return _has_word(name, "main master rank worker")
 
 
-def is_a_device(name: str) -> bool:
-    return _has_word(name, "device")
-
-
 def is_per_node(rank: str) -> bool:
     return _has_word(rank, "local")
 

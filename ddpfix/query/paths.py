@@ -65,7 +65,7 @@ def _tells_ranks_apart(value: Value) -> bool:
         return value.variation is Variation.PROCESS
     if isinstance(value, Object):
         is_own = any(source.origin is not Origin.CLOCK for source in ranks.sources_of(value.taints))
-        return is_own or value.is_launch_like or value.is_guess or guesses.is_a_device(value.label)
+        return is_own or value.is_launch_like or value.is_guess or guesses.names_a_device(value.label)
     return isinstance(value, AtLeast) or (isinstance(value, Guarded) and bool(value.relevance))
 
 

@@ -59,7 +59,7 @@ def _entries_of_ranks(query: Query) -> set[Frame]:
 def runs_in_each_rank(query: Query, point: ProgramPoint) -> bool:
     """Conditions do not tell: a parent that spawns the ranks counts as being in the distributed launch too."""
     # A trainer's method may start the other ranks itself, after the first has run all that comes before it.
-    functions = [module.dotted(call.func) for module, call in query.trace.starts if isinstance(call, ast.Call)]
+    functions = [callee_of(start) for start in query.trace.starts if isinstance(start.node, ast.Call)]
     if functions and not point.started and not any(functions):
         return False
     return entry_of(query, point) in query.once(_entries_of_ranks)
@@ -95,6 +95,11 @@ def can_communicate(query: Query, point: ProgramPoint) -> bool:
         and not any(index in own or logic.atoms[index].kind in (AtomKind.LAUNCH, AtomKind.GUESS) for index in doubtful)
         and not point.is_past_a_crash
     )
+
+
+def callee_of(start: Site) -> str:
+    """The dotted name of the library's function that starts a group. Empty if it has none."""
+    return start.module.dotted(start.node.func) if isinstance(start.node, ast.Call) else ""
 
 
 def other_library(query: Query) -> str | None:

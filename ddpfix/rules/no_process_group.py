@@ -23,7 +23,7 @@ from ddpfix.flow.domain.worlds import ALWAYS, DDP, NEVER, ONE_PROCESS, Cond
 from ddpfix.flow.index.modules import Site
 from ddpfix.flow.index.syntax import DEFS, holds, is_literal, last_name, parameters_of, span_of
 from ddpfix.libraries.schema import Role, Trait
-from ddpfix.query import diagnostics, exemptions, merging
+from ddpfix.query import diagnostics, exemptions, merging, ranks
 from ddpfix.query.results import Query, by_node, first_fault
 from ddpfix.refactor import editing, effects, guarding, single_process
 from ddpfix.refactor.editing import Suggestion
@@ -197,12 +197,11 @@ def _describe(query: Query, visits: Sequence[GroupCall], call: GroupCall, worlds
 
 
 def _starts_horovod(start: Site) -> bool:
-    return isinstance(start.node, ast.Call) and start.module.dotted(start.node.func).startswith("horovod.")
+    return ranks.callee_of(start).startswith("horovod.")
 
 
 def _allows_for_an_earlier_start(start: Site) -> bool:
-    callee = start.module.dotted(start.node.func) if isinstance(start.node, ast.Call) else ""
-    return libraries.has_trait(callee, Trait.STARTS_IF_NEEDED)
+    return libraries.has_trait(ranks.callee_of(start), Trait.STARTS_IF_NEEDED)
 
 
 def _is_too_early(query: Query, call: GroupCall) -> bool:
